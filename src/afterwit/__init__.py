@@ -1,0 +1,33 @@
+"""Hindsight Experience Replay in minutes on two cores. What is named here is the public surface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from afterwit.core.errors import Error, InputError
+
+if TYPE_CHECKING:
+    from afterwit.networks.policy import Policy
+    from afterwit.training.evaluation import Score
+    from afterwit.training.models import evaluate, load
+    from afterwit.training.runs import Run, resume, train
+
+__version__ = "0.1.0"
+__all__ = ["Error", "InputError", "Policy", "Run", "Score", "evaluate", "load", "resume", "train"]
+
+# Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
+_HOMES = {
+    "Policy": "networks.policy",
+    "Score": "training.evaluation",
+    **dict.fromkeys(["evaluate", "load"], "training.models"),
+    **dict.fromkeys(["Run", "resume", "train"], "training.runs"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'afterwit' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"afterwit.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""One file per paper; none imports another."""

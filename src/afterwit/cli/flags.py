@@ -1,0 +1,54 @@
+"""Flags made from the settings' own names, types and descriptions."""
+
+import argparse
+import dataclasses
+import typing
+from typing import Any, Literal
+
+from afterwit.core.errors import InputError, unknown
+
+
+def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    """Adds the settings of the algorithm that `arguments` name. Values stay text."""
+    from afterwit.training.config import preset_values
+    from afterwit.training.recipes import RECIPES
+
+    algorithm = next((word for word in arguments if word in RECIPES), "her")
+    preset = preset_values(algorithm, None, None)
+    group = parser.add_argument_group(f"settings of {algorithm} (presets may change the defaults)")
+    for record in RECIPES[algorithm].records:
+        for field in dataclasses.fields(record):
+            default = preset.get(field.name, field.default)
+            shown = ",".join(default) if isinstance(default, tuple) else str(default).lower()
+            text = f"{field.metadata['help']} [{shown}]".replace("%", "%%")
+            name = field.name.replace("_", "-")
+            shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
+            if field.type is bool:
+                group.add_argument(
+                    f"--{name}", nargs="?", const=True, metavar="true|false", help=text, **shared
+                )
+                group.add_argument(
+                    f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared
+                )
+            elif typing.get_origin(field.type) is tuple:
+                group.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
+            else:
+                is_choice = typing.get_origin(field.type) is Literal
+                metavar = "|".join(typing.get_args(field.type)) if is_choice else "N"
+                group.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
+
+
+def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> dict[str, Any]:
+    """Parses, taking --batch_size for --batch-size, and suggests the nearest to an unknown flag."""
+    spelled = []
+    for word in arguments:
+        if word.startswith("--") and word != "--":
+            flag, equals, value = word.partition("=")
+            if flag.replace("_", "-") not in parser._option_string_actions:
+                raise unknown("setting", flag, parser._option_string_actions)
+            word = flag.replace("_", "-") + equals + value
+        spelled.append(word)
+    options, extra = parser.parse_known_args(spelled)
+    if extra:
+        raise InputError(f"Unexpected argument {extra[0]!r}; see {parser.prog} --help.")
+    return vars(options)

@@ -1,0 +1,1 @@
+"""Shared words: steps, spaces, settings, errors and array files."""

@@ -1,0 +1,29 @@
+"""The faults that a user can mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """A fault that the user can mend. The command prints it and exits with 1."""
+
+
+class InputError(Error, ValueError):
+    """A bad argument, setting or file. The command prints it and exits with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """Builds the error for a name that does not exist, suggesting the nearest that does."""
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        return InputError(f"Unknown {kind} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?")
+    if 0 < len(by_lower_case) <= 10:
+        return InputError(f"Unknown {kind} {name!r}; choose from {', '.join(by_lower_case)}.")
+    return InputError(f"Unknown {kind} {name!r}.")
+
+
+def describe(error: BaseException) -> str:
+    """Another library's exception on one line, to quote inside a sentence of ours."""
+    text = " ".join(str(error).split()).rstrip(".")
+    return f"{type(error).__name__}: {text[:300]}" if text else type(error).__name__

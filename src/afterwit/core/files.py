@@ -1,0 +1,81 @@
+"""Files of arrays with a JSON header. A save is whole or absent, and loading runs no code."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from afterwit.core.errors import InputError, describe
+from afterwit.core.steps import Array
+
+FORMAT_VERSION = 1
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces `path` in one step, so that a crash leaves the old file or the new."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -> None:
+    packed = {name: np.asarray(values, order="C") for name, values in arrays.items()}
+    text = json.dumps(header)
+    metadata = {
+        "format": f"afterwit {kind}",
+        "version": str(FORMAT_VERSION),
+        "header": text,
+        "crc32": _checksum(packed, text),
+    }
+    write_whole(path, safetensors.numpy.save(packed, metadata))
+
+
+def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], Any]:
+    """Returns the arrays and the header, or says what is wrong with the file."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"afterwit {kind}":
+                raise InputError(f"{path} is not an afterwit {kind} file.")
+            if metadata.get("version") != str(FORMAT_VERSION):
+                raise InputError(
+                    f"{path} has format version {metadata.get('version')}, and this release "
+                    f"reads version {FORMAT_VERSION}; upgrade afterwit."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path} is damaged or is no {kind} file ({describe(error)}).") from None
+    if metadata.get("crc32") != _checksum(arrays, metadata.get("header", "")):
+        raise InputError(f"{path} is damaged (its checksum does not match).")
+    return arrays, json.loads(metadata["header"])
+
+
+def group(arrays: Mapping[str, Array], name: str) -> dict[str, Array]:
+    """The arrays named "name/...", without that prefix."""
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): v for key, v in arrays.items() if key.startswith(prefix)}
+
+
+def prefixed(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The inverse of `group`."""
+    return {f"{name}/{key}": values for key, values in arrays.items()}
+
+
+def _checksum(arrays: Mapping[str, Array], header: str) -> str:
+    total = zlib.crc32(header.encode())
+    for name, values in sorted(arrays.items()):
+        total = zlib.crc32(f"{name} {values.dtype} {values.shape}".encode(), total)
+        total = zlib.crc32(values.tobytes(), total)
+    return f"{total:08x}"

@@ -1,0 +1,23 @@
+"""Every random draw follows from the run's seed and a counter, so no generator needs saving."""
+
+import enum
+
+import numpy as np
+
+
+class Use(enum.IntEnum):
+    WEIGHTS = 0
+    EXPLORATION = 1
+    REPLAY = 2
+    TRAINING_EPISODE = 3
+    TEST_EPISODE = 4
+    PROBE = 5
+
+
+def generator(seed: int, use: Use, *counters: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(use, *counters)))
+
+
+def env_seed(seed: int, use: Use, *counters: int) -> int:
+    """A seed for `env.reset`, small enough for envs that pass it to older generators."""
+    return int(generator(seed, use, *counters).integers(2**31))

@@ -1,0 +1,85 @@
+"""Experience as arrays."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Observation(NamedTuple):
+    """Flat observations with any leading axes. With no goals, the goal arrays have width 0."""
+
+    state: Array
+    achieved_goal: Array
+    desired_goal: Array
+
+    def at(self, index: Any) -> "Observation":
+        """Indexes the leading axes of every part."""
+        return Observation(*(part[index] for part in self))
+
+    def is_finite(self) -> Array:
+        """One flag for each observation."""
+        return np.asarray(np.isfinite(np.concatenate(self, axis=-1)).all(axis=-1))
+
+    @staticmethod
+    def stack(observations: "list[Observation]") -> "Observation":
+        return Observation(*map(np.stack, zip(*observations, strict=True)))
+
+
+class Steps(NamedTuple):
+    """What a cycle collected. Every array is [time, env, ...]."""
+
+    observation: Observation
+    action: Array  # Scaled to [-1, 1].
+    reward: Array  # The env's own.
+    next_observation: Observation  # The true one, also on an episode's last step.
+    terminated: Array
+    truncated: Array
+    success: Array  # 1 or 0; NaN if the env does not say.
+    broken: Array  # The simulation blew up: this step, and its episode, mean nothing.
+
+    def at(self, index: Any) -> "Steps":
+        """Indexes the leading axes of every array."""
+        fields: list[Any] = [f.at(index) if isinstance(f, Observation) else f[index] for f in self]
+        return Steps(*fields)
+
+    @staticmethod
+    def join(parts: "list[Steps]", how: Callable[[Any], Array]) -> "Steps":
+        """Joins along time, with `np.stack` or `np.concatenate`."""
+        fields: list[Any] = [
+            Observation(*map(how, zip(*field, strict=True)))
+            if isinstance(field[0], Observation)
+            else how(field)
+            for field in zip(*parts, strict=True)
+        ]
+        return Steps(*fields)
+
+
+class Batch(NamedTuple):
+    """Replayed transitions of one or more steps each. Every array is [update, row, ...]."""
+
+    observation: Observation
+    action: Array
+    reward: Array  # Discounted sum over the steps.
+    discount: Array  # Weight of the value at `next_observation`; 0 after a termination.
+    next_observation: Observation
+    state_change: Array  # Over the first step.
+
+
+class Episode(NamedTuple):
+    """A finished episode, as the env scored it."""
+
+    reward: float
+    length: int
+    success: float  # On the last step; NaN if the env does not say.
+
+
+class ValueScale(NamedTuple):
+    """What the rewards seen so far imply for Q."""
+
+    lowest: float
+    highest: float
+    step_cost: float  # What a wasted step loses: 1 for rewards of -1 and 0, and for dense ones.

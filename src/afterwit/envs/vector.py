@@ -1,0 +1,120 @@
+"""Several copies of an env, stepped together."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from afterwit.core.errors import InputError
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Array, Observation
+from afterwit.envs.make import Env, EnvSource, time_limit
+
+
+class Outcome(NamedTuple):
+    """One step of some envs; the fields mean what they do in `Steps`."""
+
+    observation: Observation
+    reward: Array
+    terminated: Array
+    truncated: Array
+    success: Array
+    broken: Array
+
+
+class Vector(Protocol):
+    """Envs that never reset by themselves, so no last observation is lost.
+
+    Gymnasium's vectors cannot step a subset, and one env's exception ends them all.
+    """
+
+    spaces: Spaces
+    size: int
+    time_limit: int | None
+    threads: int  # The most cores that `step` may use. Results do not depend on it.
+
+    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation: ...
+
+    def step(self, envs: Sequence[int], actions: Array) -> Outcome: ...
+
+    def close(self) -> None: ...
+
+
+def make_vector(source: EnvSource, size: int) -> Vector:
+    """Takes the batched path for a stock Fetch task, and Gymnasium's interface for all else."""
+    first = source.make()
+    try:
+        if type(first.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch."):
+            from afterwit.envs import fetch
+
+            if fetch.is_stock(first):
+                return fetch.FetchVector(first, size)
+        return GymVector(first, source, size)
+    except BaseException:
+        first.close()
+        raise
+
+
+def success_of(info: Mapping[str, Any]) -> float:
+    """1 or 0, or NaN if the env does not say. Fetch and most others use the first key."""
+    for key in ("is_success", "success"):
+        if key in info:
+            return float(bool(info[key]))
+    return np.nan
+
+
+class GymVector:
+    """Any Gymnasium env, one copy after another."""
+
+    def __init__(self, first: Env, source: EnvSource, size: int) -> None:
+        self.spaces = Spaces.of(first)
+        self.size = size
+        self.time_limit = time_limit(first)
+        self.threads = 1
+        self._envs = [first, *(source.make() for _ in range(size - 1))]
+        if len({id(env.unwrapped) for env in self._envs}) < size:
+            raise InputError("The env function must return a new env each time it is called.")
+
+    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
+        starts = (self._envs[i].reset(seed=seed)[0] for i, seed in zip(envs, seeds, strict=True))
+        return Observation.stack([self.spaces.flatten(start) for start in starts])
+
+    def step(self, envs: Sequence[int], actions: Array) -> Outcome:
+        results = [
+            step_safely(self._envs[env], self.spaces, actions[row, ...])
+            for row, env in enumerate(envs)
+        ]
+        observations, *others = zip(*results, strict=True)
+        return Outcome(Observation.stack(list(observations)), *map(np.array, others))
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def step_safely(env: Env, spaces: Spaces, action: Array) -> Outcome:
+    """Steps one env. A simulation that blows up gives a broken outcome instead of an exception."""
+    mujoco = sys.modules.get("mujoco")  # If it is not loaded, the env does not use it.
+    warnings_before = _instabilities(env, mujoco)
+    try:
+        raw, reward, terminated, truncated, info = env.step(action)
+    except (FloatingPointError, mujoco.FatalError if mujoco else FloatingPointError):
+        return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True)))
+    observation = spaces.flatten(raw)
+    reward = np.asarray(reward, dtype=np.float64).item()
+    finite = np.isfinite(reward) and observation.is_finite()
+    broken = not finite or _instabilities(env, mujoco) > warnings_before
+    scalars = reward, bool(terminated), bool(truncated), success_of(info), broken
+    return Outcome(observation, *map(np.asarray, scalars))
+
+
+def count_instabilities(data: Any, mujoco: Any) -> int:
+    """How often MuJoCo met a NaN or a huge value. It then restarts silently, so nothing shows."""
+    first, last = mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADCTRL
+    return int(data.warning.number[int(first) : int(last) + 1].sum())
+
+
+def _instabilities(env: Env, mujoco: Any) -> int:
+    data = getattr(env.unwrapped, "data", None)
+    return count_instabilities(data, mujoco) if mujoco and isinstance(data, mujoco.MjData) else 0

@@ -1,0 +1,1 @@
+"""Stored experience, and hindsight as a way to sample it."""

@@ -1,0 +1,85 @@
+"""A ring of whole episodes."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import psutil
+
+from afterwit.core.errors import InputError
+from afterwit.core.steps import Array
+
+
+class Buffer:
+    """Named columns that share their rows.
+
+    An episode of T steps takes T + 1 consecutive rows, so an observation is stored once and
+    row + 1 holds the next. Rows are numbered from the start of the run and never renumbered;
+    the oldest are overwritten first, so the future of a living row is always there.
+    """
+
+    def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], type]]) -> None:
+        row_bytes = sum(math.prod(s) * np.dtype(kind).itemsize for s, kind in columns.values())
+        needed, memory = capacity * row_bytes, psutil.virtual_memory().total
+        if needed > memory:
+            raise InputError(
+                f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, but this machine has "
+                f"{memory / 1e9:.1f} GB; {memory // 2 // row_bytes:,} would fill half of it."
+            )
+        self.capacity = capacity
+        self.end = 0  # The number of the next row.
+        # Zeros take no memory until they are written.
+        self._columns = {n: np.zeros((capacity, *s), kind) for n, (s, kind) in columns.items()}
+
+    @property
+    def start(self) -> int:
+        """The number of the oldest living row."""
+        return max(0, self.end - self.capacity)
+
+    def append(self, columns: Mapping[str, Array]) -> Array:
+        """Adds rows, and returns their numbers."""
+        rows = self.end + np.arange(len(next(iter(columns.values()))))
+        self.write(rows, columns)
+        return rows
+
+    def write(self, rows: Array, columns: Mapping[str, Array]) -> None:
+        self.end = max(self.end, int(rows[-1]) + 1)
+        living = rows >= self.start
+        for name, column in self._columns.items():
+            column[rows[living] % self.capacity] = columns[name][living]
+
+    def take(self, name: str, rows: Array) -> Array:
+        # Not mode="wrap", which subtracts in a loop and so slows down with every lap of the ring.
+        return self._columns[name].take(rows % self.capacity, axis=0)
+
+    def read(self, rows: Array) -> dict[str, Array]:
+        return {name: self.take(name, rows) for name in self._columns}
+
+
+class RowSet:
+    """Some of a buffer's rows, in rising order, to draw from in constant time."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+        self._rows = np.zeros(2 * buffer.capacity, dtype=np.int64)
+        self._first = self._last = 0
+
+    def __len__(self) -> int:
+        return self._last - self._first
+
+    @property
+    def rows(self) -> Array:
+        return self._rows[self._first : self._last]
+
+    def add(self, rows: Array) -> None:
+        """Adds newer rows, and forgets those that the buffer has overwritten."""
+        rows = rows[rows >= self._buffer.start]
+        self._first += int(np.searchsorted(self.rows, self._buffer.start))
+        if self._last + len(rows) > len(self._rows):
+            self._rows[: len(self)] = self.rows
+            self._first, self._last = 0, len(self)
+        self._rows[self._last : self._last + len(rows)] = rows
+        self._last += len(rows)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self.rows[rng.integers(len(self), size=count)]

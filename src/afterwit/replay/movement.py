@@ -1,0 +1,118 @@
+"""Attention to the steps that move the achieved goal.
+
+Until the robot touches the object, every hindsight goal is already met and teaches nothing.
+All lengths are fractions of the goal's tolerance, which comes from probing the reward.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from afterwit.core.settings import setting
+from afterwit.core.steps import Array
+from afterwit.replay.buffer import Buffer, RowSet
+
+_LEAST_MOVE = 1 / 25
+_LEAD_UP = 8  # Steps up to a move that count as leading to it.
+_RECENT_EPISODES = 40
+_FULL_BONUS_BELOW, _NO_BONUS_ABOVE = 0.4, 0.9  # Shares of recent episodes with a move.
+_CELL = 0.8
+_CELL_AXES = 3  # A grid of more would never be visited twice, so longer goals are projected.
+_CELLS = 2**16  # Cells are hashed into a table. Cell 0 stands for all that are out of bounds.
+_HASH = np.array([1, 41, 41 * 43])
+_CANDIDATES = 4  # Moves drawn for each that is kept, so that weighing them takes constant time.
+
+
+@dataclasses.dataclass(frozen=True)
+class MovementSettings:
+    movement_share: float = setting(
+        0.75, "Share of a batch drawn from the steps that lead up to a move.", least=0, most=1
+    )
+    movement_bonus: float = setting(
+        0.7, "The learner's bonus for a move; it fades as moves become common.", least=0, most=1
+    )
+    novelty_bonus: float = setting(
+        0.0,
+        "The learner's bonus for a move into a rarely visited part of the goals' range.",
+        least=0,
+        most=1,
+    )
+    novelty_visits: float = setting(
+        30.0, "Visits after which a place's novelty has fallen by 30%.", above=0
+    )
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.novelty_bonus else {"novelty_visits": "novelty_bonus is 0"}
+
+
+class Movement:
+    def __init__(self, settings: MovementSettings, buffer: Buffer, tolerance: Array) -> None:
+        self._settings = settings
+        self._buffer = buffer
+        self._tolerance = tolerance
+        self._moves = RowSet(buffer)
+        self._recent = np.zeros(0, dtype=bool)  # Whether each recent episode had a move.
+        self._visits = np.zeros(_CELLS, dtype=np.int32)
+        self._range = np.array([[np.inf], [-np.inf]]) * np.ones_like(tolerance)  # Of real goals.
+        self._projection = np.eye(len(tolerance))
+        if len(tolerance) > _CELL_AXES:
+            directions = np.random.default_rng(0).normal(size=(len(tolerance), _CELL_AXES))
+            self._projection = np.linalg.qr(directions)[0]
+
+    def describe(self, achieved: Array, desired: Array) -> dict[str, Array]:
+        """Takes in the T + 1 goals of an episode, and returns its columns for the T steps."""
+        moved = np.linalg.norm(np.diff(achieved, axis=0) / self._tolerance, axis=1) > _LEAST_MOVE
+        self._recent = np.append(self._recent, moved.any())[-_RECENT_EPISODES:]
+
+        seen = np.concatenate([desired, self._range]) if np.isfinite(self._range).all() else desired
+        self._range = np.stack([seen.min(axis=0), seen.max(axis=0)])
+        low, high = self._range[0] - self._tolerance / 2, self._range[1] + self._tolerance / 2
+        inside = ((achieved[1:] > low) & (achieved[1:] < high)).all(axis=1)
+        places = np.floor(achieved[1:] / self._tolerance @ self._projection / _CELL)
+        hashes = (places % _CELLS).astype(np.int64) @ _HASH[: places.shape[1]]
+        cells = np.where(moved & inside, 1 + hashes % (_CELLS - 1), 0)
+        np.add.at(self._visits, cells[cells > 0], 1)
+        return {"moved": moved, "cell": cells}
+
+    def index(self, rows: Array) -> None:
+        """Notes the moves among rows that have entered the buffer."""
+        self._moves.add(rows[self._buffer.take("moved", rows)])
+
+    def focus(self, rng: np.random.Generator, rows: Array) -> Array:
+        """Replaces a share of `rows` with steps that lead up to a move, favouring novel ones."""
+        chosen = np.flatnonzero(rng.random(len(rows)) < self._settings.movement_share)
+        if not len(chosen) or not len(self._moves):
+            return rows
+        if self._settings.novelty_bonus:
+            candidates = self._moves.draw(rng, _CANDIDATES * len(chosen))
+            weights = self._novelty(candidates) + 0.02
+            moves = rng.choice(candidates, len(chosen), p=weights / weights.sum())
+        else:
+            moves = self._moves.draw(rng, len(chosen))
+        earlier = np.minimum(self._buffer.take("steps_before", moves), moves - self._buffer.start)
+        rows = rows.copy()
+        rows[chosen] = moves - rng.integers(np.minimum(earlier + 1, _LEAD_UP))
+        return rows
+
+    def bonus(self, rows: Array) -> Array:
+        """What each step earns if it misses its goal, from 0 to 1 times the cost of a step."""
+        fade = np.interp(self._recent.mean(), [_FULL_BONUS_BELOW, _NO_BONUS_ABOVE], [1, 0])
+        bonus: Array = self._settings.movement_bonus * fade * self._buffer.take("moved", rows)
+        if self._settings.novelty_bonus:
+            bonus += self._settings.novelty_bonus * self._novelty(rows)
+        return bonus.clip(max=1)
+
+    def state(self) -> dict[str, Array]:
+        return {"recent": self._recent, "visits": self._visits, "range": self._range}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._recent, self._range = state["recent"], state["range"]
+        self._visits = state["visits"].copy()
+
+    def _novelty(self, rows: Array) -> Array:
+        cells = self._buffer.take("cell", rows)
+        novelty: Array = (cells > 0) / np.sqrt(
+            1 + self._visits[cells] / self._settings.novelty_visits
+        )
+        return novelty

@@ -1,0 +1,1 @@
+"""The loop, collection, evaluation, checkpoints and presets."""

@@ -1,0 +1,78 @@
+"""Playing training episodes."""
+
+import numpy as np
+
+from afterwit.core import seeds
+from afterwit.core.errors import Error
+from afterwit.core.steps import Array, Episode, Observation, Steps
+from afterwit.envs.vector import Vector
+from afterwit.training.agent import Explorer
+
+MOST_BLOW_UPS_IN_A_ROW = 100
+
+
+def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
+    if blow_ups_in_a_row >= MOST_BLOW_UPS_IN_A_ROW:
+        raise Error(
+            f"The simulation blew up (NaN, infinity or a MuJoCo error) in {blow_ups_in_a_row} "
+            "episodes in a row; check the env."
+        )
+
+
+class Collector:
+    """Steps the envs, and starts a new episode wherever one ends or blows up."""
+
+    def __init__(self, vector: Vector, seed: int, *, started: int = 0) -> None:
+        self.vector = vector
+        self.started = started  # Episodes begun so far; each is seeded by its number.
+        self._seed = seed
+        self._observation = vector.spaces.zeros(vector.size, dtype=np.float64)
+        self._ended = np.ones(vector.size, dtype=bool)
+        self._rewards = np.zeros(vector.size)
+        self._lengths = np.zeros(vector.size, dtype=int)
+        self._blow_ups_in_a_row = 0
+
+    def collect(self, explore: Explorer, length: int) -> tuple[Steps, list[Episode]]:
+        """Returns `length` steps of every env, and the episodes that ended well within them."""
+        everyone = list(range(self.vector.size))
+        rows, episodes = [], []
+        for _ in range(length):
+            fresh = self._ended
+            observation = self._restart(fresh)
+            action = explore(observation, fresh)
+            outcome = self.vector.step(everyone, self.vector.spaces.to_env_action(action))
+            self._observation = outcome.observation
+            rows.append(Steps(observation, action, outcome.reward, self._observation, *outcome[2:]))
+
+            self._rewards += outcome.reward
+            self._lengths += 1
+            self._ended = outcome.terminated | outcome.truncated | outcome.broken
+            for env in np.flatnonzero(self._ended):
+                self._blow_ups_in_a_row = self._blow_ups_in_a_row + 1 if outcome.broken[env] else 0
+                require_some_whole_episodes(self._blow_ups_in_a_row)
+                if not outcome.broken[env]:
+                    totals = self._rewards[env].item(), self._lengths[env].item()
+                    episodes.append(Episode(*totals, outcome.success[env].item()))
+        return Steps.join(rows, np.stack), episodes
+
+    def _restart(self, ended: Array) -> Observation:
+        """The present observations, after resetting the envs whose episodes have ended."""
+        if not ended.any():
+            return self._observation
+        observation = Observation(*map(np.copy, self._observation))  # The last step keeps its own.
+        for env in np.flatnonzero(ended).tolist():
+            start = self._finite_start(env)
+            for part, values in zip(observation, start, strict=True):
+                part[env] = values[0]
+        self._rewards[ended] = self._lengths[ended] = 0
+        return observation
+
+    def _finite_start(self, env: int) -> Observation:
+        while True:
+            seed = seeds.env_seed(self._seed, seeds.Use.TRAINING_EPISODE, self.started)
+            self.started += 1
+            start = self.vector.reset([env], [seed])
+            if start.is_finite():
+                return start
+            self._blow_ups_in_a_row += 1
+            require_some_whole_episodes(self._blow_ups_in_a_row)

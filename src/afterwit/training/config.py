@@ -1,0 +1,66 @@
+"""Where a run's settings come from. Later sources win: the algorithm, a preset, a file, the call."""
+
+import fnmatch
+import json
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from afterwit.core.errors import InputError, describe, unknown
+from afterwit.core.settings import Settings
+
+_LARGEST_FILE = 1_000_000
+_ABOUT_THE_RUN = ("algorithm", "env", "preset", "init", "versions")  # In params.json; no settings.
+
+
+def resolve(
+    algorithm: str,
+    records: tuple[type, ...],
+    env_id: str | None,
+    preset: str | None,
+    from_file: Mapping[str, Any],
+    given: Mapping[str, Any],
+) -> Settings:
+    """Merges the sources, and refuses a value of the user's that could have no effect."""
+    chosen = preset_values(algorithm, preset, env_id)
+    settings = Settings(records, {**chosen, **from_file, **given})
+    defaults, values = Settings(records, chosen).values(), settings.values()
+    for name, reason in settings.idle().items():
+        if name in given and values[name] != defaults[name]:
+            raise InputError(f"{name} would have no effect, because {reason}.")
+    return settings
+
+
+def preset_values(algorithm: str, preset: str | None, env_id: str | None) -> dict[str, Any]:
+    """A preset's values for this env. Each preset stands alone, on top of the records' defaults."""
+    file = resources.files("afterwit.training") / "presets" / f"{algorithm}.toml"
+    presets = tomllib.loads(file.read_text(encoding="utf-8"))
+    if preset is not None and preset not in presets:
+        raise unknown(f"{algorithm} preset", str(preset), presets)
+    values = dict(presets[preset or "default"])
+    for pattern, changes in values.pop("envs", {}).items():
+        if env_id and fnmatch.fnmatchcase(env_id.rpartition(":")[2], pattern):
+            values |= changes
+    return values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Reads settings, and perhaps `env_kwargs`, from TOML or from a run's params.json."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise ValueError("it is larger than 1 MB")
+        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes.
+        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
+        values = json.loads(text) if is_json else tomllib.loads(text)
+        if not isinstance(values, dict):
+            raise ValueError("it holds no names with values")
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Could not read the config file {path} ({describe(error)}).") from None
+    skipped = _ABOUT_THE_RUN if "versions" in values else ()
+    return {name.replace("-", "_"): v for name, v in values.items() if name not in skipped}

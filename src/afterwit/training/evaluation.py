@@ -1,0 +1,117 @@
+"""Scoring a policy without exploration."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from afterwit.core.steps import Episode
+from afterwit.envs.vector import Vector
+from afterwit.networks.policy import Policy, unit_action
+from afterwit.training.collection import require_some_whole_episodes
+
+ENVS = 10  # Episodes played side by side.
+CONFIRMING_EPISODES = 100
+LONGEST_UNLIMITED_EPISODE = 10_000  # Where the env sets no limit, a good policy may never end.
+_Z = 1.959964  # Half of a normal's central 95%.
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """How a policy did. Intervals are 95%: Wilson's for success, Student's for the return."""
+
+    episodes: int
+    mean_return: float
+    mean_length: float
+    success_rate: float | None  # None if the env reports no success.
+    returns: tuple[float, ...] = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Score":
+        returns, lengths, successes = np.array(episodes).T
+        rate = None if np.isnan(successes).all() else float(np.mean(successes == 1))
+        means = float(returns.mean()), float(lengths.mean())
+        return cls(len(episodes), *means, rate, tuple(returns.tolist()))
+
+    @property
+    def success_interval(self) -> tuple[float, float] | None:
+        if self.success_rate is None:
+            return None
+        p, n = self.success_rate, self.episodes
+        centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+        reach = _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+        return max(0.0, min(p, centre - reach)), min(1.0, max(p, centre + reach))
+
+    @property
+    def return_interval(self) -> tuple[float, float] | None:
+        if self.episodes < 2:
+            return None
+        from scipy.special import stdtrit  # Slow to import.
+
+        error = np.std(self.returns, ddof=1) / math.sqrt(self.episodes)
+        reach = float(stdtrit(self.episodes - 1, 0.975) * error)
+        return self.mean_return - reach, self.mean_return + reach
+
+
+def play(policy: Policy, vector: Vector, seeds: Iterator[int], count: int) -> list[Episode]:
+    """Plays `count` episodes, replacing any that blows up.
+
+    Every episode that starts is played to its end: taking the first to finish favours short ones.
+    """
+    episodes: list[Episode] = []
+    blow_ups_in_a_row = 0
+    while len(episodes) < count:
+        wave = list(itertools.islice(seeds, min(vector.size, count - len(episodes))))
+        whole = _play_side_by_side(policy, vector, wave)
+        blow_ups_in_a_row = 0 if whole else blow_ups_in_a_row + len(wave)
+        require_some_whole_episodes(blow_ups_in_a_row)
+        episodes += whole
+    return episodes
+
+
+def confirm(
+    policy: Policy, vector: Vector, seeds: Iterator[int], target: float, episodes: list[Episode]
+) -> tuple[list[Episode], bool]:
+    """Adds to `episodes` until there are 100, and says whether their success reaches `target`.
+
+    It gives up early on a policy that is unlikely to get there.
+    """
+    while True:
+        played, misses = len(episodes), sum(episode.success != 1 for episode in episodes)
+        total = max(played, CONFIRMING_EPISODES)
+        within_reach = (total - misses) / total >= target
+        expected = played * (1 - target)
+        if played == total or not within_reach:
+            return episodes, within_reach
+        if misses > expected + 1.5 * math.sqrt(expected * target):
+            return episodes, False
+        episodes = episodes + play(policy, vector, seeds, min(ENVS, total - played))
+
+
+def reports_success(policy: Policy, vector: Vector) -> bool:
+    return Score.of(play(policy, vector, itertools.count(), 1)).success_rate is not None
+
+
+def _play_side_by_side(policy: Policy, vector: Vector, seeds: Sequence[int]) -> list[Episode]:
+    running = np.arange(len(seeds))
+    rewards = np.zeros(len(seeds))
+    ended: dict[int, Episode] = {}
+    policy.reset()
+    observation = vector.reset(running.tolist(), seeds)
+    going_on = observation.is_finite()
+    length = 0
+    while going_on.any():
+        running, observation = running[going_on], observation.at(going_on)
+        action = vector.spaces.to_env_action(unit_action(policy, observation))
+        outcome = vector.step(running.tolist(), action)
+        observation, length = outcome.observation, length + 1
+        rewards[running] += outcome.reward
+        over = outcome.terminated | outcome.truncated
+        over |= vector.time_limit is None and length >= LONGEST_UNLIMITED_EPISODE
+        for row in np.flatnonzero(over & ~outcome.broken):
+            env = running[row]
+            ended[env] = Episode(rewards[env].item(), length, outcome.success[row].item())
+        going_on = ~(over | outcome.broken)
+    return [ended[env] for env in sorted(ended)]

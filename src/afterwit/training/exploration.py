@@ -1,0 +1,41 @@
+"""Noise on a deterministic policy's actions."""
+
+import dataclasses
+
+import numpy as np
+
+from afterwit.core.settings import setting
+from afterwit.core.steps import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class ExplorationSettings:
+    action_noise: float = setting(
+        0.2, "Deviation of the Gaussian noise, as a share of half the action range.", least=0
+    )
+    noise_correlation: float = setting(
+        0.7, "Correlation of that noise from one step to the next.", least=0, below=1
+    )
+    random_actions: float = setting(0.1, "Chance of a uniformly drawn action.", least=0, most=1)
+    warm_up_noise: float = setting(
+        0.7, "Deviation of the noise that acts alone until learning starts.", least=0
+    )
+
+
+class Exploration:
+    def __init__(self, settings: ExplorationSettings, num_envs: int, action_width: int) -> None:
+        self._settings = settings
+        self._noise = np.zeros((num_envs, action_width))  # Of deviation 1.
+
+    def perturb(self, rng: np.random.Generator, action: Array, fresh: Array) -> Array:
+        noisy = action + self._settings.action_noise * self._advance(rng, fresh)
+        uniform = rng.random((len(action), 1)) < self._settings.random_actions
+        return np.where(uniform, rng.uniform(-1, 1, action.shape), noisy).clip(-1, 1)
+
+    def wander(self, rng: np.random.Generator, fresh: Array) -> Array:
+        return (self._settings.warm_up_noise * self._advance(rng, fresh)).clip(-1, 1)
+
+    def _advance(self, rng: np.random.Generator, fresh: Array) -> Array:
+        kept = np.where(fresh, 0.0, self._settings.noise_correlation)[:, None]
+        self._noise = kept * self._noise + np.sqrt(1 - kept**2) * rng.normal(size=self._noise.shape)
+        return self._noise

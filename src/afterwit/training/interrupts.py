@@ -1,0 +1,38 @@
+"""Turning Ctrl-C and SIGTERM into a request to stop at the end of the cycle."""
+
+import contextlib
+import shlex
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class Interrupted(KeyboardInterrupt):
+    """Raised once the run has been saved."""
+
+    def __init__(self, folder: Path, steps: int, env_has_id: bool) -> None:
+        how = f"afterwit resume {shlex.quote(str(folder))}"
+        if not env_has_id:
+            how = f"afterwit.resume({str(folder)!r}, env=...)"
+        super().__init__(f"Interrupted and saved at {steps:,} steps. Continue with: {how}")
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Yields an event that the first signal sets. A second one stops at once, without saving."""
+    requested = threading.Event()
+
+    def handle(*_: object) -> None:
+        if requested.is_set():
+            raise KeyboardInterrupt
+        requested.set()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

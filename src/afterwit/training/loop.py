@@ -1,0 +1,83 @@
+"""The one loop that trains every algorithm: collect, learn, report."""
+
+import math
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+from afterwit.core import cores, seeds
+from afterwit.core.steps import Episode, Steps
+from afterwit.envs.vector import Vector
+from afterwit.training import evaluation
+from afterwit.training.agent import Agent
+from afterwit.training.collection import Collector
+from afterwit.training.evaluation import Score
+from afterwit.training.interrupts import Interrupted, stop_requests
+from afterwit.training.recorder import Recorder
+from afterwit.training.run_settings import RunSettings
+from afterwit.training.tally import Tally
+
+
+def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder) -> None:
+    settings, tally = recorder.settings, recorder.tally
+    collector = Collector(envs, settings.seed, started=tally.episodes_started)
+    with stop_requests() as stop, ThreadPoolExecutor(1, "afterwit-learn") as learner:
+        while tally.steps < settings.steps and not tally.solved and not stop.is_set():
+            before = tally.steps
+            steps, episodes, metrics = _cycle(agent, collector, learner, tally, settings.steps)
+            tally.add_cycle(steps.reward.size, episodes, metrics)
+            tally.episodes_started = collector.started
+            tally.episodes_dropped += int(steps.broken.sum())
+            recorder.cycle(episodes)
+
+            if (
+                _passed(settings.eval_interval, before, tally.steps)
+                or tally.steps >= settings.steps
+            ):
+                recorder.report(_test(agent, test_envs, settings, tally) if test_envs else None)
+            if _passed(settings.save_interval, before, tally.steps):
+                recorder.keep_policy()
+            recorder.save_if_due()
+        recorder.save()
+        if stop.is_set():
+            raise Interrupted(recorder.path, tally.steps, recorder.params["env"] is not None)
+
+
+def _cycle(
+    agent: Agent, collector: Collector, learner: Executor, tally: Tally, budget: int
+) -> tuple[Steps, list[Episode], Mapping[str, float]]:
+    """Collects and learns. The envs stay on this thread, as simulators with a window require."""
+    length = min(agent.cycle_length, math.ceil((budget - tally.steps) / agent.num_envs))
+    explore = agent.explorer(tally.cycles)
+    if not agent.overlap:
+        steps, episodes = collector.collect(explore, length)
+        agent.observe(steps)
+        return steps, episodes, agent.learn(tally.cycles, tally.progress(budget))
+
+    # Each side waits for the other at the end, so results never depend on which is faster.
+    collector.vector.threads = max(1, cores.available() - cores.for_learning())
+    learning = learner.submit(agent.learn, tally.cycles, tally.progress(budget))
+    learning.add_done_callback(lambda _: setattr(collector.vector, "threads", cores.available()))
+    steps, episodes = collector.collect(explore, length)
+    metrics = learning.result()
+    agent.observe(steps)
+    return steps, episodes, metrics
+
+
+def _test(agent: Agent, envs: Vector, settings: RunSettings, tally: Tally) -> Score:
+    """Tests cheaply, and goes on to 100 episodes only with a policy that may reach the target."""
+
+    def fresh_seeds() -> Iterator[int]:
+        while True:
+            tally.test_episodes_started += 1
+            yield seeds.env_seed(settings.seed, seeds.Use.TEST_EPISODE, tally.test_episodes_started)
+
+    policy, target = agent.policy(), settings.until_success
+    episodes = evaluation.play(policy, envs, fresh_seeds(), settings.eval_episodes)
+    if target is not None:
+        episodes, tally.solved = evaluation.confirm(policy, envs, fresh_seeds(), target, episodes)
+    tally.test_episodes += len(episodes)
+    return Score.of(episodes)
+
+
+def _passed(interval: int, before: int, now: int) -> bool:
+    return interval > 0 and now // interval > before // interval

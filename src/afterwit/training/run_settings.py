@@ -1,0 +1,22 @@
+"""The settings that every algorithm shares."""
+
+import dataclasses
+
+from afterwit.core.settings import setting
+from afterwit.logs.progress import Format
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    steps: int = setting(200_000, "The budget: env steps to learn from, over all envs.", least=1)
+    seed: int = setting(0, "Decides every random draw of the run.", least=0)
+    until_success: float | None = setting(
+        None, "Stop once the policy has this success rate over 100 fresh episodes.", above=0, most=1
+    )
+    eval_interval: int = setting(4000, "Steps between tests, each with a row in the logs.", least=1)
+    eval_episodes: int = setting(10, "Episodes in a test; 0 for no tests.", least=0)
+    save_interval: int = setting(100_000, "Steps between kept policies; 0 keeps none.", least=0)
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", least=0)
+    log_formats: tuple[Format, ...] = setting(
+        ("csv", "log"), "Which progress logs to write: csv, log, json, tensorboard."
+    )

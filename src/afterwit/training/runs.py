@@ -1,0 +1,199 @@
+"""Starting and resuming runs. All input is checked before anything is written."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from afterwit.core.errors import InputError, describe
+from afterwit.core.settings import Settings
+from afterwit.envs.make import EnvLike, EnvSource, versions
+from afterwit.envs.vector import Vector, make_vector
+from afterwit.logs.progress import require_formats
+from afterwit.networks.policy import Policy
+from afterwit.training import evaluation, folder, loop, models
+from afterwit.training.agent import Agent, Recipe
+from afterwit.training.checkpoint import Checkpoint
+from afterwit.training.config import read_config, resolve
+from afterwit.training.recipes import recipe
+from afterwit.training.recorder import Recorder, labelled
+from afterwit.training.run_settings import RunSettings
+from afterwit.training.tally import Tally
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    policy: Policy
+    dir: Path
+    steps: int
+    solved: bool | None  # Whether it reached until_success; None if that was not set.
+
+
+def train(
+    algorithm: str,
+    env: EnvLike,
+    *,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    init: PathLike | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Trains `algorithm` on `env`: a Gymnasium id, or a function that returns a new env.
+
+    Args:
+        out: The run folder; by default a new one under runs/.
+        preset: A named set of settings, such as "paper".
+        config: A TOML file of settings, or a run's params.json.
+        env_kwargs: Arguments for `gymnasium.make`.
+        init: A model whose weights and normalisers the run starts from.
+        quiet: Show nothing on the terminal.
+        **settings: `steps`, `seed`, `until_success`, `gamma` and the rest; see docs/settings.md.
+    """
+    chosen = recipe(algorithm)
+    from_file = read_config(Path(config)) if config is not None else {}
+    file_kwargs = from_file.pop("env_kwargs", {})
+    source = EnvSource(env, _as_json_object(file_kwargs if env_kwargs is None else env_kwargs))
+    resolved = resolve(algorithm, chosen.records, source.id, preset, from_file, settings)
+    if out is not None:
+        folder.require_free(Path(out))
+    with contextlib.ExitStack() as stack:
+        parts = _Parts.build(stack, chosen, source, resolved)
+        if init is not None:
+            parts.agent.start_from(models.load(init))
+        path = folder.create(None if out is None else Path(out), algorithm, source.id)
+        stack.enter_context(folder.locked(path))
+        folder.require_free(path)  # Another process may have come first.
+        about = {"algorithm": algorithm, "env": source.id, "env_kwargs": source.kwargs}
+        about |= {"preset": preset, "init": None if init is None else str(init)}
+        return parts.run(path, about, Tally(), Checkpoint(path / folder.CHECKPOINT), quiet)
+
+
+def resume(
+    dir: PathLike,
+    *,
+    steps: int | str | None = None,
+    env: EnvLike | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Continues the run in `dir` from its checkpoint.
+
+    Args:
+        steps: A new total budget. A run that has reached until_success then trains on to its end.
+        env: The function that builds the env, if the run was given one.
+        quiet: Show nothing on the terminal.
+    """
+    path = Path(dir)
+    checkpoint = Checkpoint(path / folder.CHECKPOINT)
+    checkpoint.header()  # Before the lock, which would leave a file in a folder that is no run's.
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(folder.locked(path))
+        header = checkpoint.header()
+        params, tally = header["params"], Tally(**header["tally"])
+        about = {
+            name: params[name] for name in ("algorithm", "env", "env_kwargs", "preset", "init")
+        }
+        chosen = recipe(params["algorithm"])
+        saved = {name: v for name, v in params.items() if name not in (*about, "versions")}
+        settings = Settings(chosen.records, saved)
+        if steps is not None:
+            settings = _with_budget(settings, steps, tally)
+
+        parts = _Parts.build(stack, chosen, models.env_of(params, env), settings)
+        try:
+            checkpoint.restore(parts.agent)
+        except InputError:
+            raise
+        except (KeyError, ValueError) as error:
+            raise InputError(f"The checkpoint does not fit this env ({describe(error)}).") from None
+        parts.notices += models.version_changes(params)
+        return parts.run(path, about, tally, checkpoint, quiet)
+
+
+@dataclasses.dataclass
+class _Parts:
+    """What a run is made of, before it has a folder."""
+
+    settings: Settings
+    agent: Agent
+    envs: Vector
+    test_envs: Vector | None
+    notices: list[str]
+
+    @staticmethod
+    def build(
+        stack: contextlib.ExitStack, chosen: Recipe, source: EnvSource, settings: Settings
+    ) -> "_Parts":
+        own = settings[RunSettings]
+        require_formats(own.log_formats)
+        if own.until_success is not None and not own.eval_episodes:
+            raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
+        notices: list[str] = []
+        spare = stack.enter_context(contextlib.closing(source.make()))
+        agent, settings = chosen.build(settings, spare, notices)
+        envs = stack.enter_context(contextlib.closing(make_vector(source, agent.num_envs)))
+        test_envs = None
+        if own.eval_episodes:
+            size = min(own.eval_episodes, evaluation.ENVS)
+            test_envs = stack.enter_context(contextlib.closing(make_vector(source, size)))
+            if own.until_success and not evaluation.reports_success(agent.policy(), test_envs):
+                raise InputError("until_success needs an env whose info has is_success or success.")
+        return _Parts(settings, agent, envs, test_envs, notices)
+
+    def run(
+        self,
+        path: Path,
+        about: Mapping[str, Any],
+        tally: Tally,
+        checkpoint: Checkpoint,
+        quiet: bool,
+    ) -> Run:
+        own = self.settings[RunSettings]
+        params = {**about, **self.settings.values(), "versions": versions()}
+        with Recorder(path, params, own, self.agent, tally, checkpoint, quiet) as recorder:
+            for message in (f"Training in {path}", *self.notices):
+                recorder.say(message)
+            loop.run(self.agent, self.envs, self.test_envs, recorder)
+            if tally.episodes_dropped:
+                recorder.say(
+                    f"Episodes dropped as the simulation blew up: {tally.episodes_dropped}"
+                )
+        solved = None if own.until_success is None else tally.solved
+        return Run(labelled(self.agent, params, tally.steps), path, tally.steps, solved)
+
+
+def _with_budget(settings: Settings, steps: int | str, tally: Tally) -> Settings:
+    old = settings[RunSettings].steps
+    settings = settings.replace(steps=steps)
+    new = settings[RunSettings].steps
+    if new != old:
+        if new < tally.steps:
+            raise InputError(f"steps is the new total, and the run already has {tally.steps:,}.")
+        tally.change_budget(old)
+    if tally.solved and new > tally.steps:
+        tally.solved = False
+        return settings.replace(until_success=None)
+    return settings
+
+
+def _as_json_object(env_kwargs: Any) -> dict[str, Any]:
+    """The model file remembers them as JSON, so they must survive that."""
+    try:
+        if not isinstance(env_kwargs, Mapping):
+            raise TypeError(f"they are a {type(env_kwargs).__name__}")
+        json.dumps(dict(env_kwargs))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"env_kwargs must be names with JSON values ({describe(error)}); "
+            "for anything else, pass a function that builds the env."
+        ) from None
+    return dict(env_kwargs)

@@ -1,0 +1,60 @@
+"""Setting JAX up, and naming the arrays of its trees. The user's own JAX settings always win."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from afterwit.core.steps import Array
+
+T = TypeVar("T")
+
+
+def start_jax(threads: int) -> None:
+    """Turns the compilation cache on, and sizes JAX's thread pool unless JAX has already started."""
+    if jax.config.jax_compilation_cache_dir is None:
+        # Whoever can write to the cache can run code, so it is the user's alone.
+        try:
+            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "afterwit"
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(cache / "jax"))  # type: ignore[no-untyped-call]
+        except (OSError, RuntimeError):  # With no home to write to, compile every time.
+            pass
+    users = os.environ.get("PJRT_NPROC")
+    os.environ["PJRT_NPROC"] = users or str(threads)
+    try:
+        jax.devices()
+    finally:
+        if users is None:
+            del os.environ["PJRT_NPROC"]
+
+
+def compiler_options() -> dict[str, Any]:
+    # XLA otherwise leaves half of each AVX-512 register empty.
+    return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
+
+
+def to_arrays(tree: Any) -> dict[str, Array]:
+    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_arrays(like: T, arrays: Mapping[str, Array]) -> T:
+    """The inverse of `to_arrays`. Raises KeyError or ValueError if they do not fit `like`."""
+
+    def fetch(path: Any, leaf: Any) -> Array:
+        values = arrays[_name(path)]
+        if values.shape != leaf.shape:
+            raise ValueError(f"{_name(path)} has shape {values.shape}, not {leaf.shape}")
+        return values
+
+    tree: T = jax.tree.map_with_path(fetch, like)
+    if extra := arrays.keys() - to_arrays(like).keys():
+        raise ValueError(f"there is no place for {min(extra)}")
+    return tree
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
