@@ -13,7 +13,7 @@ from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, ValueScale
 from afterwit.maths.moments import Moments, Tensor
-from afterwit.maths.soap import scale_by_soap
+from afterwit.maths.soap import refresh_bases, scale_by_soap
 from afterwit.networks.inputs import Encoder
 from afterwit.networks.mlp import MLP, Activation
 
@@ -122,10 +122,10 @@ class DDPG:
             state, metrics = self.update(carry[0], batch, scale, rate)
             return state, jax.tree.map(jnp.add, carry[1], metrics)
 
-        result: tuple[State, Metrics] = jax.lax.fori_loop(
-            0, count, body, (state, Metrics(0.0, 0.0, 0.0))
-        )
-        return result
+        state, totals = jax.lax.fori_loop(0, count, body, (state, Metrics(0.0, 0.0, 0.0)))
+        if self.settings.optimiser == "soap":
+            state = state._replace(optimiser=refresh_bases(state.optimiser))
+        return state, totals
 
     def update(
         self, state: State, batch: Batch, scale: ValueScale, rate: Tensor
@@ -133,8 +133,10 @@ class DDPG:
         """One gradient step for both networks, and then the slow copies follow."""
         settings = self.settings
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.online, state, batch, scale)
-        direction, optimiser = self._optimiser().update(gradients, state.optimiser, state.online)
-        online = jax.tree.map(lambda weight, step: weight - rate * step, state.online, direction)
+        direction, optimiser = self._optimiser().update(gradients, state.optimiser)
+        online = jax.tree.map(
+            lambda weight, step: weight - rate * (step + settings.weight_decay * weight), state.online, direction
+        )
         updates = state.updates + 1
         due = updates % settings.target_interval == 0
         return state._replace(
@@ -189,8 +191,7 @@ class DDPG:
         return entropy.mean() * (span / scale.step_cost) ** 2 / 2
 
     def _optimiser(self) -> optax.GradientTransformation:
-        scaling = scale_by_soap() if self.settings.optimiser == "soap" else optax.scale_by_adam()
-        return optax.chain(scaling, optax.add_decayed_weights(self.settings.weight_decay))
+        return scale_by_soap() if self.settings.optimiser == "soap" else optax.scale_by_adam()
 
 
 def _critic(critic: MLP, inputs: Tensor, action: Tensor) -> Tensor:
