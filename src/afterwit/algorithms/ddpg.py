@@ -135,7 +135,9 @@ class DDPG:
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.online, state, batch, scale)
         direction, optimiser = self._optimiser().update(gradients, state.optimiser)
         online = jax.tree.map(
-            lambda weight, step: weight - rate * (step + settings.weight_decay * weight), state.online, direction
+            lambda weight, step: weight - rate * (step + settings.weight_decay * weight),
+            state.online,
+            direction,
         )
         updates = state.updates + 1
         due = updates % settings.target_interval == 0

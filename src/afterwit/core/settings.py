@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeVar
 
@@ -56,10 +56,15 @@ def build(record: type[T], values: Mapping[str, Any]) -> T:
 class Settings:
     """The records of one run. No two have a setting of the same name."""
 
-    def __init__(self, records: Iterable[type], values: Mapping[str, Any]) -> None:
+    def __init__(
+        self, records: Iterable[type], values: Mapping[str, Any], asked: Collection[str] = ()
+    ) -> None:
+        """`asked` names the values that the user chose, which must take effect or be refused."""
+        self._asked = asked
         self._records: dict[type, Any] = {record: build(record, values) for record in records}
         for name in values.keys() - self.values().keys():
             raise unknown("setting", name, self.values())
+        self.refuse_if_asked(self.idle())
 
     def __getitem__(self, record: type[T]) -> T:
         return typing.cast(T, self._records[record])
@@ -68,7 +73,12 @@ class Settings:
         return {n: getattr(one, n) for one in self._records.values() for n in names(one)}
 
     def replace(self, **changes: Any) -> "Settings":
-        return Settings(self._records, self.values() | changes)
+        return Settings(self._records, self.values() | changes, self._asked)
+
+    def refuse_if_asked(self, reasons: Mapping[str, str]) -> None:
+        for name, reason in reasons.items():
+            if name in self._asked:
+                raise InputError(f"{name} would have no effect, because {reason}.")
 
     def idle(self) -> dict[str, str]:
         """The settings that others make ineffective, and why."""

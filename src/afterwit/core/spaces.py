@@ -66,11 +66,11 @@ class Spaces:
             raise InputError(f"her and ddpg need continuous (Box) actions, not {actions}.")
         if not actions.is_bounded():
             raise InputError(f"her and ddpg need finite action bounds, not {actions}.")
-        goal_shape = _goal_shape(observations)
+        goals = goal_shape(observations)
         parts = _parts(observations, ())
         return cls(
-            state=tuple(p for p in parts if goal_shape is None or p.path[0] not in GOAL_KEYS),
-            goal_shape=goal_shape,
+            state=tuple(p for p in parts if goals is None or p.path[0] not in GOAL_KEYS),
+            goal_shape=goals,
             action_shape=actions.shape,
             action_dtype=np.dtype(actions.dtype).name,
             action_low=tuple(actions.low.ravel().tolist()),
@@ -135,7 +135,8 @@ class Spaces:
         ]
 
 
-def _goal_shape(space: gym.Space[Any]) -> tuple[int, ...] | None:
+def goal_shape(space: gym.Space[Any]) -> tuple[int, ...] | None:
+    """None if these are not the observations of a goal env."""
     if not isinstance(space, gym.spaces.Dict) or not set(GOAL_KEYS) <= set(space.keys()):
         return None
     achieved, desired = (space[key] for key in GOAL_KEYS)

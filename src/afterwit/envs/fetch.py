@@ -3,6 +3,7 @@
 All copies share one model. Resets, goals and rewards are the stock env's own methods.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -24,8 +25,20 @@ _GRIPPER_TURN = np.array([1.0, 0.0, 1.0, 0.0])  # The stock env adds this quater
 _STOCK_WRAPPERS = [gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing]
 
 
-def is_stock(env: Env) -> bool:
-    """Whether nothing but `gymnasium.make` has touched this Fetch env."""
+def are_stock(envs: Sequence[Env]) -> bool:
+    """Whether these Fetch envs run only stock code, and are so alike that one can stand for all."""
+    return all(map(_runs_stock_code, envs)) and len(set(map(_fingerprint, envs))) == 1
+
+
+def _fingerprint(env: Env) -> tuple[int, str]:
+    task: Any = env.unwrapped
+    model = np.empty(mujoco.mj_sizeModel(task.model), np.uint8)
+    mujoco.mj_saveModel(task.model, None, model)
+    options = {n: v for n, v in vars(task).items() if isinstance(v, float | str | np.ndarray)}
+    return zlib.crc32(model), repr((time_limit(env), options))
+
+
+def _runs_stock_code(env: Env) -> bool:
     wrappers = []
     while isinstance(env, gym.Wrapper):
         if type(env) is not gym.wrappers.PassiveEnvChecker:

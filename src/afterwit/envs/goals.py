@@ -93,7 +93,7 @@ class Goals:
         return self._row_by_row
 
     def _probe_tolerance(self, goal: Array, rewards_seen: set[float]) -> Array | None:
-        """Moves the achieved goal off the desired one, a number at a time, until the reward drops."""
+        """Moves the achieved goal away, one number at a time, until the reward drops."""
         if self._dtype.kind != "f":
             return None
 

@@ -43,16 +43,22 @@ class Vector(Protocol):
 
 def make_vector(source: EnvSource, size: int) -> Vector:
     """Takes the batched path for a stock Fetch task, and Gymnasium's interface for all else."""
-    first = source.make()
+    envs = [source.make()]
     try:
-        if type(first.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch."):
+        is_fetch = type(envs[0].unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch.")
+        if not (is_fetch and source.id):  # An id always builds the same env; a function may not.
+            envs += [source.make() for _ in range(size - 1)]
+        if is_fetch:
             from afterwit.envs import fetch
 
-            if fetch.is_stock(first):
-                return fetch.FetchVector(first, size)
-        return GymVector(first, source, size)
+            if fetch.are_stock(envs):
+                for spare in envs[1:]:
+                    spare.close()
+                return fetch.FetchVector(envs[0], size)
+        return GymVector(envs + [source.make() for _ in range(size - len(envs))])
     except BaseException:
-        first.close()
+        for env in envs:
+            env.close()
         raise
 
 
@@ -67,13 +73,13 @@ def success_of(info: Mapping[str, Any]) -> float:
 class GymVector:
     """Any Gymnasium env, one copy after another."""
 
-    def __init__(self, first: Env, source: EnvSource, size: int) -> None:
-        self.spaces = Spaces.of(first)
-        self.size = size
-        self.time_limit = time_limit(first)
+    def __init__(self, envs: Sequence[Env]) -> None:
+        self.spaces = Spaces.of(envs[0])
+        self.size = len(envs)
+        self.time_limit = time_limit(envs[0])
         self.threads = 1
-        self._envs = [first, *(source.make() for _ in range(size - 1))]
-        if len({id(env.unwrapped) for env in self._envs}) < size:
+        self._envs = envs
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise InputError("The env function must return a new env each time it is called.")
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
@@ -97,9 +103,10 @@ def step_safely(env: Env, spaces: Spaces, action: Array) -> Outcome:
     """Steps one env. A simulation that blows up gives a broken outcome instead of an exception."""
     mujoco = sys.modules.get("mujoco")  # If it is not loaded, the env does not use it.
     warnings_before = _instabilities(env, mujoco)
+    blow_ups = (FloatingPointError, mujoco.FatalError) if mujoco else FloatingPointError
     try:
         raw, reward, terminated, truncated, info = env.step(action)
-    except (FloatingPointError, mujoco.FatalError if mujoco else FloatingPointError):
+    except blow_ups:
         return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True)))
     observation = spaces.flatten(raw)
     reward = np.asarray(reward, dtype=np.float64).item()

@@ -30,7 +30,9 @@ class SoapState(NamedTuple):
     stacks: list[Tracked]
 
 
-def scale_by_soap(b1: float = 0.9, b2: float = 0.99, eps: float = 1e-8) -> optax.GradientTransformation:
+def scale_by_soap(
+    b1: float = 0.9, b2: float = 0.99, eps: float = 1e-8
+) -> optax.GradientTransformation:
     """For a tree of matrices. It is Adam until `refresh_bases` is first called."""
 
     def init(weights: Any) -> SoapState:
@@ -72,7 +74,10 @@ def refresh_bases(state: SoapState) -> SoapState:
 
 
 def _refreshed(old: Tracked) -> Tracked:
-    left_basis, right_basis = _power_step(old.left, old.left_basis), _power_step(old.right, old.right_basis)
+    left_basis, right_basis = (
+        _power_step(old.left, old.left_basis),
+        _power_step(old.right, old.right_basis),
+    )
     left_turn, right_turn = left_basis.T @ old.left_basis, old.right_basis.T @ right_basis
     return old._replace(
         momentum=left_turn @ old.momentum @ right_turn,
@@ -93,7 +98,10 @@ def _stacks(matrices: list[Tensor]) -> list[tuple[list[int], tuple[int, int]]]:
     for index, matrix in enumerate(matrices):
         by_size[round(np.log2(max(matrix.shape)))].append(index)
     shapes = (np.max([matrices[i].shape for i in members], axis=0) for members in by_size.values())
-    return [(members, (int(m), int(n))) for members, (m, n) in zip(by_size.values(), shapes, strict=True)]
+    return [
+        (members, (int(m), int(n)))
+        for members, (m, n) in zip(by_size.values(), shapes, strict=True)
+    ]
 
 
 def _pad(matrix: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -14,7 +14,7 @@ Activation = Literal["relu", "hard_swish"]
 
 
 class MLP(eqx.Module):
-    # Each is [outputs, inputs + 1]. The bias is the last column, so an optimiser sees only matrices.
+    # Each is [outputs, inputs + 1]. With the bias as last column, it needs no pass of its own.
     layers: list[Tensor]
     activation: Activation = eqx.field(static=True)
     rms_norm: bool = eqx.field(static=True)

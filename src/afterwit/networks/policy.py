@@ -36,7 +36,7 @@ class Policy:
         return self._spaces.to_env_action(unit_action(self, flat))
 
     def reset(self) -> None:
-        """Call at an episode's start. It clears recurrent state, of which a dense policy has none."""
+        """Clears recurrent state, of which a dense policy has none. Call at an episode's start."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole policy as one safetensors file."""

@@ -29,6 +29,9 @@ class MovementSettings:
     movement_share: float = setting(
         0.75, "Share of a batch drawn from the steps that lead up to a move.", least=0, most=1
     )
+    count_coasting: bool = setting(
+        True, "Count all movement as a move. If off, only steps where the achieved goal speeds up."
+    )
     movement_bonus: float = setting(
         0.7, "The learner's bonus for a move; it fades as moves become common.", least=0, most=1
     )
@@ -62,7 +65,10 @@ class Movement:
 
     def describe(self, achieved: Array, desired: Array) -> dict[str, Array]:
         """Takes in the T + 1 goals of an episode, and returns its columns for the T steps."""
-        moved = np.linalg.norm(np.diff(achieved, axis=0) / self._tolerance, axis=1) > _LEAST_MOVE
+        speed = np.linalg.norm(np.diff(achieved, axis=0) / self._tolerance, axis=1)
+        moved = (
+            speed if self._settings.count_coasting else np.diff(speed, prepend=0)
+        ) > _LEAST_MOVE
         self._recent = np.append(self._recent, moved.any())[-_RECENT_EPISODES:]
 
         seen = np.concatenate([desired, self._range]) if np.isfinite(self._range).all() else desired

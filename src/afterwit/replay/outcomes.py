@@ -33,7 +33,7 @@ class Outcomes:
         return goal_reward >= self._enough
 
     def terminated(self, terminated: Array, goal_reward: Array, new_goal_reward: Array) -> Array:
-        """Whether steps end their episode under new goals. Failures stay; successes follow the goal."""
+        """Whether steps end their episode under new goals. A failure does under any goal."""
         if self._endings <= 0:
             return terminated
         ended: Array = (terminated & ~self.is_met(goal_reward)) | self.is_met(new_goal_reward)

@@ -123,7 +123,7 @@ class Replay:
         return np.where(relabelled[:, None], new, real), relabelled
 
     def transitions(self, rows: Array, goals: Array, relabelled: Array) -> Batch:
-        """Up to n steps from each row, as they would have gone had the relabelled pursued `goals`."""
+        """Up to n steps from each row; the relabelled ones as if they had pursued `goals`."""
         take = self.buffer.take
         last_rows = rows + take("steps_left", rows)
         total, discount = np.zeros(len(rows), "f4"), np.ones(len(rows), "f4")

@@ -1,4 +1,4 @@
-"""Where a run's settings come from. Later sources win: the algorithm, a preset, a file, the call."""
+"""Where a run's settings come from. Later sources win: defaults, a preset, a file, the call."""
 
 import fnmatch
 import json
@@ -12,7 +12,8 @@ from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
 
 _LARGEST_FILE = 1_000_000
-_ABOUT_THE_RUN = ("algorithm", "env", "preset", "init", "versions")  # In params.json; no settings.
+# What params.json holds besides settings.
+ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 
 
 def resolve(
@@ -25,12 +26,14 @@ def resolve(
 ) -> Settings:
     """Merges the sources, and refuses a value of the user's that could have no effect."""
     chosen = preset_values(algorithm, preset, env_id)
-    settings = Settings(records, {**chosen, **from_file, **given})
-    defaults, values = Settings(records, chosen).values(), settings.values()
-    for name, reason in settings.idle().items():
-        if name in given and values[name] != defaults[name]:
-            raise InputError(f"{name} would have no effect, because {reason}.")
-    return settings
+    defaults = Settings(records, chosen).values()
+    is_params = "versions" in from_file
+    from_file = {n: v for n, v in from_file.items() if not (is_params and n in ABOUT_THE_RUN)}
+    values = Settings(records, {**chosen, **from_file, **given}).values()
+    # A params.json lists every setting, the idle ones too, so only the call counts as asking.
+    named = given if is_params else {**from_file, **given}
+    asked = [name for name in named if values[name] and values[name] != defaults[name]]
+    return Settings(records, values, asked)
 
 
 def preset_values(algorithm: str, preset: str | None, env_id: str | None) -> dict[str, Any]:
@@ -62,5 +65,4 @@ def read_config(path: Path) -> dict[str, Any]:
             raise ValueError("it holds no names with values")
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Could not read the config file {path} ({describe(error)}).") from None
-    skipped = _ABOUT_THE_RUN if "versions" in values else ()
-    return {name.replace("-", "_"): v for name, v in values.items() if name not in skipped}
+    return {name.replace("-", "_"): v for name, v in values.items()}

@@ -169,7 +169,7 @@ class OffPolicyAgent:
         return Policy(self._ddpg.spaces, self._ddpg.encoder, moments, actor, extras)
 
     def _compile(self) -> Any:
-        """Compiles ahead of time, so that a changed shape is an error and never a silent recompile."""
+        """Ahead of time, so that a changed shape is an error and never a silent recompile."""
         spaces, shape = self._ddpg.spaces, (_UPDATES_PER_CALL, self._settings.batch_size)
         seen: Observation = spaces.zeros(*shape)
         action, number = np.zeros((*shape, spaces.action_width), "f4"), np.zeros(shape, "f4")

@@ -5,7 +5,7 @@ from typing import Any
 from afterwit.algorithms.ddpg import DDPGSettings
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings
-from afterwit.core.spaces import Spaces
+from afterwit.core.spaces import Spaces, goal_shape
 from afterwit.envs.goals import Goals
 from afterwit.envs.make import Env, time_limit
 from afterwit.networks.inputs import InputSettings
@@ -28,14 +28,14 @@ _NEED_SPARSE_REWARD: dict[str, Any] = {
 
 
 def _build_ddpg(settings: Settings, env: Env, notices: list[str]) -> tuple[Agent, Settings]:
-    spaces = Spaces.of(env)
-    settings = _fit_to_time_limit(settings, time_limit(env))
     hindsight = settings[ReplaySettings].hindsight != "none"
-    if hindsight and spaces.goal_shape is None:
+    if hindsight and goal_shape(env.observation_space) is None:
         raise InputError(
             "Hindsight needs a goal env, whose observations are dicts with achieved_goal and "
             "desired_goal; train ddpg on this one instead."
         )
+    spaces = Spaces.of(env)
+    settings = _fit_to_time_limit(settings, time_limit(env))
     values, idle = settings.values(), settings.idle()
     additions = {n: off for n, off in _NEED_SPARSE_REWARD.items() if values[n] and n not in idle}
     goals = None
@@ -43,6 +43,7 @@ def _build_ddpg(settings: Settings, env: Env, notices: list[str]) -> tuple[Agent
         goals = Goals(env, settings[RunSettings].seed)
         notices += goals.notices
     if additions and (goals is None or goals.tolerance is None):
+        settings.refuse_if_asked(dict.fromkeys(additions, "it needs goals with a sparse reward"))
         settings = settings.replace(**additions)
         notices.append(
             f"Switched off, as they need goals with a sparse reward: {', '.join(additions)}."

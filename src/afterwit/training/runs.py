@@ -17,7 +17,7 @@ from afterwit.networks.policy import Policy
 from afterwit.training import evaluation, folder, loop, models
 from afterwit.training.agent import Agent, Recipe
 from afterwit.training.checkpoint import Checkpoint
-from afterwit.training.config import read_config, resolve
+from afterwit.training.config import ABOUT_THE_RUN, read_config, resolve
 from afterwit.training.recipes import recipe
 from afterwit.training.recorder import Recorder, labelled
 from afterwit.training.run_settings import RunSettings
@@ -99,11 +99,9 @@ def resume(
         stack.enter_context(folder.locked(path))
         header = checkpoint.header()
         params, tally = header["params"], Tally(**header["tally"])
-        about = {
-            name: params[name] for name in ("algorithm", "env", "env_kwargs", "preset", "init")
-        }
+        about = {name: params[name] for name in ABOUT_THE_RUN}
         chosen = recipe(params["algorithm"])
-        saved = {name: v for name, v in params.items() if name not in (*about, "versions")}
+        saved = {name: value for name, value in params.items() if name not in about}
         settings = Settings(chosen.records, saved)
         if steps is not None:
             settings = _with_budget(settings, steps, tally)

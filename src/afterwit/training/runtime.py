@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def start_jax(threads: int) -> None:
-    """Turns the compilation cache on, and sizes JAX's thread pool unless JAX has already started."""
+    """Turns the compilation cache on, and sizes JAX's thread pool if it has not started."""
     if jax.config.jax_compilation_cache_dir is None:
         # Whoever can write to the cache can run code, so it is the user's alone.
         try:

@@ -1,0 +1,1 @@
+"""Timings and long learning runs. See docs/performance.md."""

@@ -1,0 +1,97 @@
+"""Trains one peer on FetchPush until it has 90% over 100 episodes, or gets SIGTERM.
+
+Runs in the peers' own virtual environment: python -m benchmarks.peer NAME SEED OUT.json
+"""
+
+import json
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+START = time.perf_counter()
+ENV = "FetchPush-v4"
+TEST_INTERVAL = 4000
+
+# Our network, batch, discount, target rate and update ratio, with the RL Zoo's learning rate.
+SMALL: dict[str, Any] = {
+    "policy_kwargs": {"net_arch": [64, 64, 64]},
+    "batch_size": 256,
+    "gamma": 0.95,
+    "tau": 0.05,
+    "learning_rate": 1e-3,
+    "learning_starts": 2000,
+    "train_freq": 50,
+    "gradient_steps": 20,
+}
+ZOO: dict[str, Any] = {
+    "policy_kwargs": {"net_arch": [512, 512, 512], "n_critics": 2},
+    "batch_size": 2048,
+    "gamma": 0.95,
+    "tau": 0.05,
+    "learning_rate": 1e-3,
+}
+# Name: package, class, settings, and whether observations are normalised.
+PEERS = {
+    "sb3-ddpg-small": ("stable_baselines3", "DDPG", SMALL, True),
+    "sb3-tqc-zoo": ("sb3_contrib", "TQC", ZOO, False),
+    "sbx-tqc-small": ("sbx", "TQC", SMALL, True),
+    "sbx-sac-small": ("sbx", "SAC", SMALL, True),
+}
+
+
+def main(name: str, seed: int, out: Path) -> None:
+    import importlib
+
+    import numpy as np
+    from stable_baselines3 import HerReplayBuffer
+    from stable_baselines3.common.noise import NormalActionNoise
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    from benchmarks.measure import stock_env, stock_success
+
+    stopping: list[bool] = []
+    signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+    package, algorithm, settings, normalise = PEERS[name]
+    if algorithm == "DDPG":
+        settings = {**settings, "action_noise": NormalActionNoise(np.zeros(4), np.full(4, 0.2))}
+    env = DummyVecEnv([lambda: stock_env(ENV)])
+    env = VecNormalize(env, norm_obs=normalise, norm_reward=False, clip_obs=5)
+    model = getattr(importlib.import_module(package), algorithm)(
+        "MultiInputPolicy",
+        env,
+        replay_buffer_class=HerReplayBuffer,
+        buffer_size=300_000,  # Its sampling scans the whole buffer, so a small one is kinder.
+        seed=seed,
+        **settings,
+    )
+    curve: list[list[float]] = []
+
+    def success(episodes: int, first_seed: int) -> float:
+        def act(observation: Any) -> Any:
+            return model.predict(env.normalize_obs(observation), deterministic=True)[0]
+
+        return stock_success(act, ENV, episodes, first_seed)
+
+    def carry_on(*_: Any) -> bool:
+        if model.num_timesteps % TEST_INTERVAL == 0:
+            rate = success(10, model.num_timesteps)
+            if confirmed := rate >= 0.8:
+                rate = (rate + 9 * success(90, model.num_timesteps + 10)) / 10
+            curve.append([model.num_timesteps, round(time.perf_counter() - START, 1), rate])
+            if confirmed and rate >= 0.9:
+                return False
+        return not stopping
+
+    model.learn(10**7, callback=carry_on)
+    result = {"steps": model.num_timesteps, "solved": not stopping, "curve": curve}
+    if stopping:  # The clock has stopped, so this costs the peer nothing.
+        result["stock_success"] = success(100, 2**31)
+    else:
+        result["stock_success"] = curve[-1][2]
+    out.write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

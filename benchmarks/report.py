@@ -1,0 +1,101 @@
+"""Tables and the plot, from measured results."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.measure import stock_steps
+from benchmarks.runs import ABLATION_STEPS, ABLATIONS, TASKS, Result
+
+_COLUMNS = [
+    "Solved",
+    "Steps",
+    "Seconds",
+    "Stock step, ms",
+    "Stock steps",
+    "Stock success",
+    "Cores busy",
+    "Peak MB",
+]
+
+
+def tables(results: Sequence[Result]) -> str:
+    ours = []
+    for task, (env_id, target) in TASKS.items():
+        runs = _of(results, task)
+        ours += [[f"{env_id}, {target:.0%}", run["seed"], *_cells(run)] for run in runs]
+        if runs:
+            ours.append(["", "**median**", *(f"**{cell}**" for cell in _cells(*runs))])
+    peers = [[run["name"], f"{run['times']:g}x", *_cells(run)] for run in _of(results, "peers")]
+    ablation = []
+    for name, flags in ABLATIONS.items():
+        runs = [
+            [r for r in _of(results, f"ablation-{t}") if r["name"] == name] for t in ABLATION_STEPS
+        ]
+        if any(runs):
+            cells = [", ".join(f"{run['success']:.0%}" for run in seeds) for seeds in runs]
+            ablation.append([name, f"`{flags}`" if flags else "", *cells])
+    budgets = [f"{TASKS[task][0]} at {steps:,}" for task, steps in ABLATION_STEPS.items()]
+    parts = [
+        "; ".join(sorted({result["machine"] for result in results})),
+        _table(["Task", "Seed", *_COLUMNS], ours),
+        _table(["Peer", "Time allowed", *_COLUMNS], peers),
+        _table(["Variant", "Flags", *budgets], ablation),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def plot(results: Sequence[Result], path: Path) -> None:
+    """Success on Push against time: every seed of ours, and each peer's longest run."""
+    figure = Figure(figsize=(7.5, 3.8), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    peers = {run["name"]: run for run in sorted(_of(results, "peers"), key=lambda r: r["times"])}
+    ours = _of(results, "push")
+    lines = [
+        (run, "C0", None if i else f"afterwit, {len(ours)} seeds") for i, run in enumerate(ours)
+    ]
+    lines += [(run, f"C{i + 1}", name) for i, (name, run) in enumerate(peers.items())]
+    for run, colour, label in lines:
+        points = [(seconds, rate) for _, seconds, rate in run["curve"] if seconds <= run["seconds"]]
+        if not run["solved"]:
+            points.append((run["seconds"], run["stock_success"]))
+        minutes, rates = zip(*((seconds / 60, 100 * rate) for seconds, rate in points), strict=True)
+        axes.plot(minutes, rates, "o-", c=colour, label=label, lw=1.3, ms=5, markevery=[-1])
+    axes.axhline(90, c="0.6", lw=0.8, ls="--")
+    axes.set(xlabel="Minutes on two cores", ylabel="Success, %", title="FetchPush-v4")
+    axes.set(xlim=(0, None), ylim=(-2, 102))
+    axes.spines[["top", "right"]].set_visible(False)
+    if lines:
+        figure.legend(frameon=False, loc="outside right center")
+        figure.savefig(path)
+
+
+def _of(results: Sequence[Result], part: str) -> list[Result]:
+    return [result for result in results if result["part"] == part]
+
+
+def _cells(*runs: Result) -> list[str]:
+    """One run's figures, or the medians of several."""
+
+    def median(name: str) -> float:
+        return statistics.median(run[name] for run in runs)
+
+    solved = sum(run["solved"] for run in runs)
+    stock = statistics.median(stock_steps(run["seconds"], run["stock_step_ms"]) for run in runs)
+    return [
+        f"{solved} of {len(runs)}" if len(runs) > 1 else "yes" if solved else "no",
+        f"{median('steps'):,.0f}",
+        f"{median('seconds'):.0f}",
+        f"{median('stock_step_ms'):.2f}",
+        f"{round(stock, -2):,.0f}",
+        f"{median('stock_success'):.0%}",
+        f"{median('cores_busy'):.2f}",
+        f"{median('peak_memory_mb'):.0f}",
+    ]
+
+
+def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows] if rows else []
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -1,0 +1,143 @@
+"""What is measured, and the file that keeps the results."""
+
+import csv
+import dataclasses
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import afterwit
+from afterwit.core.files import write_whole
+from afterwit.training.checkpoint import Checkpoint
+from benchmarks.measure import stock_success, time_command
+from benchmarks.peer import PEERS
+
+Result = dict[str, Any]
+
+TASKS = {
+    "reach": ("FetchReach-v4", 0.9),
+    "push": ("FetchPush-v4", 0.9),
+    "pick": ("FetchPickAndPlace-v4", 0.9),
+    "slide": ("FetchSlide-v4", 0.7),
+}
+PAPER = "paper-8-workers"
+RIVALS = [*PEERS, PAPER]
+_PAPER_FLAGS = (
+    "--preset paper --num-envs 16 --batch-size 2048 --eval-interval 8000 --eval-episodes 10"
+)
+
+# Each variant is scored after a fixed budget, about the one that the whole recipe needs.
+ABLATION_STEPS = {"push": 20_000, "pick": 32_000}
+ABLATIONS = {
+    "whole recipe": "",
+    "no movement sampling": "--movement-share 0",
+    "no movement bonus": "--movement-bonus 0",
+    "no novelty": "--novelty-bonus 0",
+    "no real goals": "--real-goal-share 0 --swap-met-goals 0",
+    "no state prediction": "--prediction-weight 0",
+    "no logistic critic": "--no-logistic-critic",
+    "plain inputs": "--no-relative-goals --no-goal-direction --no-magnify-inputs",
+    "plain networks": "--activation relu --no-critic-norm",
+    "1-step returns": "--n-step 1",
+    "uncorrelated noise": "--noise-correlation 0",
+}
+
+
+class Results:
+    def __init__(self, folder: Path, machine: str, peer_python: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file, self._machine, self._peer_python = folder / "results.json", machine, peer_python
+        self._lock = threading.Lock()
+        self.all: list[Result] = json.loads(self._file.read_text()) if self._file.exists() else []
+
+    def ours(self, task: str, seed: int) -> Result:
+        key = {"part": task, "name": "afterwit", "seed": seed}
+        return self._once(key, lambda: _time_afterwit(task, seed, "", None))
+
+    def rival(self, name: str, seed: int, times: float, our_seconds: float) -> Result:
+        def measure() -> Result:
+            if name == PAPER:
+                return _time_afterwit("push", seed, _PAPER_FLAGS, times * our_seconds)
+            with tempfile.TemporaryDirectory() as folder:
+                out = Path(folder) / "result.json"
+                command = [self._peer_python, "-m", "benchmarks.peer", name, str(seed), str(out)]
+                timing = time_command(command, times * our_seconds)
+                return {**dataclasses.asdict(timing), **json.loads(out.read_text())}
+
+        return self._once({"part": "peers", "name": name, "seed": seed, "times": times}, measure)
+
+    def ablate(self, variants: Mapping[str, str], seeds: Sequence[int]) -> None:
+        """Counts steps and not seconds, so each core takes a run of its own."""
+        free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for core in os.sched_getaffinity(0):
+            free_cores.put(core)
+
+        def run(task: str, name: str, seed: int) -> None:
+            os.sched_setaffinity(0, [core := free_cores.get()])  # This thread's, and its child's.
+            try:
+                key = {"part": f"ablation-{task}", "name": name, "seed": seed}
+                self._once(key, lambda: _score_variant(task, seed, variants[name]))
+            finally:
+                free_cores.put(core)
+
+        jobs = [
+            (task, name, seed) for seed in seeds for name in variants for task in ABLATION_STEPS
+        ]
+        with ThreadPoolExecutor(free_cores.qsize()) as pool:
+            list(pool.map(lambda job: run(*job), jobs))
+
+    def _once(self, key: Result, measure: Callable[[], Result]) -> Result:
+        for result in self.all:
+            if key.items() <= result.items():
+                return result
+        result = {**key, "machine": self._machine, **measure()}
+        print({name: value for name, value in result.items() if name != "curve"}, flush=True)
+        with self._lock:
+            self.all.append(result)
+            write_whole(
+                self._file, ("[\n" + ",\n".join(map(json.dumps, self.all)) + "\n]\n").encode()
+            )
+        return result
+
+
+def _train_command(task: str, seed: int, out: str, flags: str) -> list[str]:
+    train = [sys.executable, "-m", "afterwit", "train", "her", TASKS[task][0], "--quiet"]
+    return [*train, "--seed", str(seed), "--out", out, *flags.split()]
+
+
+def _time_afterwit(task: str, seed: int, flags: str, limit_seconds: float | None) -> Result:
+    env_id, target = TASKS[task]
+    with tempfile.TemporaryDirectory() as out:
+        command = _train_command(task, seed, out, f"--until-success {target} {flags}")
+        timing = time_command(command, limit_seconds)
+        policy = afterwit.load(out)
+        rows = list(csv.DictReader((Path(out) / "progress.csv").read_text().splitlines()))
+        solved = Checkpoint(Path(out) / "checkpoint").header()["tally"]["solved"]
+    # The log's clock starts after the imports, and the curve must end when the command does.
+    start_up = max(0, timing.seconds - float(rows[-1]["total/seconds"])) if solved else 0
+    columns = ("total/steps", "total/seconds", "test/success_rate")
+    points = ([float(row[column]) for column in columns] for row in rows)
+    return {
+        **dataclasses.asdict(timing),
+        "steps": policy.info["steps"],
+        "solved": solved,
+        "stock_success": stock_success(policy.act, env_id),
+        "curve": [[int(n), round(t + start_up, 1), rate] for n, t, rate in points],
+    }
+
+
+def _score_variant(task: str, seed: int, flags: str) -> Result:
+    with tempfile.TemporaryDirectory() as out:
+        flags += f" --steps {ABLATION_STEPS[task]} --eval-episodes 0"
+        subprocess.run(
+            _train_command(task, seed, out, flags), check=True, stdout=subprocess.DEVNULL
+        )
+        return {"success": afterwit.evaluate(out).success_rate}

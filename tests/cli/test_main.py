@@ -1,0 +1,114 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import afterwit
+from afterwit.cli.main import main
+from toy_envs import QUICK
+
+FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
+TRAIN = ["train", "her", "toy_envs:Point-v0", *FLAGS]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "did you mean 'train'"),
+        ("train her", "required: ENV"),
+        ("train hre FetchPush-v4", "did you mean 'her'"),
+        ("train her FetchPsuh-v4", "did you mean 'FetchPush-v4'"),
+        ("train her FetchPush-v1", "use FetchPush-v4"),
+        ("train her FetchPush-v2", "use FetchPush-v4"),
+        ("train her FetchPush", "use FetchPush-v4"),
+        ("train her nowhere:Env-v0", "Could not import the module 'nowhere'"),
+        ("train her Pendulum-v1", "needs a goal env"),
+        ("train her CartPole-v1", "needs a goal env"),
+        ("train ddpg CartPole-v1", "continuous"),
+        ("train ddpg Pendulum-v1 --until-success 0.9", "is_success"),
+        ("train her FetchPush-v4 --gama 0.9", "did you mean '--gamma'"),
+        ("train her FetchPush-v4 --gamma 1.5", "gamma must be at least 0 and below 1"),
+        ("train her FetchPush-v4 --steps -5", "steps must be at least 1"),
+        ("train her FetchPush-v4 --until-success 90", "at most 1"),
+        ("train her FetchPush-v4 --buffer-size 1e12", "this machine has"),
+        ("train her FetchPush-v4 --preset papr", "did you mean 'paper'"),
+        ("train her FetchPush-v4 --config absent.toml", "absent.toml"),
+        ("train her FetchPush-v4 --env-kwargs {a:1}", "not JSON"),
+        ("""train her FetchPush-v4 --env-kwargs '{"colour": 1}'""", "colour"),
+        ("train her FetchPush-v4 --out junk/run", "Could not create"),
+        ("train her FetchPush-v4 surplus", "Unexpected argument 'surplus'"),
+        ("eval junk", "damaged"),
+        ("eval absent", "not a model file"),
+        ("eval junk --episodes 0", "episodes must be at least 1"),
+        ("resume .", "holds no run"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(
+    command, message, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    Path("junk").write_text("not a model")
+    assert main(shlex.split(command)) == 2
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert message in printed.err
+    assert [path.name for path in tmp_path.iterdir()] == ["junk"]
+
+
+def test_flags_take_effect_and_an_unreached_target_exits_with_1(tmp_path, capsys):
+    options = (
+        "--steps 0.04k --until-success 1 --no-overlap --clip-targets false --log-formats csv,json"
+    )
+    assert main([*TRAIN, "--out", str(tmp_path), *options.split()]) == 1
+    assert "without reaching 100%" in capsys.readouterr().out
+    params = json.loads((tmp_path / "params.json").read_text())
+    names = ("steps", "overlap", "clip_targets", "log_formats")
+    assert [params[name] for name in names] == [40, False, False, ["csv", "json"]]
+
+
+def test_eval_prints_one_json_object(short_run, capsys):
+    assert main(["eval", str(short_run.dir), "--episodes", "7", "--seed", "3", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    score = afterwit.evaluate(short_run.policy, episodes=7, seed=3)
+    assert (printed["episodes"], printed["mean_return"]) == (7, score.mean_return)
+    assert printed["success_interval"][0] <= score.success_rate == printed["success_rate"]
+
+
+def test_ctrl_c_saves_and_the_printed_command_resumes(tmp_path):
+    out = tmp_path / "a run; with $odd 'name'"
+    command = [sys.executable, "-m", "afterwit", *TRAIN, "--steps", "1e9", "--out", out]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parents[1]
+    ) as child:
+        try:
+            next(line for line in child.stderr if "success" in line)
+            child.send_signal(signal.SIGINT)
+            said = child.communicate(timeout=120)[1]
+        finally:
+            child.kill()
+    assert child.returncode == 130
+    assert "Traceback" not in said
+    total = afterwit.load(out).info["steps"] + 80
+    _, *arguments = shlex.split(said.rpartition("Continue with: ")[2])
+    assert main([*arguments, "--steps", str(total)]) == 0
+    assert afterwit.load(out).info["steps"] == total
+    assert any((Path(os.environ["XDG_CACHE_HOME"]) / "afterwit" / "jax").iterdir())
+
+
+def test_help_loads_neither_jax_nor_mujoco():
+    command = [sys.executable, "-X", "importtime", "-m", "afterwit", "--help"]
+    result = subprocess.run(command, capture_output=True, check=True, text=True)
+    assert "train" in result.stdout
+    assert "jax" not in result.stderr
+    assert "mujoco" not in result.stderr
+
+
+def test_help_for_train_describes_the_settings(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "her", "--help"])
+    assert "--movement-bonus" in capsys.readouterr().out

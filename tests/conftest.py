@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+import afterwit
+from toy_envs import QUICK
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    """Shared by the workers of one test run, and by no other run."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str(
+        folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    )
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
+@pytest.fixture(scope="session")
+def short_run(tmp_path_factory):
+    """A finished run that tests may read and must not change."""
+    out = tmp_path_factory.mktemp("short") / "run"
+    extras = {"save_interval": 400, "log_formats": ["csv", "log", "json", "tensorboard"]}
+    return afterwit.train("her", "toy_envs:Point-v0", out=out, steps=800, **QUICK, **extras)

@@ -1,0 +1,45 @@
+import dataclasses
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from afterwit import InputError
+from afterwit.core.spaces import Spaces
+
+NESTED = spaces.Dict(
+    b=spaces.Tuple([spaces.Discrete(3, start=5), spaces.Box(0, 9, (2, 1))]), a=spaces.MultiBinary(1)
+)
+
+
+def of(observations=NESTED, actions=None):
+    actions = actions or spaces.Box(np.float32([[0], [-4]]), np.float32([[2], [4]]))
+    return Spaces.of(SimpleNamespace(observation_space=observations, action_space=actions))
+
+
+def test_nested_observations_flatten_singly_and_in_batches():
+    assert of().flatten({"a": [1], "b": (6, [[7], [8]])}).state.tolist() == [1, 0, 1, 0, 7, 8]
+    batch = {"a": [[1], [0]], "b": ([6, 5], np.ones((2, 2, 1)))}
+    assert of().flatten(batch).state.tolist() == [[1, 0, 1, 0, 1, 1], [0, 1, 0, 0, 1, 1]]
+
+
+def test_actions_take_the_envs_bounds_shape_and_type():
+    action = of().to_env_action(np.array([-1, 0.5]))
+    assert (action.tolist(), action.dtype) == ([[0], [2]], np.float32)
+
+
+def test_spaces_survive_json():
+    assert Spaces.from_json(json.loads(json.dumps(dataclasses.asdict(of())))) == of()
+
+
+def test_a_misshapen_observation_names_its_part():
+    with pytest.raises(InputError, match=r"observation\['b'\]\[1\] has shape \(2,\), not \(2, 1\)"):
+        of().flatten({"a": [1], "b": (6, [7, 8])})
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,))])
+def test_actions_that_ddpg_cannot_give_are_refused(actions):
+    with pytest.raises(InputError, match="her and ddpg need"):
+        of(actions=actions)

@@ -1,0 +1,211 @@
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from afterwit import InputError
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Observation, Steps
+from afterwit.envs.goals import Goals
+from afterwit.replay.movement import MovementSettings
+from afterwit.replay.sampler import Replay, ReplaySettings
+from toy_envs import Point
+
+STILL = MovementSettings(movement_share=0, movement_bonus=0, novelty_bonus=0)
+PLAIN = {"real_goal_share": 0, "swap_met_goals": 0}
+
+
+class EndingPoint(Point):
+    def compute_terminated(self, achieved, desired, info):
+        return np.linalg.norm(achieved - desired) < 0.15
+
+
+def replay_for(env, movement=STILL, **options):
+    options = {"buffer_size": 2000, "gamma": 0.5, **PLAIN, **options}
+    return Replay(ReplaySettings(**options), movement, Spaces.of(env), Goals(env, seed=0))
+
+
+def episode(env, number, path, goals, *, crash=False, ends=False, broken=False):
+    """One env's steps along `path`. Its states are [episode, time], so a row can be traced."""
+    path, length = np.array(path, float), len(path) - 1
+    goals = np.broadcast_to(goals, path.shape)
+    seen = Observation(np.c_[np.full(length + 1, number), np.arange(length + 1)], path, goals)
+    reward = env.compute_reward(path[1:], goals[:-1], {}).astype(float)
+    success, last = reward == env.hit, np.arange(length) == length - 1
+    terminated = last & (crash | (ends & success))
+    steps = Steps(
+        seen.at(slice(-1)),
+        seen.state[:-1] / 1000,
+        reward - 5 * (last & crash),
+        seen.at(slice(1, None)),
+        terminated,
+        last & ~terminated,
+        success.astype(float),
+        last & broken,
+    )
+    return steps.at((slice(None), None))
+
+
+def sample(replay, count=2000):
+    batch = replay.sample(np.random.default_rng(0), 1, count)
+    return type(batch)(*(f.at(0) if isinstance(f, Observation) else f[0] for f in batch))
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 999),
+    n_step=st.integers(1, 4),
+    capacity=st.integers(12, 90),
+    ends=st.booleans(),
+)
+def test_batches_agree_with_a_naive_walk(seed, n_step, capacity, ends):
+    """Unequal episodes, moving goals, crashes, blow-ups, cut cycles, and a ring that wraps."""
+    rng, env = np.random.default_rng(seed), EndingPoint(ends=True) if ends else Point()
+    replay = replay_for(env, buffer_size=capacity, n_step=n_step)
+    stored = {}
+    for number in range(20):
+        length = rng.integers(1, 10)
+        path = rng.integers(0, 4, (length + 1, 2)) / 4
+        goals = 5 + rng.integers(0, 2, (length + 1, 2)).astype(float)  # Never on the path.
+        crash, broken = rng.random() < 0.3, number % 7 == 3
+        if not crash and rng.random() < 0.5:
+            goals[-2] = path[-1]
+        steps = episode(env, number, path, goals, crash=crash, ends=ends, broken=broken)
+        cut = rng.integers(length + 1)
+        for part in (slice(cut), slice(cut, None)):
+            replay.add(steps.at(part))
+        if not broken:
+            stored[number] = path, goals, crash
+    living = [(n, t) for n, (path, _, _) in stored.items() for t in range(len(path))][-capacity:]
+
+    rows = replay._steps.draw(rng, 300)
+    new_goals, relabelled = replay.choose_goals(rng, rows)
+    batch = replay.transitions(rows, new_goals, relabelled)
+    for row, (number, start) in enumerate(batch.observation.state.astype(int).tolist()):
+        assert (number, start) in living
+        path, goals, crash = stored[number]
+        if relabelled[row]:
+            assert new_goals[row].tolist() in path[start + 1 :].tolist()
+            goals = np.broadcast_to(new_goals[row], path.shape)
+        total, discount, now = 0.0, 1.0, start
+        while now < min(start + n_step, len(path) - 1) and discount:
+            reward = env.compute_reward(path[now + 1], goals[now], {})
+            crashed = crash and now == len(path) - 2
+            total += discount * (reward - 5 * crashed)
+            discount *= 0 if crashed or (ends and reward == 0) else 0.5
+            now += 1
+        assert (batch.reward[row], batch.discount[row]) == (total, discount)
+        assert batch.observation.desired_goal[row].tolist() == goals[start].tolist()
+        assert batch.next_observation.state[row].tolist() == [number, now]
+        assert batch.next_observation.desired_goal[row].tolist() == goals[now].tolist()
+        assert batch.action[row] == pytest.approx([number / 1000, start / 1000])
+        assert batch.state_change[row].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "real_share"),
+    [
+        ({"hindsight_ratio": 4}, 0.2),
+        ({"hindsight_ratio": 1}, 0.5),
+        ({"hindsight": "none"}, 1),
+        ({"hindsight_ratio": 4, "real_goal_share": 0.5}, 0.6),
+    ],
+)
+def test_the_share_of_real_goals(options, real_share):
+    replay = replay_for(Point(), **options)
+    replay.add(episode(Point(), 0, [[t, 0] for t in range(11)], [-9, -9]))
+    goals = sample(replay, 20_000).observation.desired_goal
+    assert np.mean(goals[:, 0] == -9) == pytest.approx(real_share, abs=0.015)
+
+
+def test_future_goals_are_uniform_and_include_the_steps_own_outcome():
+    replay = replay_for(Point(), hindsight_ratio=1e9)
+    replay.add(episode(Point(), 0, [[t, 0] for t in range(5)], [-9, -9]))
+    seen = sample(replay, 40_000).observation
+    from_step_1 = seen.desired_goal[seen.state[:, 1] == 1, 0].astype(int)
+    shares = np.bincount(from_step_1) / len(from_step_1)
+    np.testing.assert_allclose(shares, [0, 0, 1 / 3, 1 / 3, 1 / 3], atol=0.02)
+
+
+def test_goals_that_were_already_met_are_swapped():
+    replay = replay_for(Point(), hindsight_ratio=1e9, swap_met_goals=0.7)
+    replay.add(episode(Point(), 0, np.zeros((11, 2)), [-9, -9]))
+    goals = sample(replay, 20_000).observation.desired_goal
+    assert np.mean(goals[:, 0] == -9) == pytest.approx(0.7, abs=0.015)
+
+
+def one_move(env, movement, still_episodes):
+    """Only step 11 of the last episode moves the achieved goal."""
+    replay = replay_for(env, movement, hindsight="none", n_step=1)
+    for number in range(still_episodes):
+        replay.add(episode(env, number, np.zeros((21, 2)), [9, 9]))
+    replay.add(episode(env, 99, [[0, 0]] * 12 + [[1, 0]] * 9, [9, 9]))
+    return replay
+
+
+def test_the_movement_share_comes_from_the_steps_before_a_move():
+    movement = MovementSettings(movement_share=1, movement_bonus=0, novelty_bonus=0)
+    states = sample(one_move(Point(), movement, 3)).observation.state
+    assert set(map(tuple, states.tolist())) == {(99, t) for t in range(4, 12)}
+
+
+@pytest.mark.parametrize(("still_episodes", "fade"), [(3, 1), (1, 0.8), (0, 0)])
+def test_the_movement_bonus_fades_and_follows_the_rewards_scale(still_episodes, fade):
+    movement = MovementSettings(movement_share=0, movement_bonus=0.5, novelty_bonus=0)
+    batch = sample(one_move(Point(miss=-10), movement, still_episodes))
+    moving = (batch.observation.state == [99, 11]).all(axis=1)
+    np.testing.assert_allclose(batch.reward, np.where(moving, -10 + 5 * fade, -10))
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (Point(), (-20, 0, 1)),
+        (Point(miss=0, hit=1), (0, 20, 1)),
+        (EndingPoint(miss=0, hit=1), (0, 1, 0.05)),
+        (EndingPoint(), (-20, 0, 1)),
+    ],
+)
+def test_bounds_on_q_follow_the_reward(env, expected):
+    assert replay_for(env, gamma=0.95).value_scale() == pytest.approx(expected)
+
+
+def test_an_ending_at_the_goal_is_inferred_from_real_episodes():
+    env = Point(ends=True)
+    replay = replay_for(env, n_step=1, hindsight_ratio=1e9)
+    replay.add(episode(env, 0, [[0, 0], [1, 0], [2, 0]], [2, 0], ends=True))
+    batch = sample(replay)
+    assert set(zip(batch.reward.tolist(), batch.discount.tolist(), strict=True)) == {
+        (0, 0),
+        (-1, 0.5),
+    }
+
+
+def test_an_endless_episode_is_learned_from_in_pieces():
+    replay = replay_for(Point(), buffer_size=5000)
+    replay.add(episode(Point(), 0, np.zeros((3001, 2)), [9, 9]).at(slice(2500)))
+    assert len(replay) == 2000
+    assert (sample(replay).discount > 0).all()
+
+
+def test_sampling_does_not_scan_the_buffer():
+    def seconds(episodes):
+        replay = replay_for(Point(), MovementSettings(novelty_bonus=0.5), buffer_size=500_000)
+        steps = episode(Point(), 0, np.random.default_rng(0).random((1001, 2)), [0.5, 0.5])
+        for _ in range(episodes):
+            replay.add(steps)
+        times = []
+        for _ in range(30):
+            start = time.thread_time()
+            sample(replay, 8)
+            times.append(time.thread_time() - start)
+        return min(times)
+
+    assert seconds(1000) < 3 * seconds(2)
+
+
+def test_a_buffer_larger_than_memory_is_refused():
+    with pytest.raises(InputError, match=r"buffer_size .* needs .* GB, but this machine has"):
+        replay_for(Point(), buffer_size=10**13)

@@ -1,0 +1,86 @@
+import pytest
+
+from afterwit import InputError
+from afterwit.core.spaces import Spaces
+from afterwit.envs.make import EnvSource
+from afterwit.training.config import read_config, resolve
+from afterwit.training.recipes import RECIPES
+from toy_envs import point
+
+HER = RECIPES["her"]
+
+
+def resolved(env_id=None, preset=None, from_file=None, **given):
+    return resolve("her", HER.records, env_id, preset, from_file or {}, given)
+
+
+def test_later_sources_win():
+    assert resolved().values()["num_envs"] == 8
+    assert resolved("FetchReachDense-v4").values()["num_envs"] == 4
+    assert resolved("FetchReach-v4", "paper").values()["num_envs"] == 38
+    assert resolved(None, "paper", {"num_envs": 5}).values()["num_envs"] == 5
+    assert resolved(None, "paper", {"num_envs": 5}, num_envs=6).values()["num_envs"] == 6
+
+
+@pytest.mark.parametrize(("envs", "rows"), [(38, 4864), (2, 256)])
+def test_the_paper_preset_is_the_published_recipe_at_any_scale(envs, rows):
+    scale = {} if envs == 38 else {"num_envs": envs, "batch_size": rows}
+    env = EnvSource("FetchPush-v4").make()
+    agent, settings = HER.build(resolved("FetchPush-v4", "paper", **scale), env, [])
+    values = settings.values()
+    published = {
+        "num_envs": envs,
+        "batch_size": rows,
+        "cycle_length": 50,
+        "updates_per_cycle": 40,
+        "target_interval": 40,
+        "target_rate": 0.05,
+        "gamma": 0.98,
+        "learning_rate": 1e-3,
+        "random_actions": 0.3,
+        "action_noise": 0.2,
+        "action_penalty": 1,
+        "hindsight_ratio": 4,
+    }
+    assert {name: values[name] for name in published} == published
+    shapes = [layer.shape for layer in agent.policy()._actor.layers]
+    assert shapes == [(256, 25 + 3 + 1), (256, 257), (256, 257), (4, 257)]
+    assert agent.policy()._spaces == Spaces.of(env)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"hindsight": "none", "hindsight_ratio": 8},
+        {"preset": "paper", "updates_per_step": 1},
+        {"test_network": "online", "average_rate": 0.5},
+        {"from_file": {"hindsight": "none", "hindsight_ratio": 8}},
+    ],
+)
+def test_a_setting_that_could_have_no_effect_is_refused(given):
+    with pytest.raises(InputError, match="would have no effect"):
+        resolved(**given)
+
+
+def test_additions_that_need_a_sparse_reward_switch_off_and_say_so():
+    notices = []
+    _, settings = HER.build(resolved(), point(dense=True), notices)
+    assert settings.values()["movement_bonus"] == 0
+    assert "movement_bonus" in notices[0]
+    with pytest.raises(InputError, match=r"movement_bonus would have no effect.*sparse reward"):
+        HER.build(resolved(movement_bonus=0.3), point(dense=True), [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("text", ["\n# café\ngamma = 0.9\n\n", '\n{\n"gamma": 0.9\n}\n'])
+def test_config_files_as_people_save_them(tmp_path, text, line_end, encoding):
+    (tmp_path / "config").write_bytes(text.replace("\n", line_end).encode(encoding))
+    assert read_config(tmp_path / "config") == {"gamma": 0.9}
+
+
+@pytest.mark.parametrize("text", ["gamma 0.9", "{", "#" * 2_000_000], ids=["toml", "json", "huge"])
+def test_an_unreadable_config_names_its_file(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(InputError, match="Could not read the config file"):
+        read_config(tmp_path / "config")

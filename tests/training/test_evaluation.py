@@ -1,0 +1,71 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import afterwit
+from afterwit.core.steps import Episode
+from afterwit.training import evaluation
+from afterwit.training.evaluation import Score
+from afterwit.training.exploration import Exploration, ExplorationSettings
+from toy_envs import point
+
+
+def test_intervals_against_worked_numbers():
+    wilson = Score.of([Episode(0, 1, i < 90) for i in range(100)]).success_interval
+    assert wilson == pytest.approx((0.8256, 0.9448), abs=1e-4)
+    student = Score.of([Episode(r, 1, 0) for r in (1, 2, 3)]).return_interval
+    assert student == pytest.approx((2 - 2.4841, 2 + 2.4841), abs=1e-4)
+
+
+def test_scores_equal_those_of_a_plain_loop_when_lengths_differ(short_run):
+    env, returns = point(ends=True), []
+    for episode in range(25):
+        observation, _ = env.reset(seed=2_000_000 + episode)
+        total, over = 0, False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(
+                short_run.policy.act(observation)
+            )
+            total, over = total + reward, terminated or truncated
+        returns.append(total)
+    score = afterwit.evaluate(short_run.policy, lambda: point(ends=True), episodes=25, seed=2)
+    assert len(set(returns)) > 1
+    assert score.returns == tuple(returns)
+
+
+@pytest.mark.parametrize(
+    ("misses", "played", "solved"),
+    [
+        (range(0, 100, 10), 100, True),
+        ([*range(0, 100, 10), 99], 100, False),
+        (range(100), 10, False),
+    ],
+)
+def test_a_target_is_confirmed_over_100_episodes(monkeypatch, misses, played, solved):
+    def play(policy, vector, seeds, count):
+        return [Episode(0, 1, seed not in misses) for seed in itertools.islice(seeds, count)]
+
+    monkeypatch.setattr(evaluation, "play", play)
+    seeds = itertools.count()
+    episodes, verdict = evaluation.confirm(None, None, seeds, 0.9, play(None, None, seeds, 10))
+    assert (len(episodes), verdict) == (played, solved)
+
+
+def test_a_model_is_refused_on_an_env_that_it_does_not_fit(short_run):
+    with pytest.raises(afterwit.InputError, match="The model was made for"):
+        afterwit.evaluate(short_run.dir, "Pendulum-v1")
+
+
+def test_noise_has_its_deviation_correlation_and_uniform_share():
+    rng, still = np.random.default_rng(0), np.zeros((20_000, 1))
+    gaussian = Exploration(ExplorationSettings(0.2, 0.7, random_actions=0), len(still), 1)
+    first, second, third = (
+        gaussian.perturb(rng, still, np.full(len(still), fresh))[:, 0]
+        for fresh in (True, False, True)
+    )
+    assert (first.std(), second.std()) == pytest.approx((0.2, 0.2), abs=0.005)
+    assert np.corrcoef([first, second, third])[1] == pytest.approx([0.7, 1, 0], abs=0.02)
+    uniform = Exploration(ExplorationSettings(0, 0, random_actions=0.3), len(still), 1)
+    actions = uniform.perturb(rng, still, np.ones(len(still), bool))
+    assert (np.mean(actions != 0), np.mean(actions > 0.5)) == pytest.approx((0.3, 0.075), abs=0.01)

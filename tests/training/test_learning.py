@@ -1,0 +1,70 @@
+"""A bug in RL rarely crashes, so these make it learn."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import afterwit
+from toy_envs import point
+
+PLAIN_LOOP = """
+import json, sys
+import afterwit, gymnasium, gymnasium_robotics
+policy, env = afterwit.load(sys.argv[1]), gymnasium.make(sys.argv[2])
+returns, successes = [], []
+for seed in range(20):
+    observation, _ = env.reset(seed=seed)
+    policy.reset()
+    total, truncated = 0.0, False
+    while not truncated:
+        observation, reward, _, truncated, info = env.step(policy.act(observation))
+        total += float(reward)
+    returns.append(total)
+    successes.append(float(info["is_success"]))
+print(json.dumps([returns, sum(successes) / 20]))
+"""
+
+
+def test_her_solves_reach_and_scores_the_same_on_the_stock_env_in_a_new_process(tmp_path):
+    run = afterwit.train("her", "FetchReach-v4", steps=5000, until_success=0.9, out=tmp_path)
+    assert run.solved
+    score = afterwit.evaluate(run.policy, "FetchReach-v4", episodes=20)
+    assert score.success_rate >= 0.85
+    command = [sys.executable, "-c", PLAIN_LOOP, tmp_path, "FetchReach-v4"]
+    printed = subprocess.run(command, capture_output=True, check=True, text=True).stdout
+    assert json.loads(printed) == [list(score.returns), score.success_rate]
+    model, best = (afterwit.load(tmp_path / f"{name}.safetensors") for name in ("model", "best"))
+    assert model.info["steps"] == best.info["steps"] == run.steps
+
+
+FORMS = {
+    "sparse": {},
+    "dense": {"dense": True},
+    "ends at the goal": {"ends": True},
+    "pays 1 at the goal": {"miss": 0, "hit": 1},
+    "pays 1 and ends": {"miss": 0, "hit": 1, "ends": True},
+    "large units": {"scale": 100, "miss": -50},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_default_recipe_solves_other_goal_envs(form, tmp_path):
+    env, budget = lambda: point(**FORMS[form]), {"steps": 12_000, "eval_interval": 1200}
+    assert afterwit.train("her", env, until_success=0.9, out=tmp_path, **budget).solved
+
+
+def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
+    def success(hindsight):
+        small = {"num_envs": 4, "batch_size": 128, "hidden": 32, "steps": 4000, "eval_episodes": 0}
+        out = tmp_path / hindsight
+        run = afterwit.train("her", point, preset="paper", hindsight=hindsight, out=out, **small)
+        return afterwit.evaluate(run.policy, point).success_rate
+
+    assert success("future") > max(0.8, success("none") + 0.3)
+
+
+def test_ddpg_swings_the_pendulum_up(tmp_path):
+    run = afterwit.train("ddpg", "Pendulum-v1", steps=10_000, eval_episodes=0, out=tmp_path)
+    assert afterwit.evaluate(run.policy, episodes=20).mean_return > -250
