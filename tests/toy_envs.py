@@ -4,9 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-# Small networks and Adam compile quickly, and every test that uses them shares one compiled update.
+# Every test that uses these small networks shares one compiled update.
 QUICK = {
-    "optimiser": "adam",
     "hidden": 16,
     "layers": 1,
     "batch_size": 32,

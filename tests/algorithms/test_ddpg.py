@@ -15,7 +15,6 @@ SCALE = ValueScale(-20.0, 0.0, 1.0)
 PLAIN = {
     "hidden": 4,
     "layers": 1,
-    "optimiser": "adam",
     "logistic_critic": False,
     "prediction_weight": 0,
 }

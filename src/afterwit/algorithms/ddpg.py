@@ -13,9 +13,10 @@ from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, ValueScale
 from afterwit.maths.moments import Moments, Tensor
-from afterwit.maths.soap import refresh_bases, scale_by_soap
 from afterwit.networks.inputs import Encoder
 from afterwit.networks.mlp import MLP, Activation
+
+_ADAM = optax.scale_by_adam()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +27,7 @@ class DDPGSettings:
     activation: Activation = setting("hard_swish", "The hidden layers' activation.")
     critic_norm: bool = setting(True, "RMS-normalise the critic's hidden layers.")
     output_scale: float = setting(0.01, "Factor on the output layers' first weights.", least=0)
-    optimiser: Literal["soap", "adam"] = setting("soap", "SOAP needs fewer updates than Adam.")
-    learning_rate: float = setting(5e-3, "For actor and critic, at the start.", above=0)
+    learning_rate: float = setting(5e-3, "Adam's, for both networks, at the start.", above=0)
     learning_rate_end: float = setting(
         0.2, "Share of the learning rate left at the end of the budget; it falls linearly.", least=0
     )
@@ -103,7 +103,7 @@ class DDPG:
             actor=network(inputs, spaces.action_width, False),
             critic=network(inputs + spaces.action_width, 1 + predicted, settings.critic_norm),
         )
-        optimiser = self._optimiser().init(online)
+        optimiser = _ADAM.init(online)
         changes = Moments.initial(spaces.state_width)
         return State(online, online, online.actor, optimiser, moments, changes, np.zeros((), "i4"))
 
@@ -123,8 +123,6 @@ class DDPG:
             return state, jax.tree.map(jnp.add, carry[1], metrics)
 
         state, totals = jax.lax.fori_loop(0, count, body, (state, Metrics(0.0, 0.0, 0.0)))
-        if self.settings.optimiser == "soap":
-            state = state._replace(optimiser=refresh_bases(state.optimiser))
         return state, totals
 
     def update(
@@ -133,7 +131,7 @@ class DDPG:
         """One gradient step for both networks, and then the slow copies follow."""
         settings = self.settings
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.online, state, batch, scale)
-        direction, optimiser = self._optimiser().update(gradients, state.optimiser)
+        direction, optimiser = _ADAM.update(gradients, state.optimiser)
         online = jax.tree.map(
             lambda weight, step: weight - rate * (step + settings.weight_decay * weight),
             state.online,
@@ -191,9 +189,6 @@ class DDPG:
         entropy = optax.sigmoid_binary_cross_entropy(output, (targets - scale.lowest) / span)
         # Near mid-range, this factor makes it the squared error, counted in wasted steps.
         return entropy.mean() * (span / scale.step_cost) ** 2 / 2
-
-    def _optimiser(self) -> optax.GradientTransformation:
-        return scale_by_soap() if self.settings.optimiser == "soap" else optax.scale_by_adam()
 
 
 def _critic(critic: MLP, inputs: Tensor, action: Tensor) -> Tensor:

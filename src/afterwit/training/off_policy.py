@@ -40,7 +40,7 @@ class OffPolicySettings:
     )
     learning_starts: int = setting(2000, "Steps of noise alone before learning starts.", least=0)
     batch_size: int = setting(256, "Replayed rows in an update.", least=1, most=1_000_000)
-    updates_per_step: float = setting(0.25, "Updates for each step collected.", above=0)
+    updates_per_step: float = setting(0.4, "Updates for each step collected.", above=0)
     updates_per_cycle: int | None = setting(
         None, "A fixed number of updates in each cycle, in place of updates_per_step.", least=1
     )
