@@ -71,9 +71,8 @@ def test_the_logistic_critic_has_the_squared_errors_gradient_at_mid_range():
 def test_each_loss_reaches_only_its_own_network():
     ddpg, state = build(output_scale=1, prediction_weight=1)
     batch = batch_of([-1, 0, -1], [0.9] * 3)
-    of = jax.jit(jax.jacobian(lambda online: ddpg.loss(online, state, batch, SCALE)[1]))(
-        state.online
-    )
+    losses = jax.jacobian(lambda *arguments: ddpg.loss(*arguments)[1])
+    of = jax.jit(losses)(state.online, state, batch, SCALE)
 
     def reached(networks: Networks):
         return [any(np.any(layer) for layer in network.layers) for network in networks]

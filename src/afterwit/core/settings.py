@@ -144,6 +144,6 @@ def _check_limits(name: str, value: Any, limits: Mapping[str, float]) -> None:
         "at most": lambda limit: value <= limit,
         "below": lambda limit: value < limit,
     }
-    if not all(holds[word](limit) for word, limit in limits.items()):  # type: ignore[no-untyped-call]
+    if not all(holds[word](limit) for word, limit in limits.items()):
         wanted = " and ".join(f"{word} {limit:,}" for word, limit in limits.items())
         raise InputError(f"{name} must be {wanted}, not {value:,}.")

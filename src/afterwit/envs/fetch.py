@@ -35,7 +35,7 @@ def _fingerprint(env: Env) -> tuple[int, str]:
     model = np.empty(mujoco.mj_sizeModel(task.model), np.uint8)
     mujoco.mj_saveModel(task.model, None, model)
     options = {n: v for n, v in vars(task).items() if isinstance(v, float | str | np.ndarray)}
-    return zlib.crc32(model), repr((time_limit(env), options))
+    return zlib.crc32(model.data), repr((time_limit(env), options))
 
 
 def _runs_stock_code(env: Env) -> bool:
@@ -55,7 +55,8 @@ class FetchVector:
         self.spaces = Spaces.of(env)
         self.size = size
         self.threads = cores.available()
-        self._task: Any = env.unwrapped
+        task: Any = env.unwrapped
+        self._task = task
         self.time_limit = time_limit(env)
         self._pool = ThreadPoolExecutor(cores.available(), "afterwit-fetch")
 

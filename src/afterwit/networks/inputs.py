@@ -45,7 +45,7 @@ class Encoder:
         parts = [state, achieved, offset] if self.settings.relative_goals else [state, desired]
         if self.settings.goal_direction and self.goal_precision:
             # In tolerances, and rounded off inside the goal, where direction means little.
-            offset = offset * np.float32(self.goal_precision)
+            offset = offset * np.array(self.goal_precision, np.float32)
             distance = xp.sqrt((offset**2).sum(axis=-1, keepdims=True) + 1)
             parts += [offset / distance, xp.log(distance)]
         bound = self.settings.raw_input_clip

@@ -29,7 +29,9 @@ class Buffer:
         self.capacity = capacity
         self.end = 0  # The number of the next row.
         # Zeros take no memory until they are written.
-        self._columns = {n: np.zeros((capacity, *s), kind) for n, (s, kind) in columns.items()}
+        self._columns: dict[str, Array] = {
+            n: np.zeros((capacity, *s), kind) for n, (s, kind) in columns.items()
+        }
 
     @property
     def start(self) -> int:

@@ -21,6 +21,7 @@ _CELL = 0.8
 _CELL_AXES = 3  # A grid of more would never be visited twice, so longer goals are projected.
 _CELLS = 2**16  # Cells are hashed into a table. Cell 0 stands for all that are out of bounds.
 _HASH = np.array([1, 41, 41 * 43])
+_FAMILIAR = 10  # Visits after which a cell's novelty has fallen by 30%.
 _CANDIDATES = 4  # Moves drawn for each that is kept, so that weighing them takes constant time.
 
 
@@ -36,17 +37,11 @@ class MovementSettings:
         0.7, "The learner's bonus for a move; it fades as moves become common.", least=0, most=1
     )
     novelty_bonus: float = setting(
-        0.0,
+        0.8,
         "The learner's bonus for a move into a rarely visited part of the goals' range.",
         least=0,
         most=1,
     )
-    novelty_visits: float = setting(
-        30.0, "Visits after which a place's novelty has fallen by 30%.", above=0
-    )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.novelty_bonus else {"novelty_visits": "novelty_bonus is 0"}
 
 
 class Movement:
@@ -118,7 +113,5 @@ class Movement:
 
     def _novelty(self, rows: Array) -> Array:
         cells = self._buffer.take("cell", rows)
-        novelty: Array = (cells > 0) / np.sqrt(
-            1 + self._visits[cells] / self._settings.novelty_visits
-        )
+        novelty: Array = (cells > 0) / np.sqrt(1 + self._visits[cells] / _FAMILIAR)
         return novelty

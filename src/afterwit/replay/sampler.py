@@ -45,9 +45,12 @@ class ReplaySettings:
         least=0,
         most=1,
     )
+    goal_jitter: float = setting(
+        0.0, "How far a new goal may be shifted, in tolerances, to teach where a goal ends.", least=0
+    )
 
     def idle(self) -> dict[str, str]:
-        names = ("hindsight_ratio", "real_goal_share", "swap_met_goals")
+        names = ("hindsight_ratio", "real_goal_share", "swap_met_goals", "goal_jitter")
         return dict.fromkeys(names, "hindsight is none") if self.hindsight == "none" else {}
 
 
@@ -118,7 +121,12 @@ class Replay:
             offset = (new - take("achieved_goal", rows)) / self._tolerance
             met = np.einsum("ij,ij->i", offset, offset) < _ALREADY_THERE**2
             swap |= met & (rng.random(len(rows)) < settings.swap_met_goals)
-        new[swap] = take("desired_goal", self._steps.draw(rng, swap.sum()))
+        if self._tolerance is not None and settings.goal_jitter:
+            # Along the line between two real goals, so only in directions in which goals vary.
+            line = self._real_goals(rng, len(rows)) - self._real_goals(rng, len(rows))
+            length = np.linalg.norm(line / self._tolerance, axis=1, keepdims=True).clip(min=1e-6)
+            new += line / length * settings.goal_jitter * rng.random((len(rows), 1))
+        new[swap] = self._real_goals(rng, swap.sum())
         relabelled = rng.random(len(rows)) * (1 + settings.hindsight_ratio) >= 1
         return np.where(relabelled[:, None], new, real), relabelled
 
@@ -158,6 +166,9 @@ class Replay:
         if self._movement:
             self._movement.restore(files.group(state, "movement"))
         self._index(np.arange(self.buffer.start, self.buffer.end))
+
+    def _real_goals(self, rng: np.random.Generator, count: int) -> Array:
+        return self.buffer.take("desired_goal", self._steps.draw(rng, count))
 
     def _outcome(self, rows: Array, goals: Array, relabelled: Array) -> tuple[Array, Array]:
         """The learner's reward for single steps, and whether they end the episode."""

@@ -33,7 +33,8 @@ class Exploration:
         return np.where(uniform, rng.uniform(-1, 1, action.shape), noisy).clip(-1, 1)
 
     def wander(self, rng: np.random.Generator, fresh: Array) -> Array:
-        return (self._settings.warm_up_noise * self._advance(rng, fresh)).clip(-1, 1)
+        action: Array = self._settings.warm_up_noise * self._advance(rng, fresh)
+        return action.clip(-1, 1)
 
     def _advance(self, rng: np.random.Generator, fresh: Array) -> Array:
         kept = np.where(fresh, 0.0, self._settings.noise_correlation)[:, None]

@@ -19,6 +19,7 @@ from afterwit.training.run_settings import RunSettings
 # The additions that need a goal's tolerance, and the values that switch them off.
 _NEED_SPARSE_REWARD: dict[str, Any] = {
     "swap_met_goals": 0.0,
+    "goal_jitter": 0.0,
     "movement_share": 0.0,
     "movement_bonus": 0.0,
     "novelty_bonus": 0.0,

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def start_jax(threads: int) -> None:
     """Turns the compilation cache on, and sizes JAX's thread pool if it has not started."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         # Whoever can write to the cache can run code, so it is the user's alone.
         try:
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "afterwit"
