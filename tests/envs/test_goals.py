@@ -8,29 +8,34 @@ from afterwit.envs.make import EnvSource
 from toy_envs import Point
 
 
+@pytest.fixture
+def notices():
+    return []
+
+
 @pytest.mark.parametrize(("scale", "miss", "hit"), [(1, -1, 0), (1000, 0, 1), (0.001, -0.1, 7)])
-def test_scales_come_from_the_reward(scale, miss, hit):
-    goals = Goals(Point(scale=scale, miss=miss, hit=hit), seed=0)
+def test_scales_come_from_the_reward(scale, miss, hit, notices):
+    goals = Goals(Point(scale=scale, miss=miss, hit=hit), 0, notices)
     np.testing.assert_allclose(goals.tolerance, [0.15 * scale] * 2, rtol=1e-4)
     assert (goals.miss, goals.hit) == pytest.approx((miss, hit))
-    assert goals.notices == []
+    assert notices == []
 
 
-def test_fetchs_tolerance_is_found():
-    goals = Goals(EnvSource("FetchPush-v4").make(), seed=0)
+def test_fetchs_tolerance_is_found(notices):
+    goals = Goals(EnvSource("FetchPush-v4").make(), 0, notices)
     np.testing.assert_allclose(goals.tolerance, [0.05] * 3, rtol=1e-4)
 
 
-def test_a_dense_reward_has_no_tolerance():
-    assert Goals(Point(dense=True), seed=0).tolerance is None
+def test_a_dense_reward_has_no_tolerance(notices):
+    assert Goals(Point(dense=True), 0, notices).tolerance is None
 
 
-def test_an_ignored_number_has_infinite_tolerance():
+def test_an_ignored_number_has_infinite_tolerance(notices):
     class OnlyX(Point):
         def compute_reward(self, achieved, desired, info):
             return -1.0 * (np.abs(achieved - desired)[..., 0] > 0.3)
 
-    np.testing.assert_allclose(Goals(OnlyX(), seed=0).tolerance, [0.3, np.inf], rtol=1e-4)
+    np.testing.assert_allclose(Goals(OnlyX(), 0, notices).tolerance, [0.3, np.inf], rtol=1e-4)
 
 
 class OneRow(Point):
@@ -46,16 +51,16 @@ class WrongAxis(Point):
 
 
 @pytest.mark.parametrize("kind", [OneRow, WrongAxis])
-def test_rewards_that_do_not_batch_go_row_by_row(kind):
+def test_rewards_that_do_not_batch_go_row_by_row(kind, notices):
     env = kind()
-    goals = Goals(env, seed=0)
+    goals = Goals(env, 0, notices)
     achieved, desired = np.random.default_rng(0).uniform(0, 0.4, (2, 50, 2))
     expected = [env.compute_reward(a, d, {}) for a, d in zip(achieved, desired, strict=True)]
     np.testing.assert_array_equal(goals.reward(achieved, desired), expected)
-    assert "row by row" in goals.notices[0]
+    assert "row by row" in notices[0]
 
 
-def test_a_wrappers_own_reward_wins():
+def test_a_wrappers_own_reward_wins(notices):
     class Doubled(gym.RewardWrapper):
         def reward(self, reward):
             return 2 * reward
@@ -63,19 +68,14 @@ def test_a_wrappers_own_reward_wins():
         def compute_reward(self, *goals):
             return 2 * self.env.compute_reward(*goals)
 
-    goals = Goals(Doubled(Point()), seed=0)
-    assert (goals.miss, goals.notices) == (-2, [])
+    goals = Goals(Doubled(Point()), 0, notices)
+    assert (goals.miss, notices) == (-2, [])
 
 
-def test_a_wrapper_that_changes_only_the_steps_reward_is_pointed_out():
-    goals = Goals(gym.wrappers.TransformReward(Point(), lambda r: 2 * r), seed=0)
-    assert "different rewards" in goals.notices[0]
-
-
-def test_a_reward_that_needs_info_is_refused():
+def test_a_reward_that_needs_info_is_refused(notices):
     class NeedsInfo(Point):
         def compute_reward(self, achieved, desired, info):
             return info["force"]
 
     with pytest.raises(InputError, match=r"empty info.*force"):
-        Goals(NeedsInfo(), seed=0)
+        Goals(NeedsInfo(), 0, notices)

@@ -24,7 +24,7 @@ class EndingPoint(Point):
 
 def replay_for(env, movement=STILL, **options):
     options = {"buffer_size": 2000, "gamma": 0.5, **PLAIN, **options}
-    return Replay(ReplaySettings(**options), movement, Spaces.of(env), Goals(env, seed=0))
+    return Replay(ReplaySettings(**options), movement, Spaces.of(env), Goals(env, 0, []))
 
 
 def episode(env, number, path, goals, *, crash=False, ends=False, broken=False):
@@ -170,6 +170,14 @@ def test_the_movement_bonus_fades_and_follows_the_rewards_scale(still_episodes, 
 )
 def test_bounds_on_q_follow_the_reward(env, expected):
     assert replay_for(env, gamma=0.95).value_scale() == pytest.approx(expected)
+
+
+def test_the_upper_bound_allows_for_a_reward_for_staying_alive():
+    env = EndingPoint(miss=0, hit=1)
+    replay = replay_for(env, gamma=0.95)
+    steps = episode(env, 0, [[0, 0], [1, 0], [2, 0]], [2, 0], ends=True)
+    replay.add(steps._replace(reward=steps.reward + 0.1))
+    assert replay.value_scale().highest == pytest.approx(1.1 + 0.1 / 0.05)
 
 
 def test_an_ending_at_the_goal_is_inferred_from_real_episodes():

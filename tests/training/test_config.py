@@ -52,7 +52,7 @@ def test_the_paper_preset_is_the_published_recipe_at_any_scale(envs, rows):
     "given",
     [
         {"hindsight": "none", "hindsight_ratio": 8},
-        {"preset": "paper", "updates_per_step": 1},
+        {"preset": "paper", "updates_per_step": 0.4},
         {"test_network": "online", "average_rate": 0.5},
         {"from_file": {"hindsight": "none", "hindsight_ratio": 8}},
     ],
@@ -60,6 +60,14 @@ def test_the_paper_preset_is_the_published_recipe_at_any_scale(envs, rows):
 def test_a_setting_that_could_have_no_effect_is_refused(given):
     with pytest.raises(InputError, match="would have no effect"):
         resolved(**given)
+
+
+def test_a_runs_params_do_not_pass_for_another_preset_or_algorithm(short_run):
+    params = read_config(short_run.dir / "params.json")
+    with pytest.raises(InputError, match="another preset than paper"):
+        resolved(None, "paper", params)
+    with pytest.raises(InputError, match="another algorithm than ddpg"):
+        resolve("ddpg", HER.records, None, None, params, {})
 
 
 def test_additions_that_need_a_sparse_reward_switch_off_and_say_so():

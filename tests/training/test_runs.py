@@ -80,7 +80,7 @@ def test_the_seed_and_the_saved_params_decide_the_weights(short_run, tmp_path):
 
 
 def test_an_interrupted_run_ends_as_if_it_never_was(short_run, tmp_path):
-    env = failing_after(450, lambda: signal.raise_signal(signal.SIGINT))
+    env = failing_after(450, lambda: [signal.raise_signal(signal.SIGINT) for _ in "twice"])
     with pytest.raises(KeyboardInterrupt, match=r"afterwit\.resume\(.*env=\.\.\."):
         train(tmp_path, env)
     assert 0 < afterwit.load(tmp_path).info["steps"] < 800
@@ -120,6 +120,12 @@ def test_resume_with_a_new_total(short_run, tmp_path):
     path = shutil.copytree(short_run.dir, tmp_path / "copy")
     with pytest.raises(afterwit.InputError, match="already has 800"):
         afterwit.resume(path, steps=100)
+    with pytest.raises(afterwit.InputError, match="use init"):
+        afterwit.resume(path, env="FetchReach-v4")
+    with pytest.raises(afterwit.InputError, match="made for actions"):
+        afterwit.resume(
+            path, env=lambda: gym.wrappers.RescaleAction(point(), np.float32(-1), np.float32(1))
+        )
     assert afterwit.resume(path, steps="1k", quiet=True).steps == 1000
     assert progress(path)[:-1] == progress(short_run.dir)
     assert json.loads((path / "params.json").read_text())["steps"] == 1000
@@ -161,7 +167,13 @@ def test_init_starts_from_a_models_weights(short_run, tmp_path):
     assert weights(train(tmp_path / "a", init=short_run.dir, steps=40).dir) == weights(
         short_run.dir
     )
-    for change in ({"hidden": 8}, {"layers": 2}, {"activation": "relu"}, {"input_clip": 3}):
+    for change in (
+        {"hidden": 8},
+        {"layers": 2},
+        {"activation": "relu"},
+        {"input_clip": 3},
+        {"critic_norm": False},
+    ):
         with pytest.raises(afterwit.InputError, match="does not fit"):
             train(tmp_path / "b", init=short_run.dir, **change)
     assert not (tmp_path / "b").exists()
@@ -177,10 +189,35 @@ def test_episodes_that_blow_up_are_dropped_counted_and_retried(tmp_path, error):
     assert all(reward <= 0 for reward, _ in episodes(tmp_path))
     assert all(float(row["test/mean_return"]) <= 0 for row in rows)
     assert int(rows[-1]["test/episode"]) == 4 * 3
+    assert int(rows[-1]["test/dropped_episodes"]) > 0
+    assert afterwit.evaluate(run.policy, lambda: BlowsUp(point(), 0.3, error)).dropped_episodes > 20
     for piece in (run.dir / "checkpoint").glob("replay-*"):
         stored, _ = files.load_arrays(piece, "replay")
         assert stored["reward"].max() <= 0
         assert np.isfinite(stored["state"]).all()
+
+
+def test_a_reset_that_blows_up_is_retried(tmp_path):
+    class BadStarts(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            if seed % 3 == 0:
+                raise mujoco.FatalError("unstable")
+            return self.env.reset(seed=seed)
+
+    train(tmp_path, lambda: BadStarts(point()))
+    assert len(episodes(tmp_path)) == 40
+    assert int(progress(tmp_path)[-1]["train/dropped_episodes"]) > 0
+
+
+def test_the_user_hears_of_a_rescaled_reward_and_of_too_short_a_budget(tmp_path):
+    train(
+        tmp_path / "a", lambda: gym.wrappers.TransformReward(point(miss=0, hit=1), lambda r: 10 * r)
+    )
+    said = (tmp_path / "a" / "log.txt").read_text()
+    assert (said.count("different rewards"), said.count("first update")) == (1, 0)
+    assert (
+        "before the first update" in (train(tmp_path / "b", steps=80).dir / "log.txt").read_text()
+    )
 
 
 def test_an_env_that_always_blows_up_ends_the_run(tmp_path):

@@ -95,10 +95,13 @@ def _evaluate(parser: _Parser, arguments: list[str]) -> int:
     as_json = options.pop("json")
     score = afterwit.evaluate(options.pop("model"), **options)
     if as_json:
-        names = "episodes mean_return return_interval success_rate success_interval mean_length"
-        print(json.dumps({name: getattr(score, name) for name in names.split()}))
+        names = ["episodes", "dropped_episodes", "mean_length", "mean_return", "return_interval"]
+        names += ["success_rate", "success_interval"]
+        print(json.dumps({name: getattr(score, name) for name in names}))
         return 0
     print(f"episodes  {score.episodes}")
+    if score.dropped_episodes:
+        print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
     if score.success_rate is not None:
         print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
     print(f"return    {_with_interval(score.mean_return, score.return_interval, '.2f')}")

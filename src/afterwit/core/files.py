@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from afterwit.core.errors import InputError, describe
+from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.steps import Array
 
 FORMAT_VERSION = 1
@@ -26,6 +26,8 @@ def write_whole(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise Error(f"Could not write {path} ({describe(error)}).") from error
     finally:
         partial.unlink(missing_ok=True)
 

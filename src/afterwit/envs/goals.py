@@ -10,7 +10,7 @@ from afterwit.core.errors import InputError, describe
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env
-from afterwit.envs.vector import step_safely
+from afterwit.envs.vector import reset_safely
 
 _PROBE_EPISODES = 8
 _SHIFTS = 2.0 ** np.arange(-20, 21)  # Tried in turn, to bracket the edge of a goal.
@@ -19,9 +19,10 @@ _SHIFTS = 2.0 ** np.arange(-20, 21)  # Tried in turn, to bracket the edge of a g
 class Goals:
     """Asks an env that is never trained on, so relabelling cannot disturb a running episode."""
 
-    def __init__(self, env: Env, seed: int) -> None:
+    def __init__(self, env: Env, seed: int, notices: list[str]) -> None:
         spaces = Spaces.of(env)
-        self.notices: list[str] = []
+        self._notices = notices
+        self._differs = False
         self._shape = spaces.goal_shape or ()
         self._dtype = env.observation_space["desired_goal"].dtype  # type: ignore[index]
         self._compute_reward = _method(env, "compute_reward")
@@ -30,19 +31,12 @@ class Goals:
                 "Hindsight needs the env's compute_reward(achieved_goal, desired_goal, info), "
                 "and this env has none."
             )
-        (_, achieved, desired), step_rewards = _first_steps(env, spaces, seed)
+        _, achieved, desired = _starts(env, spaces, seed)
         # Misses and hits, and more rows than a goal has numbers, so that a wrong axis shows.
         copies = 1 + spaces.goal_width // len(desired)
         pairs = np.tile(np.r_[achieved, desired], (copies, 1)), np.tile(desired, (2 * copies, 1))
         rewards = self._row_by_row(*pairs)
         self._reward = self._fastest_that_agrees(*pairs, rewards)
-        if not np.allclose(step_rewards, rewards[: len(desired)], atol=1e-5):
-            self.notices.append(
-                "step() and compute_reward() give different rewards. Hindsight keeps the "
-                "difference as a part that no goal changes; if a wrapper rescales rewards or "
-                "goals, give it its own compute_reward."
-            )
-
         self.hit = float(rewards[len(desired)])
         self.miss = self.hit  # Stays so unless the reward is sparse.
         # For a sparse reward, how far each number of a goal may be off; infinite if it is ignored.
@@ -57,6 +51,16 @@ class Goals:
     def reward(self, achieved: Array, desired: Array) -> Array:
         """One reward for each row of flat goals."""
         return self._reward(achieved, desired)
+
+    def compare(self, step_rewards: Array, goal_rewards: Array) -> None:
+        """Tells the user, once, if real steps pay something else than `reward` says."""
+        if not self._differs and not np.allclose(step_rewards, goal_rewards, atol=1e-5):
+            self._differs = True
+            self._notices.append(
+                "step() and compute_reward() give different rewards. Hindsight keeps the "
+                "difference as a part that no goal changes; if a wrapper rescales rewards or "
+                "goals, give it its own compute_reward."
+            )
 
     def _as_goals(self, flat: Array) -> Array:
         shaped = flat.reshape(*flat.shape[:-1], *self._shape)
@@ -86,7 +90,7 @@ class Goals:
                 return at_once
         except Exception:  # Written for one row at a time.
             pass
-        self.notices.append(
+        self._notices.append(
             "compute_reward() does not give the same rewards for a batch as for single goals, "
             "so it is called row by row, which is slow."
         )
@@ -121,15 +125,9 @@ def _method(env: Env, name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def _first_steps(env: Env, spaces: Spaces, seed: int) -> tuple[Observation, Array]:
-    """The observation and reward after one idle step of a few episodes."""
-    observations, rewards = [], []
-    for episode in range(_PROBE_EPISODES):
-        env.reset(seed=seeds.env_seed(seed, seeds.Use.PROBE, episode))
-        outcome = step_safely(env, spaces, spaces.to_env_action(np.zeros(spaces.action_width)))
-        if not outcome.broken:
-            observations.append(outcome.observation)
-            rewards.append(outcome.reward)
-    if not observations:
-        raise InputError("The env's first step gives NaN, infinity or a MuJoCo error every time.")
-    return Observation.stack(observations), np.array(rewards)
+def _starts(env: Env, spaces: Spaces, seed: int) -> Observation:
+    numbers = (seeds.env_seed(seed, seeds.Use.PROBE, n) for n in range(_PROBE_EPISODES))
+    starts = Observation.stack([reset_safely(env, spaces, number) for number in numbers])
+    if not starts.is_finite().any():
+        raise InputError("The env's reset gives NaN, infinity or a MuJoCo error every time.")
+    return starts.at(starts.is_finite())

@@ -83,8 +83,8 @@ class GymVector:
             raise InputError("The env function must return a new env each time it is called.")
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
-        starts = (self._envs[i].reset(seed=seed)[0] for i, seed in zip(envs, seeds, strict=True))
-        return Observation.stack([self.spaces.flatten(start) for start in starts])
+        pairs = zip(envs, seeds, strict=True)
+        return Observation.stack([reset_safely(self._envs[i], self.spaces, s) for i, s in pairs])
 
     def step(self, envs: Sequence[int], actions: Array) -> Outcome:
         results = [
@@ -99,19 +99,25 @@ class GymVector:
             env.close()
 
 
+def reset_safely(env: Env, spaces: Spaces, seed: int) -> Observation:
+    """Resets one env. A simulation that blows up gives NaN instead of an exception."""
+    try:
+        return spaces.flatten(env.reset(seed=seed)[0])
+    except _blow_ups():
+        return Observation(*(part + np.nan for part in spaces.zeros()))
+
+
 def step_safely(env: Env, spaces: Spaces, action: Array) -> Outcome:
     """Steps one env. A simulation that blows up gives a broken outcome instead of an exception."""
-    mujoco = sys.modules.get("mujoco")  # If it is not loaded, the env does not use it.
-    warnings_before = _instabilities(env, mujoco)
-    blow_ups = (FloatingPointError, mujoco.FatalError) if mujoco else FloatingPointError
+    warnings_before = _instabilities(env)
     try:
         raw, reward, terminated, truncated, info = env.step(action)
-    except blow_ups:
+    except _blow_ups():
         return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True)))
     observation = spaces.flatten(raw)
     reward = np.asarray(reward, dtype=np.float64).item()
     finite = np.isfinite(reward) and observation.is_finite()
-    broken = not finite or _instabilities(env, mujoco) > warnings_before
+    broken = not finite or _instabilities(env) > warnings_before
     scalars = reward, bool(terminated), bool(truncated), success_of(info), broken
     return Outcome(observation, *map(np.asarray, scalars))
 
@@ -122,6 +128,12 @@ def count_instabilities(data: Any, mujoco: Any) -> int:
     return int(data.warning.number[int(first) : int(last) + 1].sum())
 
 
-def _instabilities(env: Env, mujoco: Any) -> int:
+def _blow_ups() -> tuple[type[Exception], ...]:
+    mujoco = sys.modules.get("mujoco")  # If it is not loaded, the env does not use it.
+    return (FloatingPointError, mujoco.FatalError) if mujoco else (FloatingPointError,)
+
+
+def _instabilities(env: Env) -> int:
+    mujoco = sys.modules.get("mujoco")
     data = getattr(env.unwrapped, "data", None)
     return count_instabilities(data, mujoco) if mujoco and isinstance(data, mujoco.MjData) else 0

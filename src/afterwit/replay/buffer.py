@@ -1,13 +1,17 @@
 """A ring of whole episodes."""
 
+import contextlib
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import psutil
 
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
+
+_INDEX_BYTES = 32  # For each row, in up to two RowSets.
 
 
 class Buffer:
@@ -20,7 +24,8 @@ class Buffer:
 
     def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], type]]) -> None:
         row_bytes = sum(math.prod(s) * np.dtype(kind).itemsize for s, kind in columns.values())
-        needed, memory = capacity * row_bytes, psutil.virtual_memory().total
+        row_bytes += _INDEX_BYTES
+        needed, memory = capacity * row_bytes, _memory()
         if needed > memory:
             raise InputError(
                 f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, but this machine has "
@@ -85,3 +90,12 @@ class RowSet:
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.rows[rng.integers(len(self), size=count)]
+
+
+def _memory() -> int:
+    """The machine's bytes, or the container's if it has fewer."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

@@ -43,6 +43,10 @@ class MovementSettings:
         most=1,
     )
 
+    def idle(self) -> dict[str, str]:
+        used = self.movement_share or self.movement_bonus or self.novelty_bonus
+        return {} if used else {"count_coasting": "nothing attends to movement"}
+
 
 class Movement:
     def __init__(self, settings: MovementSettings, buffer: Buffer, tolerance: Array) -> None:

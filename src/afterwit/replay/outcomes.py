@@ -19,15 +19,17 @@ class Outcomes:
         self._endings = 0.5 if goals and goals.declares_an_end else 0.0
         self._lowest = self._sparse.miss if self._sparse else np.inf
         self._highest = goals.hit if goals else -np.inf
+        self._highest_unended = self._lowest if self._sparse else -np.inf
 
     def note_real(self, goal_reward: Array, terminated: Array, success: Array) -> None:
         if not self._sparse:
             self._enough = goal_reward.min(where=success == 1, initial=self._enough)
         self._endings += np.where(terminated, 1, -1)[self.is_met(goal_reward)].sum()
 
-    def note_rewards(self, rewards: Array) -> None:
+    def note_rewards(self, rewards: Array, terminated: Array) -> None:
         self._lowest = min(self._lowest, float(rewards.min()))
         self._highest = max(self._highest, float(rewards.max()))
+        self._highest_unended = float(rewards[~terminated].max(initial=self._highest_unended))
 
     def is_met(self, goal_reward: Array) -> Array:
         return goal_reward >= self._enough
@@ -48,11 +50,13 @@ class Outcomes:
         if self._endings <= 0:
             return ValueScale(lowest, highest, self._sparse.hit - self._sparse.miss)
         # The goal pays once.
-        highest = max(self._highest, 0) + max(unmet, 0)
+        highest = max(self._highest, 0) + max(self._highest_unended, 0) / (1 - gamma)
         return ValueScale(lowest, highest, abs(self._sparse.hit - unmet) * (1 - gamma) or 1.0)
 
     def state(self) -> dict[str, Array]:
-        return {"numbers": np.array([self._enough, self._endings, self._lowest, self._highest])}
+        rewards = [self._lowest, self._highest, self._highest_unended]
+        return {"goal": np.array([self._enough, self._endings]), "rewards": np.array(rewards)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._enough, self._endings, self._lowest, self._highest = state["numbers"].tolist()
+        self._enough, self._endings = state["goal"].tolist()
+        self._lowest, self._highest, self._highest_unended = state["rewards"].tolist()

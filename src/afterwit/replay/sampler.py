@@ -46,7 +46,9 @@ class ReplaySettings:
         most=1,
     )
     goal_jitter: float = setting(
-        0.0, "How far a new goal may be shifted, in tolerances, to teach where a goal ends.", least=0
+        0.0,
+        "How far a new goal may be shifted, in tolerances, to teach where a goal ends.",
+        least=0,
     )
 
     def idle(self) -> dict[str, str]:
@@ -183,7 +185,7 @@ class Replay:
             reward = (reward - goal_reward) + new  # A crash penalty, say, holds under any goal.
             ended = self._outcomes.terminated(terminated, goal_reward, new)
             terminated = np.where(relabelled, ended, terminated)
-            self._outcomes.note_rewards(reward)
+            self._outcomes.note_rewards(reward, terminated)
         if self._movement:
             bonus = self._movement.bonus(rows) * self.value_scale().step_cost
             reward = reward + bonus.astype(np.float32) * ~self._outcomes.is_met(new)
@@ -200,10 +202,11 @@ class Replay:
             "terminated": episode.terminated,
         }
         per_step |= dict.fromkeys(["goal_reward", "moved", "cell"], np.zeros(length))
-        self._outcomes.note_rewards(episode.reward)
+        self._outcomes.note_rewards(episode.reward, episode.terminated)
         if self._goals:
             # Against the goal that the step pursued, which the next observation may have replaced.
             goal_reward = self._goals.reward(achieved[1:], desired[:-1])
+            self._goals.compare(episode.reward, goal_reward)
             self._outcomes.note_real(goal_reward, episode.terminated, episode.success)
             per_step["goal_reward"] = goal_reward
         if self._movement:

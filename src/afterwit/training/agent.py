@@ -48,6 +48,6 @@ class Recipe:
     """All that the rest of the package knows of an algorithm."""
 
     records: tuple[type, ...]  # Its settings.
-    # Fits settings to a spare copy of the env, and builds the agent. It adds to the list what the
-    # user should hear.
+    # Fits settings to a spare copy of the env, and builds the agent. What it adds to the list,
+    # then or during the run, is shown to the user.
     build: Callable[[Settings, Env, list[str]], tuple[Agent, Settings]]

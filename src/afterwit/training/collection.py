@@ -22,9 +22,10 @@ def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
 class Collector:
     """Steps the envs, and starts a new episode wherever one ends or blows up."""
 
-    def __init__(self, vector: Vector, seed: int, *, started: int = 0) -> None:
+    def __init__(self, vector: Vector, seed: int, *, started: int = 0, dropped: int = 0) -> None:
         self.vector = vector
         self.started = started  # Episodes begun so far; each is seeded by its number.
+        self.dropped = dropped
         self._seed = seed
         self._observation = vector.spaces.zeros(vector.size, dtype=np.float64)
         self._ended = np.ones(vector.size, dtype=bool)
@@ -48,9 +49,10 @@ class Collector:
             self._lengths += 1
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
             for env in np.flatnonzero(self._ended):
-                self._blow_ups_in_a_row = self._blow_ups_in_a_row + 1 if outcome.broken[env] else 0
-                require_some_whole_episodes(self._blow_ups_in_a_row)
-                if not outcome.broken[env]:
+                if outcome.broken[env]:
+                    self._drop()
+                else:
+                    self._blow_ups_in_a_row = 0
                     totals = self._rewards[env].item(), self._lengths[env].item()
                     episodes.append(Episode(*totals, outcome.success[env].item()))
         return Steps.join(rows, np.stack), episodes
@@ -74,5 +76,9 @@ class Collector:
             start = self.vector.reset([env], [seed])
             if start.is_finite():
                 return start
-            self._blow_ups_in_a_row += 1
-            require_some_whole_episodes(self._blow_ups_in_a_row)
+            self._drop()
+
+    def _drop(self) -> None:
+        self.dropped += 1
+        self._blow_ups_in_a_row += 1
+        require_some_whole_episodes(self._blow_ups_in_a_row)

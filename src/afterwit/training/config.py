@@ -25,14 +25,18 @@ def resolve(
     given: Mapping[str, Any],
 ) -> Settings:
     """Merges the sources, and refuses a value of the user's that could have no effect."""
-    chosen = preset_values(algorithm, preset, env_id)
-    defaults = Settings(records, chosen).values()
     is_params = "versions" in from_file
-    from_file = {n: v for n, v in from_file.items() if not (is_params and n in ABOUT_THE_RUN)}
-    values = Settings(records, {**chosen, **from_file, **given}).values()
-    # A params.json lists every setting, the idle ones too, so only the call counts as asking.
-    named = given if is_params else {**from_file, **given}
-    asked = [name for name in named if values[name] and values[name] != defaults[name]]
+    if is_params:
+        for name, value in {"algorithm": algorithm, "preset": preset}.items():
+            if value not in (None, from_file.get(name)):
+                raise InputError(
+                    f"The config file is that of a run with another {name} than {value}."
+                )
+        from_file = {name: v for name, v in from_file.items() if name not in ABOUT_THE_RUN}
+    merged = {**preset_values(algorithm, preset, env_id), **from_file, **given}
+    values = Settings(records, merged).values()
+    # A params.json lists the idle settings too. Switching a thing off is never in vain.
+    asked = [name for name in (given if is_params else {**from_file, **given}) if values[name]]
     return Settings(records, values, asked)
 
 

@@ -27,6 +27,7 @@ class Score:
     mean_length: float
     success_rate: float | None  # None if the env reports no success.
     returns: tuple[float, ...] = dataclasses.field(repr=False)
+    dropped_episodes: int = 0  # They blew up, and others were played in their place.
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Score":

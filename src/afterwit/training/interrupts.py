@@ -1,9 +1,11 @@
 """Turning Ctrl-C and SIGTERM into a request to stop at the end of the cycle."""
 
 import contextlib
+import math
 import shlex
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,12 +22,17 @@ class Interrupted(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Yields an event that the first signal sets. A second one stops at once, without saving."""
+    """Yields an event that the first signal sets. A later Ctrl-C stops at once, without saving."""
     requested = threading.Event()
 
-    def handle(*_: object) -> None:
-        if requested.is_set():
+    first = math.inf
+
+    def handle(number: int, _: object) -> None:
+        nonlocal first
+        # Launchers often deliver one signal twice, and that must not cost the save.
+        if number == signal.SIGINT and time.monotonic() - first > 1:
             raise KeyboardInterrupt
+        first = min(first, time.monotonic())
         requested.set()
 
     on_main_thread = threading.current_thread() is threading.main_thread()

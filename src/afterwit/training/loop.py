@@ -19,14 +19,15 @@ from afterwit.training.tally import Tally
 
 def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder) -> None:
     settings, tally = recorder.settings, recorder.tally
-    collector = Collector(envs, settings.seed, started=tally.episodes_started)
+    collector = Collector(
+        envs, settings.seed, started=tally.episodes_started, dropped=tally.episodes_dropped
+    )
     with stop_requests() as stop, ThreadPoolExecutor(1, "afterwit-learn") as learner:
         while tally.steps < settings.steps and not tally.solved and not stop.is_set():
             before = tally.steps
             steps, episodes, metrics = _cycle(agent, collector, learner, tally, settings.steps)
             tally.add_cycle(steps.reward.size, episodes, metrics)
-            tally.episodes_started = collector.started
-            tally.episodes_dropped += int(steps.broken.sum())
+            tally.episodes_started, tally.episodes_dropped = collector.started, collector.dropped
             recorder.cycle(episodes)
 
             if (

@@ -1,6 +1,7 @@
 """Finding, loading and scoring saved policies."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import warnings
@@ -56,7 +57,9 @@ def evaluate(
     source = env_of(policy.info, env, env_kwargs)
     with contextlib.closing(make_vector(source, min(count, evaluation.ENVS))) as vector:
         policy._spaces.require_same(vector.spaces)
-        return Score.of(evaluation.play(policy, vector, itertools.count(first_seed), count))
+        seeds = itertools.count(first_seed)
+        score = Score.of(evaluation.play(policy, vector, seeds, count))
+    return dataclasses.replace(score, dropped_episodes=next(seeds) - first_seed - count)
 
 
 def env_of(

@@ -39,7 +39,7 @@ class OffPolicySettings:
         50, "Steps of each env between rounds of learning; auto is the env's time limit.", least=1
     )
     learning_starts: int = setting(2000, "Steps of noise alone before learning starts.", least=0)
-    batch_size: int = setting(256, "Replayed rows in an update.", least=1, most=1_000_000)
+    batch_size: int = setting(256, "Replayed rows in an update.", least=1, most=100_000)
     updates_per_step: float = setting(0.4, "Updates for each step collected.", above=0)
     updates_per_cycle: int | None = setting(
         None, "A fixed number of updates in each cycle, in place of updates_per_step.", least=1
@@ -143,6 +143,9 @@ class OffPolicyAgent:
                 raise ValueError(f"it has {policy._encoder.settings}")
             if policy._actor.activation != fresh._actor.activation:
                 raise ValueError(f"its activation is {policy._actor.activation}")
+            for name in ("critic_norm", "logistic_critic"):  # They give the weights their meaning.
+                if policy.info.get(name) != getattr(self._ddpg.settings, name):
+                    raise ValueError(f"its {name} is {policy.info.get(name)}")
             actor = runtime.from_arrays(fresh._actor, runtime.to_arrays(policy._actor))
             extras = runtime.from_arrays(self._extras(), policy._extras)
         except (KeyError, ValueError) as error:

@@ -1,5 +1,6 @@
 """The algorithms by name, and how their settings are fitted to an env."""
 
+import math
 from typing import Any
 
 from afterwit.algorithms.ddpg import DDPGSettings
@@ -41,14 +42,20 @@ def _build_ddpg(settings: Settings, env: Env, notices: list[str]) -> tuple[Agent
     additions = {n: off for n, off in _NEED_SPARSE_REWARD.items() if values[n] and n not in idle}
     goals = None
     if spaces.goal_shape is not None and (hindsight or additions):
-        goals = Goals(env, settings[RunSettings].seed)
-        notices += goals.notices
+        goals = Goals(env, settings[RunSettings].seed, notices)
     if additions and (goals is None or goals.tolerance is None):
         settings.refuse_if_asked(dict.fromkeys(additions, "it needs goals with a sparse reward"))
         settings = settings.replace(**additions)
         notices.append(
             f"Switched off, as they need goals with a sparse reward: {', '.join(additions)}."
         )
+    own = settings[OffPolicySettings]
+    if not own.learning_starts:
+        settings.refuse_if_asked({"warm_up_noise": "learning_starts is 0"})
+    cycle = own.num_envs * (own.cycle_length or 0)
+    first_update = max(1, math.ceil(own.learning_starts / cycle)) * cycle + 1
+    if settings[RunSettings].steps < (first_update if own.overlap else own.learning_starts):
+        notices.append("The budget ends before the first update; raise steps to learn anything.")
     return OffPolicyAgent(settings, spaces, goals), settings
 
 

@@ -28,6 +28,7 @@ class Recorder:
     agent: Agent
     tally: Tally
     checkpoint: Checkpoint
+    notices: list[str]  # Others add to it, and it is emptied as they are shown.
     quiet: bool
 
     def __enter__(self) -> "Recorder":
@@ -39,6 +40,9 @@ class Recorder:
         )
         self._log = ProgressLog(self.path, self.settings.log_formats, self.tally.rows)
         self._display = Display(self.tally.steps, self.settings.steps, quiet=self.quiet)
+        start = f"Resuming from {self.tally.steps:,} steps" if self.tally.steps else "Training"
+        self.say(f"{start} in {self.path}")
+        self._show_notices()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -54,6 +58,7 @@ class Recorder:
 
     def cycle(self, episodes: list[Episode]) -> None:
         self._monitor.write(episodes, self._seconds())
+        self._show_notices()
         self._display.advance(self.tally.steps)
 
     def report(self, test: Score | None) -> None:
@@ -79,9 +84,15 @@ class Recorder:
 
     def save(self) -> None:
         self._seconds()
-        self.checkpoint.save(self.agent, {"params": self.params, "tally": vars(self.tally)})
+        spaces = dataclasses.asdict(self.agent.policy()._spaces)
+        header = {"params": self.params, "tally": vars(self.tally), "spaces": spaces}
+        self.checkpoint.save(self.agent, header)
         self._save_policy(self.path / folder.MODEL)
         self._last_save = time.monotonic()
+
+    def _show_notices(self) -> None:
+        while self.notices:
+            self.say(self.notices.pop(0))
 
     def _seconds(self) -> float:
         self.tally.seconds = time.monotonic() - self._clock_start

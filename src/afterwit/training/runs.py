@@ -10,6 +10,7 @@ from typing import Any
 
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
+from afterwit.core.spaces import Spaces
 from afterwit.envs.make import EnvLike, EnvSource, versions
 from afterwit.envs.vector import Vector, make_vector
 from afterwit.logs.progress import require_formats
@@ -100,6 +101,10 @@ def resume(
         header = checkpoint.header()
         params, tally = header["params"], Tally(**header["tally"])
         about = {name: params[name] for name in ABOUT_THE_RUN}
+        if isinstance(env, str) and params["env"] not in (None, env):
+            raise InputError(
+                f"This run is on {params['env']}; to carry it over to {env}, use init."
+            )
         chosen = recipe(params["algorithm"])
         saved = {name: value for name, value in params.items() if name not in about}
         settings = Settings(chosen.records, saved)
@@ -107,6 +112,7 @@ def resume(
             settings = _with_budget(settings, steps, tally)
 
         parts = _Parts.build(stack, chosen, models.env_of(params, env), settings)
+        Spaces.from_json(header["spaces"]).require_same(parts.envs.spaces)
         try:
             checkpoint.restore(parts.agent)
         except InputError:
@@ -157,9 +163,9 @@ class _Parts:
     ) -> Run:
         own = self.settings[RunSettings]
         params = {**about, **self.settings.values(), "versions": versions()}
-        with Recorder(path, params, own, self.agent, tally, checkpoint, quiet) as recorder:
-            for message in (f"Training in {path}", *self.notices):
-                recorder.say(message)
+        with Recorder(
+            path, params, own, self.agent, tally, checkpoint, self.notices, quiet
+        ) as recorder:
             loop.run(self.agent, self.envs, self.test_envs, recorder)
             if tally.episodes_dropped:
                 recorder.say(

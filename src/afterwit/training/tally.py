@@ -62,6 +62,7 @@ class Tally:
             row |= _scores("train", Score.of(self.unreported_episodes))
         if test:
             row |= {"test/episode": self.test_episodes, **_scores("test", test)}
+            row["test/dropped_episodes"] = self.test_episodes_started - self.test_episodes
         self.unreported_episodes, self.unreported_metrics = [], []
         self.rows.append(row)
         return row
