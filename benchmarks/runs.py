@@ -41,7 +41,7 @@ ABLATIONS = {
     "no movement sampling": "--movement-share 0",
     "no movement bonus": "--movement-bonus 0",
     "no novelty": "--novelty-bonus 0",
-    "no real goals": "--real-goal-share 0 --swap-met-goals 0",
+    "future goals only": "--real-goal-share 0 --swap-met-goals 0 --goal-jitter 0",
     "no state prediction": "--prediction-weight 0",
     "no logistic critic": "--no-logistic-critic",
     "plain inputs": "--no-relative-goals --no-goal-direction --no-magnify-inputs",

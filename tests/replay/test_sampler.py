@@ -14,7 +14,7 @@ from afterwit.replay.sampler import Replay, ReplaySettings
 from toy_envs import Point
 
 STILL = MovementSettings(movement_share=0, movement_bonus=0, novelty_bonus=0)
-PLAIN = {"real_goal_share": 0, "swap_met_goals": 0}
+PLAIN = {"real_goal_share": 0, "swap_met_goals": 0, "goal_jitter": 0}
 
 
 class EndingPoint(Point):
@@ -217,3 +217,36 @@ def test_sampling_does_not_scan_the_buffer():
 def test_a_buffer_larger_than_memory_is_refused():
     with pytest.raises(InputError, match=r"buffer_size .* needs .* GB, but this machine has"):
         replay_for(Point(), buffer_size=10**13)
+
+
+def test_jitter_shifts_new_goals_only_in_directions_in_which_real_goals_vary():
+    replay = replay_for(Point(), hindsight_ratio=1e9, goal_jitter=2)
+    for number in range(10):
+        replay.add(episode(Point(), number, np.zeros((11, 2)), [number + 5, 9]))
+    goals = sample(replay).observation.desired_goal
+    assert (goals[:, 0].min(), goals[:, 0].max()) == pytest.approx((-0.3, 0.3), abs=0.01)
+    assert not goals[:, 1].any()
+
+
+def test_coasting_can_be_left_out_of_movement():
+    def paid_steps(count_coasting):
+        movement = MovementSettings(0, count_coasting, movement_bonus=1, novelty_bonus=0)
+        replay = one_move(Point(), movement, 9)
+        replay.add(episode(Point(), 7, [[x, 0] for x in (0, 0, 3, 5, 6, 6)], [9, 9]))
+        batch = sample(replay)
+        number, step = batch.observation.state.T
+        return set(step[(number == 7) & (batch.reward == 0)].tolist())
+
+    assert (paid_steps(True), paid_steps(False)) == ({1, 2, 3}, {1})
+
+
+def test_novelty_pays_for_rare_places_within_the_range_of_real_goals():
+    movement = MovementSettings(movement_share=0, movement_bonus=0, novelty_bonus=1)
+    replay = replay_for(Point(), movement, hindsight="none", n_step=1)
+    replay.add(episode(Point(), 0, [[0, 0], [0, 0]], [-2, -2]))
+    replay.add(episode(Point(), 1, [[0, 0], [1, 0]] * 31, [2, 2]))  # 30 moves end at (0, 0).
+    replay.add(episode(Point(), 2, [[0, 1], [0, 0], [1, 1], [7, 7], [7, 7]], [2, 2]))
+    batch = sample(replay)
+    rewards = dict(zip(map(tuple, batch.observation.state.tolist()), batch.reward, strict=True))
+    novelties = [(1 + 31 / 10) ** -0.5, (1 + 1 / 10) ** -0.5, 0, 0]
+    assert [1 + rewards[2, step] for step in range(4)] == pytest.approx(novelties)

@@ -57,7 +57,7 @@ def test_the_default_recipe_solves_other_goal_envs(form, tmp_path):
 
 def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
     def success(hindsight):
-        small = {"num_envs": 4, "batch_size": 128, "hidden": 32, "steps": 8000, "eval_episodes": 0}
+        small = {"num_envs": 2, "batch_size": 128, "hidden": 32, "steps": 8000, "eval_episodes": 0}
         out = tmp_path / hindsight
         run = afterwit.train("her", point, preset="paper", hindsight=hindsight, out=out, **small)
         return afterwit.evaluate(run.policy, point).success_rate

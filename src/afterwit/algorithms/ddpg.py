@@ -27,11 +27,11 @@ class DDPGSettings:
     activation: Activation = setting("hard_swish", "The hidden layers' activation.")
     critic_norm: bool = setting(True, "RMS-normalise the critic's hidden layers.")
     output_scale: float = setting(0.01, "Factor on the output layers' first weights.", least=0)
-    learning_rate: float = setting(5e-3, "Adam's, for both networks, at the start.", above=0)
+    learning_rate: float = setting(3e-3, "Adam's, for both networks, at the start.", above=0)
     learning_rate_end: float = setting(
         0.2, "Share of the learning rate left at the end of the budget; it falls linearly.", least=0
     )
-    weight_decay: float = setting(0.05, "Decoupled weight decay.", least=0)
+    weight_decay: float = setting(0.2, "Decoupled weight decay.", least=0)
     target_rate: float = setting(0.1, "How far the target networks move.", above=0, most=1)
     target_interval: int = setting(1, "Updates between moves of the target networks.", least=1)
     test_network: Literal["averaged", "online"] = setting(

@@ -46,7 +46,7 @@ class ReplaySettings:
         most=1,
     )
     goal_jitter: float = setting(
-        0.0,
+        1.0,
         "How far a new goal may be shifted, in tolerances, to teach where a goal ends.",
         least=0,
     )
