@@ -17,7 +17,8 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/installed .venv-peers/installed
+benchmark: $(VENV)/installed-dev .venv-peers/installed
+	$(PIP) --no-deps panda-gym pybullet
 	$(BIN)/python -m benchmarks
 
 .venv-peers/installed: benchmarks/requirements.txt

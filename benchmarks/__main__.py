@@ -5,14 +5,15 @@ Each finished measurement is kept in --out, so a stopped benchmark carries on wh
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import learning, report, sampling
 from benchmarks.measure import use_two_cores
 from benchmarks.runs import ABLATIONS, RIVALS, TASKS, Results
 
-PARTS = [*TASKS, "peers", "ablation"]
-SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning.
+PARTS = [*TASKS, "peers", "sampling", "ablation", *learning.PARTS]
+SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning. Untimed parts take the first three.
 
 
 def measure_peers(results: Results, seeds: list[int], patience: float) -> None:
@@ -44,7 +45,12 @@ def main() -> None:
         elif part == "peers":
             measure_peers(results, arguments.seeds, arguments.patience)
         elif part == "ablation":
-            results.ablate(ABLATIONS, arguments.seeds)
+            results.ablate(ABLATIONS, arguments.seeds[:3])
+        elif part == "sampling":
+            for name, prioritised in {"uniform": False, "prioritised": True}.items():
+                results.once({"part": part, "name": name}, partial(sampling.measure, prioritised))
+        elif part in learning.PARTS:
+            learning.measure(results, part, arguments.seeds[:3])
     print(report.tables(results.all))
     report.plot(results.all, arguments.out / "success-against-time.png")
 

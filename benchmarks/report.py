@@ -6,6 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks import learning, sampling
 from benchmarks.measure import stock_steps
 from benchmarks.runs import ABLATION_STEPS, ABLATIONS, TASKS, Result
 
@@ -43,6 +44,11 @@ def tables(results: Sequence[Result]) -> str:
         _table(["Task", "Seed", *_COLUMNS], ours),
         _table(["Peer", "Time allowed", *_COLUMNS], peers),
         _table(["Variant", "Flags", *budgets], ablation),
+        _table(
+            ["Replay", *(f"ms at {size:,} rows" for size in sampling.SIZES)],
+            [[run["name"], *run["ms"]] for run in _of(results, "sampling")],
+        ),
+        *(_learning_table(_of(results, part)) for part in learning.PARTS),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -74,6 +80,26 @@ def plot(results: Sequence[Result], path: Path) -> None:
 
 def _of(results: Sequence[Result], part: str) -> list[Result]:
     return [result for result in results if result["part"] == part]
+
+
+def _learning_table(runs: Sequence[Result]) -> str:
+    """A row for each command, with a figure for each seed in every cell."""
+    columns = {
+        "Steps": lambda run: f"{run['steps'] / 1000:g}k" + ("" if run["solved"] else " (unsolved)"),
+        "Seconds": lambda run: str(run["seconds"]),
+        "Score": _score,
+    }
+    rows = []
+    for name in sorted({run["name"] for run in runs}):
+        seeds = sorted((run for run in runs if run["name"] == name), key=lambda run: run["seed"])
+        rows.append([f"`{name}`", *(", ".join(map(cell, seeds)) for cell in columns.values())])
+    return _table(["`afterwit train`", *columns], rows)
+
+
+def _score(run: Result) -> str:
+    if "wrong_rewards" in run:
+        return f"{run['wrong_rewards']} wrong"
+    return f"{run['return']:.0f}" if run["success"] is None else f"{run['success']:.0%}"
 
 
 def _cells(*runs: Result) -> list[str]:

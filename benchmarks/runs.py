@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import json
 import os
 import queue
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ class Results:
 
     def ours(self, task: str, seed: int) -> Result:
         key = {"part": task, "name": "afterwit", "seed": seed}
-        return self._once(key, lambda: _time_afterwit(task, seed, "", None))
+        return self.once(key, lambda: _time_afterwit(task, seed, "", None))
 
     def rival(self, name: str, seed: int, times: float, our_seconds: float) -> Result:
         def measure() -> Result:
@@ -83,29 +84,36 @@ class Results:
                 timing = time_command(command, times * our_seconds)
                 return {**dataclasses.asdict(timing), **json.loads(out.read_text())}
 
-        return self._once({"part": "peers", "name": name, "seed": seed, "times": times}, measure)
+        return self.once({"part": "peers", "name": name, "seed": seed, "times": times}, measure)
 
     def ablate(self, variants: Mapping[str, str], seeds: Sequence[int]) -> None:
         """Counts steps and not seconds, so each core takes a run of its own."""
+        self.side_by_side(
+            (
+                {"part": f"ablation-{task}", "name": name, "seed": seed},
+                functools.partial(_score_variant, task, seed, variants[name]),
+            )
+            for seed in seeds
+            for name in variants
+            for task in ABLATION_STEPS
+        )
+
+    def side_by_side(self, jobs: Iterable[tuple[Result, Callable[[], Result]]]) -> None:
         free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
         for core in os.sched_getaffinity(0):
             free_cores.put(core)
 
-        def run(task: str, name: str, seed: int) -> None:
+        def run(key: Result, measure: Callable[[], Result]) -> None:
             os.sched_setaffinity(0, [core := free_cores.get()])  # This thread's, and its child's.
             try:
-                key = {"part": f"ablation-{task}", "name": name, "seed": seed}
-                self._once(key, lambda: _score_variant(task, seed, variants[name]))
+                self.once(key, measure)
             finally:
                 free_cores.put(core)
 
-        jobs = [
-            (task, name, seed) for seed in seeds for name in variants for task in ABLATION_STEPS
-        ]
         with ThreadPoolExecutor(free_cores.qsize()) as pool:
             list(pool.map(lambda job: run(*job), jobs))
 
-    def _once(self, key: Result, measure: Callable[[], Result]) -> Result:
+    def once(self, key: Result, measure: Callable[[], Result]) -> Result:
         for result in self.all:
             if key.items() <= result.items():
                 return result

@@ -1,6 +1,8 @@
 """Small envs for the tests. Importing this registers the ids that the command-line tests use."""
 
+import equinox as eqx
 import gymnasium as gym
+import jax
 import numpy as np
 from gymnasium import spaces
 
@@ -71,6 +73,10 @@ class BlowsUp(gym.Wrapper):
                 raise self.error
             observation = {**observation, "observation": np.full(2, np.nan)}
         return observation, 1000.0 if self.doomed else reward, *rest
+
+
+def small_network(inputs, outputs, key):
+    return eqx.nn.MLP(inputs, outputs, 48, 2, jax.nn.silu, key=key)
 
 
 def point(**options):

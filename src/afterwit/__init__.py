@@ -7,16 +7,33 @@ from afterwit.core.errors import Error, InputError
 
 if TYPE_CHECKING:
     from afterwit.networks.policy import Policy
+    from afterwit.replay.hindsight import ReplayedSteps
+    from afterwit.tools.check import Checkup, check
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load
     from afterwit.training.runs import Run, resume, train
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InputError", "Policy", "Run", "Score", "evaluate", "load", "resume", "train"]
+__all__ = [
+    "Checkup",
+    "Error",
+    "InputError",
+    "Policy",
+    "ReplayedSteps",
+    "Run",
+    "Score",
+    "check",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
 
 # Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
 _HOMES = {
     "Policy": "networks.policy",
+    "ReplayedSteps": "replay.hindsight",
+    **dict.fromkeys(["Checkup", "check"], "tools.check"),
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

@@ -1,101 +1,101 @@
-"""The update against numbers worked by hand, on networks whose outputs are set through biases."""
+"""DDPG and TD3 against numbers worked by hand."""
 
 import jax
 import numpy as np
 import pytest
 
-from afterwit.algorithms.ddpg import DDPG, DDPGSettings, Networks
-from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Batch, ValueScale
-from afterwit.networks.inputs import Encoder, InputSettings
-from toy_envs import Point
-
-SPACES = Spaces.of(Point())
-SCALE = ValueScale(-20.0, 0.0, 1.0)
-PLAIN = {
-    "hidden": 4,
-    "layers": 1,
-    "logistic_critic": False,
-    "prediction_weight": 0,
-}
+from afterwit.algorithms.actor_critic import LearnerSettings
+from afterwit.algorithms.ddpg import DDPG, DDPGSettings
+from afterwit.core.settings import build as record
+from afterwit.core.steps import ValueScale
+from afterwit.networks.mlp import MLP
+from learners import ENCODER, KEY, SCALE, SMALL, SPACES, batch_of, constant, reached
 
 
 def build(**options):
-    settings = DDPGSettings(**{**PLAIN, **options})
-    ddpg = DDPG(settings, SPACES, Encoder(InputSettings(), 2, (1.0, 1.0)))
+    options = {"logistic_critic": False, "prediction_weight": 0, **options}
+    shared, own = record(LearnerSettings, options), record(DDPGSettings, options)
+    ddpg = DDPG(shared, SMALL, SPACES, ENCODER, own)
     return ddpg, ddpg.initial_state(np.random.default_rng(0))
 
 
-def constant(state, action, output):
-    """Networks that always give this action and this output of the critic."""
-    networks = jax.tree.map(np.zeros_like, state.online)
-    networks.actor.layers[-1][:, -1] = np.arctanh(action)
-    networks.critic.layers[-1][0, -1] = output
-    return networks
-
-
-def batch_of(reward, discount):
-    rng, rows = np.random.default_rng(1), len(reward)
-    seen = jax.tree.map(lambda z: rng.normal(size=z.shape).astype("f4"), SPACES.zeros(rows))
-    action = rng.uniform(-1, 1, (rows, 2)).astype("f4")
-    return Batch(seen, action, np.float32(reward), np.float32(discount), seen, seen.state)
+def learn(ddpg, state, count, progress=0.0):
+    batches = jax.tree.map(lambda v: np.stack([v] * 5), batch_of([-1, 0], [0.9] * 2))
+    return jax.jit(ddpg.learn)(state, batches, count, SCALE, progress, 0)[0]
 
 
 @pytest.mark.parametrize(
     ("clip", "expected"), [(True, [-10, -1, -20, 0]), (False, [-10, -1, -24, 3])]
 )
-def test_targets_come_from_the_target_networks_and_are_bounded(clip, expected):
-    ddpg, state = build(clip_targets=clip)
-    state = state._replace(target=constant(state, 0, -10), online=constant(state, 0, 77))
+def test_targets_come_from_the_lower_target_critic_and_are_bounded(clip, expected):
+    ddpg, state = build(clip_targets=clip, critics=2)
+    state = state._replace(target=constant(state, 0, [-3, -10]), online=constant(state, 0, [7, 7]))
     batch = batch_of([-1, -1, -15, 3], [0.9, 0, 0.9, 0])
-    np.testing.assert_allclose(jax.jit(ddpg.targets)(state, batch, SCALE), expected, rtol=1e-6)
+    np.testing.assert_allclose(ddpg.targets(state, batch, SCALE, KEY), expected, rtol=1e-6)
 
 
-def test_losses():
+def test_the_targets_action_gets_clipped_noise():
+    ddpg, state = build(target_noise=0.2, target_noise_clip=0.3, clip_targets=False)
+    reads_an_action = np.zeros((1, state.online.critics[0].layers[0].shape[1]), "f4")
+    reads_an_action[0, -2] = 1
+    target = constant(state, np.arctanh(0.8), [0])
+    state = state._replace(target=target._replace(critics=(MLP([reads_an_action], "relu", False),)))
+    actions = ddpg.targets(state, batch_of([0] * 9000, [1] * 9000), SCALE, KEY)
+    assert (actions.min(), actions.max()) == pytest.approx((0.5, 1))
+    assert np.mean(actions < 0.6) == pytest.approx(0.159, abs=0.015)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_losses_are_counted_in_wasted_steps(unit):
     ddpg, state = build(action_penalty=2)
-    state = state._replace(target=constant(state, 0, -10))
-    batch = batch_of([-1, -1], [0.9, 0])  # Targets of -10 and -1.
-    _, metrics = jax.jit(ddpg.loss)(constant(state, 0.5, -4), state, batch, SCALE)
-    np.testing.assert_allclose(metrics, [(6**2 + 3**2) / 2, 4 + 2 * 0.25, -4], rtol=1e-5)
+    state = state._replace(target=constant(state, 0, [-10]))
+    batch = batch_of([-unit, -unit], [0.9, 0])  # Targets of -10 and -1 units.
+    online, scale = constant(state, np.arctanh(0.5), [-4]), ValueScale(-20 * unit, 0, unit)
+    _, (metrics, errors) = ddpg.loss(online, state, batch, scale, KEY)
+    expected = {"critic_loss": (6**2 + 3**2) / 2, "actor_loss": 4 + 2 * 0.25, "mean_Q": -4 * unit}
+    assert {name: float(value) for name, value in metrics.items()} == pytest.approx(expected)
+    np.testing.assert_allclose(errors, [6, 3], rtol=1e-5)
+    _, weighed = ddpg.loss(online, state, batch._replace(weight=np.float32([0.5, 1.5])), scale, KEY)
+    assert weighed.metrics["critic_loss"] == pytest.approx((0.5 * 6**2 + 1.5 * 3**2) / 2)
 
 
 def test_the_logistic_critic_has_the_squared_errors_gradient_at_mid_range():
     ddpg, state = build(logistic_critic=True)
-    online, batch = constant(state, 0, 0), batch_of([-4], [0])
-    gradients, metrics = jax.jit(jax.grad(ddpg.loss, has_aux=True))(online, state, batch, SCALE)
-    assert metrics.mean_Q == -10
+    online, batch = constant(state, 0, [0]), batch_of([-4], [0])
+    gradients, report = jax.jit(jax.grad(ddpg.loss, has_aux=True))(online, state, batch, SCALE, KEY)
+    assert report.metrics["mean_Q"] == -10
     slope = 20 / 4  # Of Q against the output.
-    assert gradients.critic.layers[-1][0, -1] == pytest.approx(2 * (-10 + 4) * slope)
+    assert gradients.critics[0].layers[-1][0, -1] == pytest.approx(2 * (-10 + 4) * slope)
 
 
-def test_each_loss_reaches_only_its_own_network():
-    ddpg, state = build(output_scale=1, prediction_weight=1)
-    batch = batch_of([-1, 0, -1], [0.9] * 3)
-    losses = jax.jacobian(lambda *arguments: ddpg.loss(*arguments)[1])
-    of = jax.jit(losses)(state.online, state, batch, SCALE)
+def test_each_loss_reaches_only_its_own_networks():
+    ddpg, _ = build(prediction_weight=1, critics=2)
+    assert reached(ddpg) == {"critic_loss": [False, True, True], "actor_loss": [True, False, False]}
 
-    def reached(networks: Networks):
-        return [any(np.any(layer) for layer in network.layers) for network in networks]
 
-    assert reached(of.critic_loss) == [False, True]
-    assert reached(of.actor_loss) == [True, False]
+def test_a_delayed_actor_waits_and_so_does_its_optimiser():
+    ddpg, start = build(actor_interval=2)
+    state = learn(ddpg, start, 1)
+    np.testing.assert_array_equal(state.online.actor.layers[-1], start.online.actor.layers[-1])
+    assert (state.online.critics[0].layers[-1] != start.online.critics[0].layers[-1]).any()
+    state = learn(ddpg, start, 5)
+    assert (state.online.actor.layers[-1] != start.online.actor.layers[-1]).any()
+    assert (state.critic_optimiser.count, state.actor_optimiser.count) == (5, 2)
 
 
 def test_slow_copies_move_at_their_interval_and_only_counted_batches_are_used():
     ddpg, start = build(target_interval=3, target_rate=0.25, average_rate=0.5, learning_rate_end=0)
-    batches = jax.tree.map(lambda v: np.stack([v] * 5), batch_of([-1, 0], [0.9] * 2))
-    learn = jax.jit(ddpg.learn)
     first = start.online.actor.layers[-1]
 
-    state, _ = learn(start, batches, 2, SCALE, 0.0)
+    state = learn(ddpg, start, 2)
     assert state.updates == 2
     np.testing.assert_array_equal(state.target.actor.layers[-1], first)
 
-    state, _ = learn(start, batches, 3, SCALE, 0.0)
+    state = learn(ddpg, start, 3)
     moved = state.online.actor.layers[-1] - first
     assert np.abs(moved).max() > 1e-3
-    np.testing.assert_allclose(state.target.actor.layers[-1], first + 0.25 * moved, atol=1e-7)
-    np.testing.assert_allclose(state.averaged_actor.layers[-1], first + 0.5 * moved, atol=1e-7)
+    np.testing.assert_allclose(state.target.actor.layers[-1], first + 0.25 * moved, atol=1e-6)
+    np.testing.assert_allclose(state.averaged_actor.layers[-1], first + 0.5 * moved, atol=1e-6)
 
-    state, _ = learn(start, batches, 3, SCALE, 1.0)  # The schedule has reached 0.
+    state = learn(ddpg, start, 3, progress=1.0)  # The schedule has reached 0.
     np.testing.assert_array_equal(state.online.actor.layers[-1], first)

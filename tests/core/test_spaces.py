@@ -39,7 +39,12 @@ def test_a_misshapen_observation_names_its_part():
         of().flatten({"a": [1], "b": (6, [7, 8])})
 
 
-@pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,))])
-def test_actions_that_ddpg_cannot_give_are_refused(actions):
-    with pytest.raises(InputError, match="her and ddpg need"):
-        of(actions=actions)
+def test_discrete_actions_are_refused():
+    with pytest.raises(InputError, match="must be continuous"):
+        of(actions=spaces.Discrete(2))
+
+
+def test_open_bounds_are_closed_and_equal_ones_hold():
+    low, high = np.float32([[-np.inf, 5, -np.inf, 3], [np.inf, np.inf, -7, 3]])
+    actions = of(actions=spaces.Box(low, high)).to_env_action(np.array([[-1.0] * 4, [1.0] * 4]))
+    assert actions.tolist() == [[-1, 5, -9, 3], [1, 7, -7, 3]]

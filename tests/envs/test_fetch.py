@@ -33,7 +33,7 @@ def test_batched_steps_equal_stock_steps(task):
     def check(observation, expected):
         for row, raw in enumerate(expected):
             keys = ("observation", "achieved_goal", "desired_goal")
-            for part, key in zip(observation, keys, strict=True):
+            for part, key in zip(observation[:3], keys, strict=True):
                 np.testing.assert_allclose(part[row], raw[key], rtol=0, atol=1e-12)
 
     for envs, seeds in [([0, 1], [1, 2]), ([1], [3])]:

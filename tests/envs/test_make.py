@@ -22,5 +22,5 @@ def test_one_env_cannot_stand_for_several():
     env = Point()
     with pytest.raises(InputError, match="a new env each time"):
         make_vector(EnvSource(lambda: env), 2)
-    with pytest.raises(InputError, match="function that returns a new env"):
-        EnvSource(env)
+    with pytest.raises(InputError, match="a function that returns one, not int"):
+        EnvSource(7)

@@ -1,9 +1,12 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 import afterwit
 from afterwit.core import files
+from afterwit.core.spaces import Part, Spaces
 from afterwit.core.steps import Observation
 from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import Encoder, InputSettings
@@ -26,12 +29,24 @@ def test_a_network_by_hand():
 
 
 def test_inputs_by_hand():
-    seen = Observation(np.array([300.0]), np.array([1.0, 1.0]), np.array([2.0, 2.0]))
-    rich = Encoder(InputSettings(), 1, (2.0, 2.0))  # The offset is (2, 2) tolerances.
-    np.testing.assert_allclose(rich.features(seen), [200, 1, 1, 1, 1, 2 / 3, 2 / 3, np.log(3)])
-    plain = Encoder(InputSettings(relative_goals=False, magnify_inputs=False), 1, ())
-    moments = Moments(1, np.array([0, 1, 2.02]), np.array([1, 4, 0]))
-    np.testing.assert_allclose(plain(seen, moments), [5, 0.5, -2])
+    seen = Observation(np.array([300.0, 0]), np.ones(2), np.full(2, 2.0), np.array([51]))
+    spaces = Spaces.of(Point())
+    rich = Encoder(InputSettings(raw_input_clip=200), spaces, (2.0, 2.0))  # 2 tolerances off.
+    expected = [200, 0, 1, 1, 1, 1, 2 / 3, 2 / 3, np.log(3), 0.2]
+    np.testing.assert_allclose(rich.features(seen), expected)
+    plain = InputSettings(relative_goals=False, magnify_inputs=False, least_deviation=0.01)
+    moments = Moments(1, np.array([0, 0, 1, 2.02, 0]), np.array([1, 1, 4, 0, 1]))
+    np.testing.assert_allclose(Encoder(plain, spaces, ())(seen, moments), [5, 0, 0.5, -2, 0.2])
+
+
+def test_images_are_averaged_down_along_their_long_axes():
+    images = (Part(("a",), (2, 5)), Part(("b",), (4, 1)))
+    spaces = dataclasses.replace(Spaces.of(Point()), images=images)
+    pixels = np.uint8([[0, 10, 1, 2, 3, 255, 255, 0, 0, 9, 10, 20, 30, 50]])
+    small = Encoder(InputSettings(image_size=2), spaces, ()).shrink(
+        spaces.zeros(1)._replace(pixels=pixels)
+    )
+    assert (small.pixels.tolist(), small.pixels.dtype) == ([[5, 2, 255, 3, 15, 40]], np.uint8)
 
 
 def test_a_loaded_policy_gives_the_same_valid_actions_singly_and_in_batches(short_run):
@@ -83,3 +98,11 @@ def test_another_simulator_version_gives_a_warning(short_run, tmp_path):
     policy.save(tmp_path / "old")
     with pytest.warns(UserWarning, match=r"mujoco 3\.3\.7"):
         afterwit.load(tmp_path / "old")
+
+
+@pytest.mark.parametrize(
+    ("task", "least"), [("Reach", 0.99), ("Push", 0.9), ("PickAndPlace", 0.9), ("Slide", 0.6)]
+)
+def test_the_shipped_policies_do_their_tasks(task, least):
+    """A short test allows for chance; docs/performance.md has their scores over 1,000 episodes."""
+    assert afterwit.evaluate(f"Fetch{task}-v4", episodes=50).success_rate >= least

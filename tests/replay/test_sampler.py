@@ -6,97 +6,77 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from afterwit import InputError
-from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Observation, Steps
-from afterwit.envs.goals import Goals
-from afterwit.replay.movement import MovementSettings
-from afterwit.replay.sampler import Replay, ReplaySettings
+from point_forms import Effort, Ending
+from replays import episode, replay_for, sample
 from toy_envs import Point
 
-STILL = MovementSettings(movement_share=0, movement_bonus=0, novelty_bonus=0)
-PLAIN = {"real_goal_share": 0, "swap_met_goals": 0, "goal_jitter": 0}
+ENVS = {
+    "continuing": Point,
+    "ending": Ending,
+    "dense and ending": lambda: Ending(dense=True),
+    "reads info": lambda: Effort("sequence"),
+}
 
 
-class EndingPoint(Point):
-    def compute_terminated(self, achieved, desired, info):
-        return np.linalg.norm(achieved - desired) < 0.15
-
-
-def replay_for(env, movement=STILL, **options):
-    options = {"buffer_size": 2000, "gamma": 0.5, **PLAIN, **options}
-    return Replay(ReplaySettings(**options), movement, Spaces.of(env), Goals(env, 0, []))
-
-
-def episode(env, number, path, goals, *, crash=False, ends=False, broken=False):
-    """One env's steps along `path`. Its states are [episode, time], so a row can be traced."""
-    path, length = np.array(path, float), len(path) - 1
-    goals = np.broadcast_to(goals, path.shape)
-    seen = Observation(np.c_[np.full(length + 1, number), np.arange(length + 1)], path, goals)
-    reward = env.compute_reward(path[1:], goals[:-1], {}).astype(float)
-    success, last = reward == env.hit, np.arange(length) == length - 1
-    terminated = last & (crash | (ends & success))
-    steps = Steps(
-        seen.at(slice(-1)),
-        seen.state[:-1] / 1000,
-        reward - 5 * (last & crash),
-        seen.at(slice(1, None)),
-        terminated,
-        last & ~terminated,
-        success.astype(float),
-        last & broken,
-    )
-    return steps.at((slice(None), None))
-
-
-def sample(replay, count=2000):
-    batch = replay.sample(np.random.default_rng(0), 1, count)
-    return type(batch)(*(f.at(0) if isinstance(f, Observation) else f[0] for f in batch))
-
-
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 999),
     n_step=st.integers(1, 4),
     capacity=st.integers(12, 90),
-    ends=st.booleans(),
+    kind=st.sampled_from(sorted(ENVS)),
+    strategy=st.sampled_from(["future", "final", "episode", "random", "none"]),
+    prioritised=st.booleans(),
 )
-def test_batches_agree_with_a_naive_walk(seed, n_step, capacity, ends):
+def test_batches_agree_with_a_naive_walk(seed, n_step, capacity, kind, strategy, prioritised):
     """Unequal episodes, moving goals, crashes, blow-ups, cut cycles, and a ring that wraps."""
-    rng, env = np.random.default_rng(seed), EndingPoint(ends=True) if ends else Point()
-    replay = replay_for(env, buffer_size=capacity, n_step=n_step)
+    rng, env = np.random.default_rng(seed), ENVS[kind]()
+    options = {"n_step": n_step, "hindsight": strategy, "prioritised_replay": prioritised}
+    replay = replay_for(env, capacity=capacity, **options)
     stored = {}
     for number in range(20):
         length = rng.integers(1, 10)
         path = rng.integers(0, 4, (length + 1, 2)) / 4
         goals = 5 + rng.integers(0, 2, (length + 1, 2)).astype(float)  # Never on the path.
+        infos = [{"effort": effort} for effort in rng.random(length).tolist()]
         crash, broken = rng.random() < 0.3, number % 7 == 3
-        if not crash and rng.random() < 0.5:
-            goals[-2] = path[-1]
-        steps = episode(env, number, path, goals, crash=crash, ends=ends, broken=broken)
+        if rng.random() < 0.5:
+            goals[-2:] = path[-1]
+        steps = episode(
+            env, number, path, goals, crash=crash, ends=env.ends, broken=broken, infos=infos
+        )
         cut = rng.integers(length + 1)
         for part in (slice(cut), slice(cut, None)):
             replay.add(steps.at(part))
         if not broken:
-            stored[number] = path, goals, crash
-    living = [(n, t) for n, (path, _, _) in stored.items() for t in range(len(path))][-capacity:]
+            stored[number] = path, goals, crash, infos
+    living = [(n, t) for n, (path, *_) in stored.items() for t in range(len(path))][-capacity:]
+    outcomes = [(n, t + 1) for n, t in living if (n, t + 1) in living]
 
-    rows = replay._steps.draw(rng, 300)
-    new_goals, relabelled = replay.choose_goals(rng, rows)
+    _, (rows,) = replay.sample(rng, 1, 200, 0)
+    new_goals, relabelled = replay.hindsight.choose_goals(rng, rows)
     batch = replay.transitions(rows, new_goals, relabelled)
     for row, (number, start) in enumerate(batch.observation.state.astype(int).tolist()):
-        assert (number, start) in living
-        path, goals, crash = stored[number]
+        assert (number, start + 1) in outcomes
+        path, goals, crash, infos = stored[number]
         if relabelled[row]:
-            assert new_goals[row].tolist() in path[start + 1 :].tolist()
+            sources = {
+                "future": [(n, t) for n, t in outcomes if n == number and t > start],
+                "final": [(number, len(path) - 1)],
+                "episode": [(n, t) for n, t in outcomes if n == number],
+                "random": outcomes,
+            }[strategy]
+            assert new_goals[row].tolist() in [stored[n][0][t].tolist() for n, t in sources]
             goals = np.broadcast_to(new_goals[row], path.shape)
         total, discount, now = 0.0, 1.0, start
         while now < min(start + n_step, len(path) - 1) and discount:
-            reward = env.compute_reward(path[now + 1], goals[now], {})
+            reward = env.compute_reward(path[now + 1], goals[now], infos[now])
             crashed = crash and now == len(path) - 2
             total += discount * (reward - 5 * crashed)
-            discount *= 0 if crashed or (ends and reward == 0) else 0.5
+            met = (path[now + 1] == goals[now]).all()
+            discount *= 0 if crashed or (env.ends and met) else 0.5
             now += 1
-        assert (batch.reward[row], batch.discount[row]) == (total, discount)
+        assert batch.reward[row] == pytest.approx(total, abs=1e-5)
+        assert batch.discount[row] == discount
         assert batch.observation.desired_goal[row].tolist() == goals[start].tolist()
         assert batch.next_observation.state[row].tolist() == [number, now]
         assert batch.next_observation.desired_goal[row].tolist() == goals[now].tolist()
@@ -120,13 +100,33 @@ def test_the_share_of_real_goals(options, real_share):
     assert np.mean(goals[:, 0] == -9) == pytest.approx(real_share, abs=0.015)
 
 
-def test_future_goals_are_uniform_and_include_the_steps_own_outcome():
-    replay = replay_for(Point(), hindsight_ratio=1e9)
+@pytest.mark.parametrize(
+    ("strategy", "weights"),
+    [
+        ("future", [0, 0, 1, 1, 1, 0, 0]),  # The step's own outcome is among them.
+        ("final", [0, 0, 0, 0, 1, 0, 0]),
+        ("episode", [0, 1, 1, 1, 1, 0, 0]),
+        ("random", [0, 1, 1, 1, 1, 0, 1]),
+        (lambda steps, _: steps.achieved_goal(steps.index + 2), [0, 0, 0, 1, 0, 0, 0]),
+        (lambda steps, _: steps.achieved_goal(steps.episode_length + 9), [0, 0, 0, 0, 1, 0, 0]),
+    ],
+)
+def test_where_each_strategy_finds_goals_for_step_1(strategy, weights):
+    replay = replay_for(Point(), hindsight=strategy, hindsight_ratio=1e9)
     replay.add(episode(Point(), 0, [[t, 0] for t in range(5)], [-9, -9]))
+    replay.add(episode(Point(), 1, [[5, 0], [6, 0]], [-9, -9]))
     seen = sample(replay, 40_000).observation
     from_step_1 = seen.desired_goal[seen.state[:, 1] == 1, 0].astype(int)
-    shares = np.bincount(from_step_1) / len(from_step_1)
-    np.testing.assert_allclose(shares, [0, 0, 1 / 3, 1 / 3, 1 / 3], atol=0.02)
+    shares = np.bincount(from_step_1, minlength=7) / len(from_step_1)
+    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.02)
+
+
+def test_a_prize_for_ending_at_the_real_goal_is_not_paid_for_missing_a_new_one():
+    env = Ending()
+    replay = replay_for(env, hindsight="episode", hindsight_ratio=1e9, n_step=1)
+    steps = episode(env, 0, [[0, 0], [1, 0], [2, 0]], [2, 0], ends=True)
+    replay.add(steps._replace(reward=steps.reward + 10 * steps.terminated))
+    assert set(sample(replay).reward.tolist()) == {-1, 0}
 
 
 def test_goals_that_were_already_met_are_swapped():
@@ -138,7 +138,7 @@ def test_goals_that_were_already_met_are_swapped():
 
 def one_move(env, movement, still_episodes):
     """Only step 11 of the last episode moves the achieved goal."""
-    replay = replay_for(env, movement, hindsight="none", n_step=1)
+    replay = replay_for(env, hindsight="none", n_step=1, **movement)
     for number in range(still_episodes):
         replay.add(episode(env, number, np.zeros((21, 2)), [9, 9]))
     replay.add(episode(env, 99, [[0, 0]] * 12 + [[1, 0]] * 9, [9, 9]))
@@ -146,14 +146,14 @@ def one_move(env, movement, still_episodes):
 
 
 def test_the_movement_share_comes_from_the_steps_before_a_move():
-    movement = MovementSettings(movement_share=1, movement_bonus=0, novelty_bonus=0)
+    movement = {"movement_share": 1}
     states = sample(one_move(Point(), movement, 3)).observation.state
     assert set(map(tuple, states.tolist())) == {(99, t) for t in range(4, 12)}
 
 
 @pytest.mark.parametrize(("still_episodes", "fade"), [(3, 1), (1, 0.8), (0, 0)])
 def test_the_movement_bonus_fades_and_follows_the_rewards_scale(still_episodes, fade):
-    movement = MovementSettings(movement_share=0, movement_bonus=0.5, novelty_bonus=0)
+    movement = {"movement_bonus": 0.5}
     batch = sample(one_move(Point(miss=-10), movement, still_episodes))
     moving = (batch.observation.state == [99, 11]).all(axis=1)
     np.testing.assert_allclose(batch.reward, np.where(moving, -10 + 5 * fade, -10))
@@ -164,8 +164,8 @@ def test_the_movement_bonus_fades_and_follows_the_rewards_scale(still_episodes, 
     [
         (Point(), (-20, 0, 1)),
         (Point(miss=0, hit=1), (0, 20, 1)),
-        (EndingPoint(miss=0, hit=1), (0, 1, 0.05)),
-        (EndingPoint(), (-20, 0, 1)),
+        (Ending(miss=0, hit=1), (0, 1, 0.05)),
+        (Ending(), (-20, 0, 1)),
     ],
 )
 def test_bounds_on_q_follow_the_reward(env, expected):
@@ -173,11 +173,23 @@ def test_bounds_on_q_follow_the_reward(env, expected):
 
 
 def test_the_upper_bound_allows_for_a_reward_for_staying_alive():
-    env = EndingPoint(miss=0, hit=1)
+    env = Ending(miss=0, hit=1)
     replay = replay_for(env, gamma=0.95)
     steps = episode(env, 0, [[0, 0], [1, 0], [2, 0]], [2, 0], ends=True)
     replay.add(steps._replace(reward=steps.reward + 0.1))
-    assert replay.value_scale().highest == pytest.approx(1.1 + 0.1 / 0.05)
+    assert replay.value_scale().highest == pytest.approx(0.1 / 0.05)  # More than the goal's 1.1.
+
+
+def test_a_crash_counts_once_in_the_lower_bound():
+    replay = replay_for(Point(miss=-0.1), gamma=0.95)
+    replay.add(episode(Point(miss=-0.1), 0, np.zeros((3, 2)), [9, 9], crash=True))
+    assert replay.value_scale().lowest == pytest.approx(-5.1)
+
+
+def test_a_dense_rewards_unit_is_its_deviation():
+    replay = replay_for(Point(dense=True))
+    replay.add(episode(Point(dense=True), 0, [[0, 0], [100, 0], [700, 0]], [0, 0]))
+    assert replay.value_scale().step_cost == pytest.approx(300)
 
 
 def test_an_ending_at_the_goal_is_inferred_from_real_episodes():
@@ -200,7 +212,7 @@ def test_an_endless_episode_is_learned_from_in_pieces():
 
 def test_sampling_does_not_scan_the_buffer():
     def seconds(episodes):
-        replay = replay_for(Point(), MovementSettings(novelty_bonus=0.5), buffer_size=500_000)
+        replay = replay_for(Point(), movement_share=0.75, novelty_bonus=0.5, buffer_size=500_000)
         steps = episode(Point(), 0, np.random.default_rng(0).random((1001, 2)), [0.5, 0.5])
         for _ in range(episodes):
             replay.add(steps)
@@ -230,7 +242,7 @@ def test_jitter_shifts_new_goals_only_in_directions_in_which_real_goals_vary():
 
 def test_coasting_can_be_left_out_of_movement():
     def paid_steps(count_coasting):
-        movement = MovementSettings(0, count_coasting, movement_bonus=1, novelty_bonus=0)
+        movement = {"count_coasting": count_coasting, "movement_bonus": 1}
         replay = one_move(Point(), movement, 9)
         replay.add(episode(Point(), 7, [[x, 0] for x in (0, 0, 3, 5, 6, 6)], [9, 9]))
         batch = sample(replay)
@@ -241,8 +253,7 @@ def test_coasting_can_be_left_out_of_movement():
 
 
 def test_novelty_pays_for_rare_places_within_the_range_of_real_goals():
-    movement = MovementSettings(movement_share=0, movement_bonus=0, novelty_bonus=1)
-    replay = replay_for(Point(), movement, hindsight="none", n_step=1)
+    replay = replay_for(Point(), novelty_bonus=1, hindsight="none", n_step=1)
     replay.add(episode(Point(), 0, [[0, 0], [0, 0]], [-2, -2]))
     replay.add(episode(Point(), 1, [[0, 0], [1, 0]] * 31, [2, 2]))  # 30 moves end at (0, 0).
     replay.add(episode(Point(), 2, [[0, 1], [0, 0], [1, 1], [7, 7], [7, 7]], [2, 2]))

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import pytest
 
 from afterwit import InputError
@@ -5,13 +6,13 @@ from afterwit.core.spaces import Spaces
 from afterwit.envs.make import EnvSource
 from afterwit.training.config import read_config, resolve
 from afterwit.training.recipes import RECIPES
-from toy_envs import point
+from toy_envs import Point, point
 
 HER = RECIPES["her"]
 
 
 def resolved(env_id=None, preset=None, from_file=None, **given):
-    return resolve("her", HER.records, env_id, preset, from_file or {}, given)
+    return resolve("her", HER, EnvSource(env_id or point), preset, from_file or {}, given)
 
 
 def test_later_sources_win():
@@ -26,7 +27,7 @@ def test_later_sources_win():
 def test_the_paper_preset_is_the_published_recipe_at_any_scale(envs, rows):
     scale = {} if envs == 38 else {"num_envs": envs, "batch_size": rows}
     env = EnvSource("FetchPush-v4").make()
-    agent, settings = HER.build(resolved("FetchPush-v4", "paper", **scale), env, [])
+    agent, settings = HER.build(resolved("FetchPush-v4", "paper", **scale), env, False, [])
     values = settings.values()
     published = {
         "num_envs": envs,
@@ -62,21 +63,37 @@ def test_a_setting_that_could_have_no_effect_is_refused(given):
         resolved(**given)
 
 
+@pytest.mark.parametrize("algorithm", ["ddpg", "td3", "sac", "tqc"])
+def test_hindsight_brings_its_recipe_to_any_learner(algorithm):
+    def values(**given):
+        source = EnvSource("FetchReach-v4")
+        chosen = resolve(algorithm, RECIPES[algorithm], source, None, {}, given).values()
+        return [chosen[name] for name in ("hindsight", "movement_share", "num_envs")]
+
+    assert (values(), values(hindsight="final")) == (["none", 0, 2], ["final", 0.75, 4])
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(10, 0.9), (30, 0.95), (250, 0.99), (9999, 0.995)])
+def test_the_discount_follows_the_time_limit(limit, gamma):
+    _, settings = HER.build(resolved(), gym.wrappers.TimeLimit(Point(), limit), False, [])
+    assert settings.values()["gamma"] == pytest.approx(gamma)
+
+
 def test_a_runs_params_do_not_pass_for_another_preset_or_algorithm(short_run):
     params = read_config(short_run.dir / "params.json")
     with pytest.raises(InputError, match="another preset than paper"):
         resolved(None, "paper", params)
     with pytest.raises(InputError, match="another algorithm than ddpg"):
-        resolve("ddpg", HER.records, None, None, params, {})
+        resolve("ddpg", HER, EnvSource(point), None, params, {})
 
 
 def test_additions_that_need_a_sparse_reward_switch_off_and_say_so():
     notices = []
-    _, settings = HER.build(resolved(), point(dense=True), notices)
+    _, settings = HER.build(resolved(), point(dense=True), False, notices)
     assert settings.values()["movement_bonus"] == 0
     assert "movement_bonus" in notices[0]
     with pytest.raises(InputError, match=r"movement_bonus would have no effect.*sparse reward"):
-        HER.build(resolved(movement_bonus=0.3), point(dense=True), [])
+        HER.build(resolved(movement_bonus=0.3), point(dense=True), False, [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

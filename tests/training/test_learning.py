@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import afterwit
+from point_forms import FORMS
 from toy_envs import point
 
 PLAIN_LOOP = """
@@ -39,20 +41,41 @@ def test_her_solves_reach_and_scores_the_same_on_the_stock_env_in_a_new_process(
     assert model.info["steps"] == best.info["steps"] == run.steps
 
 
-FORMS = {
-    "sparse": {},
-    "dense": {"dense": True},
-    "ends at the goal": {"ends": True},
-    "pays 1 at the goal": {"miss": 0, "hit": 1},
-    "pays 1 and ends": {"miss": 0, "hit": 1, "ends": True},
-    "large units": {"scale": 100, "miss": -50},
-}
-
-
 @pytest.mark.parametrize("form", FORMS)
-def test_the_default_recipe_solves_other_goal_envs(form, tmp_path):
-    env, budget = lambda: point(**FORMS[form]), {"steps": 12_000, "eval_interval": 1200}
-    assert afterwit.train("her", env, until_success=0.9, out=tmp_path, **budget).solved
+def test_the_default_recipe_solves_a_goal_env_of_any_form(form, tmp_path):
+    env = f"point_forms:{form}-v0"
+    assert afterwit.train("her", env, steps=30_000, until_success=0.9, out=tmp_path).solved
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hindsight": "final"},
+        {"hindsight": "episode"},
+        {"hindsight": "random"},
+        {"prioritised_replay": True, "n_step": 3},
+    ],
+    ids=str,
+)
+def test_other_ways_to_replay_learn(settings, tmp_path):
+    budget = {"steps": 16_000, "eval_interval": 1200}
+    assert afterwit.train(
+        "her", point, until_success=0.9, out=tmp_path, **budget, **settings
+    ).solved
+
+
+@pytest.mark.parametrize("algorithm", ["td3", "sac", "tqc"])
+def test_other_learners_solve_reach_with_hindsight(algorithm, tmp_path):
+    options = {"hindsight": "future", "steps": 10_000, "until_success": 0.9}
+    assert afterwit.train(algorithm, "FetchReach-v4", out=tmp_path, **options).solved
+
+
+def test_the_example_solves_its_own_env(tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "own_goal_env.py"
+    command = [sys.executable, example]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, text=True)
+    assert "warning" not in printed.stdout
+    assert int(printed.stdout.rpartition("Success: ")[2].strip("%\n")) >= 85
 
 
 def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
@@ -65,6 +88,7 @@ def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
     assert success("future") > max(0.8, success("none") + 0.3)
 
 
-def test_ddpg_swings_the_pendulum_up(tmp_path):
-    run = afterwit.train("ddpg", "Pendulum-v1", steps=10_000, eval_episodes=0, out=tmp_path)
+@pytest.mark.parametrize("algorithm", ["ddpg", "td3", "sac", "tqc"])
+def test_the_pendulum_swings_up(algorithm, tmp_path):
+    run = afterwit.train(algorithm, "Pendulum-v1", steps=10_000, eval_episodes=0, out=tmp_path)
     assert afterwit.evaluate(run.policy, episodes=20).mean_return > -250

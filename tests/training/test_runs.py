@@ -12,6 +12,7 @@ import afterwit
 from afterwit.core import files
 from afterwit.training import folder
 from afterwit.training.tally import Tally
+from point_forms import Effort
 from toy_envs import QUICK, BlowsUp, point
 
 POINT = "toy_envs:Point-v0"
@@ -36,7 +37,7 @@ def episodes(path):
     return [(float(row["r"]), int(row["l"])) for row in rows]
 
 
-def failing_after(steps, fail):
+def failing_after(steps, fail, make=point):
     """An env function whose envs, between them, call `fail` once after so many steps."""
     count = 0
 
@@ -47,7 +48,7 @@ def failing_after(steps, fail):
             fail()
         return action
 
-    return lambda: gym.wrappers.TransformAction(point(), tick, None)
+    return lambda: gym.wrappers.TransformAction(make(), tick, None)
 
 
 def test_the_run_folder(short_run):
@@ -114,6 +115,26 @@ def test_checkpoints_write_only_new_replay_and_survive_a_wrapped_buffer(tmp_path
     assert weights(afterwit.resume(tmp_path / "cut", env=point, quiet=True).dir) == weights(
         whole.dir
     )
+
+
+@pytest.mark.parametrize("algorithm", ["td3", "sac", "tqc"])
+def test_every_learner_resumes_exactly_with_priorities_and_info(algorithm, tmp_path):
+    def run(out, env):
+        more = {"hindsight": "episode", "prioritised_replay": True, "checkpoint_seconds": 0}
+        return afterwit.train(algorithm, env, out=out, quiet=True, steps=400, **QUICK, **more)
+
+    def effort():
+        return gym.wrappers.TimeLimit(Effort("arrays"), 20)
+
+    whole = run(tmp_path / "whole", effort)
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path / "cut", failing_after(400, lambda: 1 / 0, effort))
+    assert 0 < afterwit.load(tmp_path / "cut").info["steps"] < 400
+    assert weights(afterwit.resume(tmp_path / "cut", env=effort).dir) == weights(whole.dir)
+    again = afterwit.train(
+        algorithm, effort, config=whole.dir / "params.json", init=whole.dir, steps=40, out=tmp_path
+    )
+    assert weights(again.dir) == weights(whole.dir)
 
 
 def test_resume_with_a_new_total(short_run, tmp_path):

@@ -14,7 +14,7 @@ def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     from afterwit.training.recipes import RECIPES
 
     algorithm = next((word for word in arguments if word in RECIPES), "her")
-    preset = preset_values(algorithm, None, None)
+    preset = preset_values(algorithm, RECIPES[algorithm], None, None, None)
     group = parser.add_argument_group(f"settings of {algorithm} (presets may change the defaults)")
     for record in RECIPES[algorithm].records:
         for field in dataclasses.fields(record):
@@ -23,7 +23,7 @@ def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             text = f"{field.metadata['help']} [{shown}]".replace("%", "%%")
             name = field.name.replace("_", "-")
             shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
-            if field.type is bool:
+            if field.type in (bool, bool | None):
                 group.add_argument(
                     f"--{name}", nargs="?", const=True, metavar="true|false", help=text, **shared
                 )

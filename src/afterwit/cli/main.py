@@ -11,6 +11,7 @@ import afterwit
 from afterwit.cli import flags
 from afterwit.core.errors import InputError, describe, unknown
 
+_ENV = "a Gymnasium id, or module:Id"
 _MODEL = "a run folder, a model file, or the env id of a shipped policy"
 
 
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    commands = {"train": _train, "resume": _resume, "eval": _evaluate}
+    commands = {"train": _train, "resume": _resume, "eval": _evaluate, "check": _check}
     if arguments and not arguments[0].startswith("-"):
         name, *rest = arguments
         if name not in commands:
@@ -61,8 +62,8 @@ def _dispatch(arguments: list[str]) -> int:
 def _train(parser: _Parser, arguments: list[str]) -> int:
     """Train an algorithm on an env."""
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
-    parser.add_argument("algorithm", metavar="ALG", help="her or ddpg")
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
+    parser.add_argument("algorithm", metavar="ALG", help="her, ddpg, td3, sac or tqc")
+    parser.add_argument("env", metavar="ENV", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: new, under runs/)")
     parser.add_argument("--preset", metavar="NAME", help="a named set of settings, such as paper")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML, or a params.json")
@@ -90,13 +91,14 @@ def _evaluate(parser: _Parser, arguments: list[str]) -> int:
     _add_env_kwargs(parser)
     parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     parser.add_argument("--seed", metavar="S", default=0, help="default: 0")
+    parser.add_argument("--network", metavar="MODULE:NAME", help="if it was trained with your own")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = flags.parse(parser, arguments)
     as_json = options.pop("json")
     score = afterwit.evaluate(options.pop("model"), **options)
     if as_json:
         names = ["episodes", "dropped_episodes", "mean_length", "mean_return", "return_interval"]
-        names += ["success_rate", "success_interval"]
+        names += ["success_rate", "success_interval", "any_step_success_rate"]
         print(json.dumps({name: getattr(score, name) for name in names}))
         return 0
     print(f"episodes  {score.episodes}")
@@ -104,8 +106,19 @@ def _evaluate(parser: _Parser, arguments: list[str]) -> int:
         print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
     if score.success_rate is not None:
         print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
+        print(f"          on the last step; {score.any_step_success_rate:.1%} on any step")
     print(f"return    {_with_interval(score.mean_return, score.return_interval, '.2f')}")
     return 0
+
+
+def _check(parser: _Parser, arguments: list[str]) -> int:
+    """Say whether an env will train, and how to mend it if not."""
+    parser.add_argument("env", metavar="ENV", help=_ENV)
+    _add_env_kwargs(parser)
+    options = flags.parse(parser, arguments)
+    checkup = afterwit.check(options.pop("env"), **options)
+    print(f"{checkup}\n\n{'It will train.' if checkup.ok else 'Mend the failures first.'}")
+    return 0 if checkup.ok else 1
 
 
 def _add_env_kwargs(parser: _Parser) -> None:

@@ -12,6 +12,7 @@ class Use(enum.IntEnum):
     TRAINING_EPISODE = 3
     TEST_EPISODE = 4
     PROBE = 5
+    LEARNING = 6
 
 
 def generator(seed: int, use: Use, *counters: int) -> np.random.Generator:

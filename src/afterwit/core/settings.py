@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeVar
 
+from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
 
 T = TypeVar("T")
@@ -25,13 +26,15 @@ def setting(
     above: float | None = None,
     most: float | None = None,
     below: float | None = None,
+    or_function: bool = False,
 ) -> T:
-    """Declares a field of a settings record."""
+    """Declares a field of a settings record. With `or_function`, it also takes the user's code."""
     limits = {"at least": least, "above": above, "at most": most, "below": below}
     return dataclasses.field(
         default=default,
         metadata={
             "help": description,
+            "or_function": or_function,
             "limits": {word: limit for word, limit in limits.items() if limit is not None},
         },
     )
@@ -46,10 +49,16 @@ def build(record: type[T], values: Mapping[str, Any]) -> T:
     """Makes a record from those of `values` that are its own, as Python values or as text."""
     checked = {}
     for field in dataclasses.fields(record):  # type: ignore[arg-type]
-        if field.name in values:
-            value = checked[field.name] = _convert(field.name, field.type, values[field.name])
-            if value is not None:
-                _check_limits(field.name, value, field.metadata["limits"])
+        if field.name not in values:
+            continue
+        name, value = field.name, values[field.name]
+        if field.metadata["or_function"] and value == code.UNSAVED:
+            raise InputError(f"{name} was a function, which is not saved; pass it again.")
+        if not (field.metadata["or_function"] and code.is_function(value)):
+            value = _convert(name, field.type, value)
+        if value is not None:
+            _check_limits(name, value, field.metadata["limits"])
+        checked[name] = value
     return record(**checked)
 
 
@@ -71,6 +80,9 @@ class Settings:
 
     def values(self) -> dict[str, Any]:
         return {n: getattr(one, n) for one in self._records.values() for n in names(one)}
+
+    def savable(self) -> dict[str, Any]:
+        return {name: code.UNSAVED if callable(v) else v for name, v in self.values().items()}
 
     def replace(self, **changes: Any) -> "Settings":
         return Settings(self._records, self.values() | changes, self._asked)

@@ -10,11 +10,12 @@ Array = NDArray[Any]
 
 
 class Observation(NamedTuple):
-    """Flat observations with any leading axes. With no goals, the goal arrays have width 0."""
+    """Flat observations with any leading axes. A part that the env lacks has width 0."""
 
     state: Array
     achieved_goal: Array
     desired_goal: Array
+    pixels: Array  # The images, as bytes.
 
     def at(self, index: Any) -> "Observation":
         """Indexes the leading axes of every part."""
@@ -22,7 +23,8 @@ class Observation(NamedTuple):
 
     def is_finite(self) -> Array:
         """One flag for each observation."""
-        return np.asarray(np.isfinite(np.concatenate(self, axis=-1)).all(axis=-1))
+        numbers = np.concatenate([self.state, self.achieved_goal, self.desired_goal], axis=-1)
+        return np.asarray(np.isfinite(numbers).all(axis=-1))
 
     @staticmethod
     def stack(observations: "list[Observation]") -> "Observation":
@@ -40,6 +42,7 @@ class Steps(NamedTuple):
     truncated: Array
     success: Array  # 1 or 0; NaN if the env does not say.
     broken: Array  # The simulation blew up: this step, and its episode, mean nothing.
+    info: Array  # Of objects: the step's info if the agent needs it, and otherwise None.
 
     def at(self, index: Any) -> "Steps":
         """Indexes the leading axes of every array."""
@@ -67,6 +70,7 @@ class Batch(NamedTuple):
     discount: Array  # Weight of the value at `next_observation`; 0 after a termination.
     next_observation: Observation
     state_change: Array  # Over the first step.
+    weight: Array | None = None  # Undoes the bias of prioritised replay.
 
 
 class Episode(NamedTuple):
@@ -75,6 +79,7 @@ class Episode(NamedTuple):
     reward: float
     length: int
     success: float  # On the last step; NaN if the env does not say.
+    any_success: bool = False  # On any step.
 
 
 class ValueScale(NamedTuple):
@@ -82,4 +87,4 @@ class ValueScale(NamedTuple):
 
     lowest: float
     highest: float
-    step_cost: float  # What a wasted step loses: 1 for rewards of -1 and 0, and for dense ones.
+    step_cost: float  # What a wasted step loses: 1 for rewards of -1 and 0.

@@ -51,6 +51,8 @@ def _runs_stock_code(env: Env) -> bool:
 class FetchVector:
     """A `Vector` of one stock Fetch task."""
 
+    borrowed = False
+
     def __init__(self, env: Env, size: int) -> None:
         self.spaces = Spaces.of(env)
         self.size = size
@@ -98,7 +100,7 @@ class FetchVector:
 
         self._ages[envs] += 1
         observation = self._observe(envs)
-        _, achieved, desired = observation
+        achieved, desired = observation.achieved_goal, observation.desired_goal
         return Outcome(
             observation,
             reward=self._task.compute_reward(achieved, desired, {}).astype(np.float64),
@@ -106,6 +108,7 @@ class FetchVector:
             truncated=self._ages[envs] >= (self.time_limit or np.inf),
             success=self._task._is_success(achieved, desired).astype(np.float64),
             broken=self._broken[envs] | ~observation.is_finite(),
+            info=np.full(len(envs), None),
         )
 
     def close(self) -> None:
@@ -149,4 +152,5 @@ class FetchVector:
             turn = np.array([one.site_xmat[self._object] for one in data]).reshape(-1, 3, 3)
             motion = [mat2euler(turn), object_speed - grip_speed, object_spin]
             parts = [grip, achieved, achieved - grip, fingers, *motion, grip_speed, finger_speeds]
-        return Observation(np.concatenate(parts, axis=1), achieved, self._goals[envs])
+        pixels = np.zeros((len(data), 0), np.uint8)
+        return Observation(np.concatenate(parts, axis=1), achieved, self._goals[envs], pixels)

@@ -1,112 +1,107 @@
 """What a goal env would pay for any pair of goals, and the scales that its reward implies."""
 
-from collections.abc import Callable
+import contextlib
 from typing import Any
 
 import numpy as np
 
-from afterwit.core import seeds
-from afterwit.core.errors import InputError, describe
-from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Array, Observation
-from afterwit.envs.make import Env
+from afterwit.core.errors import InputError
+from afterwit.core.steps import Array, Steps
+from afterwit.envs import pen, trial
+from afterwit.envs.goal_functions import GoalFunction, Rows
+from afterwit.envs.make import Env, method
+from afterwit.envs.trial import Trial
 from afterwit.envs.vector import reset_safely
 
-_PROBE_EPISODES = 8
 _SHIFTS = 2.0 ** np.arange(-20, 21)  # Tried in turn, to bracket the edge of a goal.
+_FAR = 1000  # Tolerances.
+_MOST_EXAMPLES = 32
 
 
 class Goals:
-    """Asks an env that is never trained on, so relabelling cannot disturb a running episode."""
+    """Asks an env that is between episodes, or a spare one, so relabelling disturbs none."""
 
-    def __init__(self, env: Env, seed: int, notices: list[str]) -> None:
-        spaces = Spaces.of(env)
+    def __init__(self, played: Trial, notices: list[str]) -> None:
+        env, examples = played.env, _examples(played.steps)
         self._notices = notices
-        self._differs = False
-        self._shape = spaces.goal_shape or ()
-        self._dtype = env.observation_space["desired_goal"].dtype  # type: ignore[index]
-        self._compute_reward = _method(env, "compute_reward")
-        if self._compute_reward is None:
-            raise InputError(
-                "Hindsight needs the env's compute_reward(achieved_goal, desired_goal, info), "
-                "and this env has none."
-            )
-        _, achieved, desired = _starts(env, spaces, seed)
-        # Misses and hits, and more rows than a goal has numbers, so that a wrong axis shows.
-        copies = 1 + spaces.goal_width // len(desired)
-        pairs = np.tile(np.r_[achieved, desired], (copies, 1)), np.tile(desired, (2 * copies, 1))
-        rewards = self._row_by_row(*pairs)
-        self._reward = self._fastest_that_agrees(*pairs, rewards)
-        self.hit = float(rewards[len(desired)])
+        self._said: set[str] = set()
+        self.space = env.observation_space["desired_goal"]  # type: ignore[index]
+        self.reward = reward_function(env, examples)
+        self._note_slow_calls(self.reward)
+
+        first = rows_of(played.episodes[0]).at([0])
+        self._at_goal = first._replace(achieved=first.desired)
+        self.hit = float(self.reward(self._at_goal)[0])
         self.miss = self.hit  # Stays so unless the reward is sparse.
         # For a sparse reward, how far each number of a goal may be off; infinite if it is ignored.
-        self.tolerance = self._probe_tolerance(desired[0], set(rewards.tolist()))
-        ends = _method(env, "compute_terminated")
-        goal = self._as_goals(desired[0])
-        try:
-            self.declares_an_end = bool(ends and np.all(ends(goal, goal, {})))
-        except Exception:  # Such as the base class's NotImplementedError. Real episodes will tell.
-            self.declares_an_end = False
+        self.tolerance = self._probe_tolerance(examples)
+        if self.tolerance is None:
+            self._require_goals_to_matter(examples)
 
-    def reward(self, achieved: Array, desired: Array) -> Array:
-        """One reward for each row of flat goals."""
-        return self._reward(achieved, desired)
+        self.declares_an_end = False
+        # The env's compute_terminated, where it says more than a sparse reward does.
+        self.ends: GoalFunction | None = None
+        self._probe_ending(env, examples)
+        self.reads_info = self.reward.reads_info or bool(self.ends and self.ends.reads_info)
 
-    def compare(self, step_rewards: Array, goal_rewards: Array) -> None:
-        """Tells the user, once, if real steps pay something else than `reward` says."""
-        if not self._differs and not np.allclose(step_rewards, goal_rewards, atol=1e-5):
-            self._differs = True
-            self._notices.append(
+    def baseline(self, rows: Rows) -> Array:
+        """What the steps pay apart from their goal: for a miss if sparse, and else for a hit."""
+        if self.tolerance is None:
+            return self.reward(rows._replace(desired=rows.achieved))
+        if not self.reward.reads_info:
+            return np.full(len(rows.info), self.miss, "f4")
+        far = _FAR * np.where(np.isfinite(self.tolerance), self.tolerance, 0)
+        return self.reward(rows._replace(desired=rows.achieved + far))
+
+    def pursued(self, episode: Steps) -> tuple[Rows, Array]:
+        """The goals that the steps were paid for, and what compute_reward pays for them.
+
+        Where a goal changes, some envs show the new one at once and others a step late.
+        """
+        rows = rows_of(episode)
+        for function in filter(None, (self.reward, self.ends)):
+            function.recheck(rows)
+            self._note_slow_calls(function)
+        rewards, shown_next = self.reward(rows), episode.next_observation.desired_goal
+        if (shown_next != rows.desired).any():
+            others = self.reward(rows._replace(desired=shown_next))
+            late = np.abs(others - episode.reward) < np.abs(rewards - episode.reward)
+            rows = rows._replace(desired=np.where(late[:, None], shown_next, rows.desired))
+            rewards = np.where(late, others, rewards)
+        if (~agree(episode.reward, rewards) & ~episode.terminated).any():
+            self._say_once(
                 "step() and compute_reward() give different rewards. Hindsight keeps the "
                 "difference as a part that no goal changes; if a wrapper rescales rewards or "
                 "goals, give it its own compute_reward."
             )
+        return rows, rewards
 
-    def _as_goals(self, flat: Array) -> Array:
-        shaped = flat.reshape(*flat.shape[:-1], *self._shape)
-        return shaped if self._dtype.kind == "f" else shaped.astype(self._dtype)
+    def _say_once(self, notice: str) -> None:
+        if notice not in self._said:
+            self._said.add(notice)
+            self._notices.append(notice)
 
-    def _row_by_row(self, achieved: Array, desired: Array) -> Array:
-        rows = zip(self._as_goals(achieved), self._as_goals(desired), strict=True)
-        try:
-            rewards = [np.asarray(self._compute_reward(*row, {}), float).item() for row in rows]
-            return np.array(rewards, dtype=np.float32)
-        except Exception as error:
-            raise InputError(
-                "Hindsight needs a compute_reward that gives one number from two goals and an "
-                f"empty info, but it failed ({describe(error)})."
-            ) from error
+    def _note_slow_calls(self, function: GoalFunction) -> None:
+        if function.batches_with is None:
+            self._say_once(
+                f"{function.name}() does not give the same values for a batch as for single goals, "
+                "so it is called row by row, which is slow."
+            )
 
-    def _fastest_that_agrees(
-        self, achieved: Array, desired: Array, expected: Array
-    ) -> Callable[[Array, Array], Array]:
-        def at_once(achieved: Array, desired: Array) -> Array:
-            goals = self._as_goals(achieved), self._as_goals(desired)
-            return np.asarray(self._compute_reward(*goals, {}), dtype=np.float32)
+    def _shifted(self, shifts: Array) -> Rows:
+        """Rows in which one number each of the achieved goal is off by its shift."""
+        rows = self._at_goal.at(np.zeros(len(shifts), int))
+        return rows._replace(achieved=rows.desired + np.diag(shifts))
 
-        try:
-            rewards = at_once(achieved, desired)
-            if rewards.shape == expected.shape and np.allclose(rewards, expected, atol=1e-6):
-                return at_once
-        except Exception:  # Written for one row at a time.
-            pass
-        self._notices.append(
-            "compute_reward() does not give the same rewards for a batch as for single goals, "
-            "so it is called row by row, which is slow."
-        )
-        return self._row_by_row
-
-    def _probe_tolerance(self, goal: Array, rewards_seen: set[float]) -> Array | None:
+    def _probe_tolerance(self, examples: Rows) -> Array | None:
         """Moves the achieved goal away, one number at a time, until the reward drops."""
-        if self._dtype.kind != "f":
+        if self.space.dtype.kind != "f":
             return None
-
-        def reward_at(shifts: Array) -> Array:
-            return self.reward(goal + np.diag(shifts), np.tile(goal, (len(goal), 1)))
-
+        width = examples.desired.shape[1]
         with np.errstate(all="ignore"):
-            rewards = np.array([reward_at(np.full(len(goal), shift)) for shift in _SHIFTS])
-        levels = rewards_seen | set(rewards[np.isfinite(rewards)].tolist())
+            rewards = np.array([self.reward(self._shifted(np.full(width, s))) for s in _SHIFTS])
+        same_info = examples._replace(info=self._at_goal.info.repeat(len(examples.info)))
+        levels = {*self.reward(same_info).tolist(), *rewards[np.isfinite(rewards)].tolist()}
         missed = rewards < self.hit
         if len(levels) != 2 or not missed.any() or missed[0].any():
             return None
@@ -115,19 +110,82 @@ class Goals:
         inside = outside / 2
         for _ in range(20):
             middle = (inside + outside) / 2
-            hit = reward_at(middle) == self.hit
+            hit = self.reward(self._shifted(middle)) == self.hit
             inside, outside = np.where(hit, middle, inside), np.where(hit, outside, middle)
         return np.where(missed.any(axis=0), inside, np.inf).astype(np.float32)
 
+    def _require_goals_to_matter(self, examples: Rows) -> None:
+        spread = 1 + np.ptp(examples.achieved, axis=0)
+        far = examples._replace(desired=examples.achieved + spread)
+        hits = self.reward(examples._replace(desired=examples.achieved))
+        if agree(self.reward(examples), hits).all() and agree(self.reward(far), hits).all():
+            raise InputError(
+                "compute_reward() pays the same for any goal, so hindsight could teach nothing. "
+                "It must use its two goal arguments, not a goal or a distance kept in the env "
+                "or in info."
+            )
+        if (self.reward(far) > hits).all():
+            raise InputError("compute_reward() pays more for a missed goal than for a met one.")
 
-def _method(env: Env, name: str) -> Any:
-    """Gymnasium's wrappers forward nothing; this finds the outermost that has the method."""
-    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    def _probe_ending(self, env: Env, examples: Rows) -> None:
+        if (function := method(env, "compute_terminated")) is None:
+            return
+        if self.tolerance is not None:
+            edge = np.where(np.isfinite(self.tolerance), self.tolerance, 1)
+            examples = Rows.join(examples, *(self._shifted(k * edge) for k in (0.99, 1.01, _FAR)))
+        # The base class of Gymnasium-Robotics only raises. Real episodes will tell.
+        with contextlib.suppress(InputError):
+            ends = GoalFunction("compute_terminated", function, self.space, examples)
+            ended = ends(examples) > 0
+            self.declares_an_end = bool(ends(self._at_goal)[0])
+            met = self.reward(examples) > self.baseline(examples)
+            if ended.any() and (self.tolerance is None or (ended != met).any()):
+                self.ends = ends
+                self._note_slow_calls(ends)
 
 
-def _starts(env: Env, spaces: Spaces, seed: int) -> Observation:
-    numbers = (seeds.env_seed(seed, seeds.Use.PROBE, n) for n in range(_PROBE_EPISODES))
-    starts = Observation.stack([reset_safely(env, spaces, number) for number in numbers])
-    if not starts.is_finite().any():
-        raise InputError("The env's reset gives NaN, infinity or a MuJoCo error every time.")
-    return starts.at(starts.is_finite())
+def try_out(env: Env, seed: int, episodes: int, length: int, **options: Any) -> Trial:
+    """Plays a trial, and refuses a reward that changes with the env's state."""
+    asked: list[tuple[GoalFunction, Rows, Array]] = []
+
+    def ask(episode: Steps) -> None:
+        examples = _examples(episode)
+        reward = reward_function(env, examples)
+        asked.append((reward, examples, reward.row_by_row(examples)))
+
+    played = trial.play(env, seed, episodes, length, after_episode=ask, **options)
+    reset_safely(env, played.spaces, played.seeds[0])
+    for reward, examples, before in asked:
+        if not agree(reward.row_by_row(examples), before).all():
+            raise InputError(
+                "compute_reward() gave different rewards for the same arguments, so it depends on "
+                "hidden state or on chance. Hindsight asks it long after the step: put all that "
+                "it needs in the goals or in the step's info."
+            )
+    return played
+
+
+def reward_function(env: Env, examples: Rows) -> GoalFunction:
+    if (function := method(env, "compute_reward")) is None:
+        raise InputError(
+            "Hindsight needs the env's compute_reward(achieved_goal, desired_goal, info), "
+            "and this env has none."
+        )
+    space = env.observation_space["desired_goal"]  # type: ignore[index]
+    return GoalFunction("compute_reward", function, space, examples, pen.stand_ins(env))
+
+
+def rows_of(steps: Steps) -> Rows:
+    return Rows(steps.next_observation.achieved_goal, steps.observation.desired_goal, steps.info)
+
+
+def agree(rewards: Array, others: Array) -> Array:
+    return np.isclose(rewards, others, rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _examples(steps: Steps) -> Rows:
+    """Real steps, and the same steps with goals that were met, or met by other steps."""
+    rows = rows_of(steps)
+    rows = rows.at(slice(None, None, 1 + len(rows.info) // _MOST_EXAMPLES))
+    others = (rows.achieved, rows.achieved[::-1], np.roll(rows.desired, len(rows.info) // 2, 0))
+    return Rows.join(rows, *(rows._replace(desired=goals) for goals in others))

@@ -6,45 +6,75 @@ import importlib
 import importlib.metadata
 import io
 import re
-import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 
+from afterwit.core import code
 from afterwit.core.errors import InputError, describe, unknown
 
 Env = gym.Env[Any, Any]
-EnvLike = str | Callable[[], Env]
+EnvLike = str | Callable[[], Env] | Env
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvSource:
-    """A way to build any number of copies of one env."""
+    """A way to build copies of an env, or else the one instance that there is."""
 
     env: EnvLike
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _made: weakref.WeakValueDictionary[int, Env] = dataclasses.field(
+        default_factory=weakref.WeakValueDictionary, compare=False
+    )
 
     def __post_init__(self) -> None:
-        if not isinstance(self.env, str) and not callable(self.env):
+        if isinstance(self.env, gym.vector.VectorEnv):
             raise InputError(
-                "env must be a Gymnasium id or a function that returns a new env, "
+                "env must not be a vector env; pass a function that returns one copy, "
+                "and set num_envs."
+            )
+        if not isinstance(self.env, str | gym.Env) and not callable(self.env):
+            raise InputError(
+                "env must be a Gymnasium id, a gymnasium.Env, or a function that returns one, "
                 f"not {type(self.env).__name__}."
             )
         if self.kwargs and not self.id:
-            raise InputError("env_kwargs need an env id; pass them inside your function instead.")
+            raise InputError("env_kwargs need an env id; pass them where you build the env.")
 
     @property
     def id(self) -> str | None:
         return self.env if isinstance(self.env, str) else None
 
+    @property
+    def is_instance(self) -> bool:
+        """Such an env, perhaps a real robot, is never copied or closed."""
+        return isinstance(self.env, gym.Env)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Env]:
+        env = self.make()
+        try:
+            yield env
+        finally:
+            if not self.is_instance:
+                env.close()
+
     def make(self) -> Env:
+        if isinstance(self.env, gym.Env):
+            return self.env
         env = _make_by_id(self.env, self.kwargs) if isinstance(self.env, str) else self.env()
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"The env function returned {type(env).__name__}, not a gymnasium.Env."
             )
+        if id(env.unwrapped) in self._made:
+            raise InputError(
+                "The env function must return a new env each time it is called; "
+                "if there is only one, pass the env itself."
+            )
+        self._made[id(env.unwrapped)] = env.unwrapped
         return env
 
 
@@ -58,6 +88,11 @@ def time_limit(env: Env) -> int | None:
     return min(limits, default=None)
 
 
+def method(env: Env, name: str) -> Any:
+    """Gymnasium's wrappers forward nothing; this finds the outermost that has the method."""
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
 def versions() -> dict[str, str]:
     """Versions that decide what a run computes. One env id is not one task across simulators."""
     packages = ("afterwit", "jax", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")
@@ -67,7 +102,7 @@ def versions() -> dict[str, str]:
 def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Env:
     module, _, name = env_id.rpartition(":")
     if module:
-        _import_user_module(module)
+        code.import_module(module)
     if name not in gym.registry:
         # The import prints a notice about unrelated envs.
         with contextlib.redirect_stderr(io.StringIO()):
@@ -83,15 +118,6 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Env:
                 f"MuJoCo {mujoco} cannot build {name}; run: pip install 'mujoco>=3.8,<3.12'"
             ) from error
         raise InputError(f"Could not build {name} ({describe(error)}).") from error
-
-
-def _import_user_module(module: str) -> None:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        importlib.import_module(module)
-    except Exception as error:
-        raise InputError(f"Could not import the module {module!r} ({describe(error)}).") from error
 
 
 def _require_current(name: str) -> None:

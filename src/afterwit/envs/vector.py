@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from afterwit.core.errors import InputError
+from afterwit.core import infos
+from afterwit.core.errors import InputError, describe
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env, EnvSource, time_limit
@@ -21,6 +22,7 @@ class Outcome(NamedTuple):
     truncated: Array
     success: Array
     broken: Array
+    info: Array
 
 
 class Vector(Protocol):
@@ -32,6 +34,7 @@ class Vector(Protocol):
     spaces: Spaces
     size: int
     time_limit: int | None
+    borrowed: bool  # It is the user's one instance, which training and tests take turns with.
     threads: int  # The most cores that `step` may use. Results do not depend on it.
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation: ...
@@ -41,21 +44,23 @@ class Vector(Protocol):
     def close(self) -> None: ...
 
 
-def make_vector(source: EnvSource, size: int) -> Vector:
+def make_vector(source: EnvSource, size: int, *, keep_info: bool = False) -> Vector:
     """Takes the batched path for a stock Fetch task, and Gymnasium's interface for all else."""
+    if source.is_instance:
+        return GymVector([source.make()], keep_info, borrowed=True)
     envs = [source.make()]
     try:
         is_fetch = type(envs[0].unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch.")
         if not (is_fetch and source.id):  # An id always builds the same env; a function may not.
             envs += [source.make() for _ in range(size - 1)]
-        if is_fetch:
+        if is_fetch and not keep_info:
             from afterwit.envs import fetch
 
             if fetch.are_stock(envs):
                 for spare in envs[1:]:
                     spare.close()
                 return fetch.FetchVector(envs[0], size)
-        return GymVector(envs + [source.make() for _ in range(size - len(envs))])
+        return GymVector(envs + [source.make() for _ in range(size - len(envs))], keep_info)
     except BaseException:
         for env in envs:
             env.close()
@@ -73,14 +78,12 @@ def success_of(info: Mapping[str, Any]) -> float:
 class GymVector:
     """Any Gymnasium env, one copy after another."""
 
-    def __init__(self, envs: Sequence[Env]) -> None:
+    def __init__(self, envs: Sequence[Env], keep_info: bool, *, borrowed: bool = False) -> None:
         self.spaces = Spaces.of(envs[0])
         self.size = len(envs)
         self.time_limit = time_limit(envs[0])
         self.threads = 1
-        self._envs = envs
-        if len({id(env.unwrapped) for env in envs}) < len(envs):
-            raise InputError("The env function must return a new env each time it is called.")
+        self._envs, self._keep_info, self.borrowed = envs, keep_info, borrowed
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
         pairs = zip(envs, seeds, strict=True)
@@ -88,38 +91,50 @@ class GymVector:
 
     def step(self, envs: Sequence[int], actions: Array) -> Outcome:
         results = [
-            step_safely(self._envs[env], self.spaces, actions[row, ...])
+            step_safely(self._envs[env], self.spaces, actions[row, ...], self._keep_info)
             for row, env in enumerate(envs)
         ]
         observations, *others = zip(*results, strict=True)
-        return Outcome(Observation.stack(list(observations)), *map(np.array, others))
+        return Outcome(Observation.stack(list(observations)), *map(np.stack, others))
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in () if self.borrowed else self._envs:
             env.close()
 
 
 def reset_safely(env: Env, spaces: Spaces, seed: int) -> Observation:
     """Resets one env. A simulation that blows up gives NaN instead of an exception."""
     try:
-        return spaces.flatten(env.reset(seed=seed)[0])
+        result = env.reset(seed=seed)
     except _blow_ups():
-        return Observation(*(part + np.nan for part in spaces.zeros()))
+        zeros = spaces.zeros()
+        return zeros._replace(state=zeros.state + np.nan, desired_goal=zeros.desired_goal + np.nan)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise InputError("reset() must return (observation, info), as in Gymnasium.")
+    return spaces.flatten(result[0])
 
 
-def step_safely(env: Env, spaces: Spaces, action: Array) -> Outcome:
+def step_safely(env: Env, spaces: Spaces, action: Array, keep_info: bool) -> Outcome:
     """Steps one env. A simulation that blows up gives a broken outcome instead of an exception."""
     warnings_before = _instabilities(env)
     try:
-        raw, reward, terminated, truncated, info = env.step(action)
+        result = env.step(action)
     except _blow_ups():
-        return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True)))
+        return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True, None)))
+    try:
+        raw, reward, terminated, truncated, info = result
+        reward = np.asarray(reward, dtype=np.float64).item()
+        scalars = reward, bool(terminated), bool(truncated), success_of(info)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "step() must return an observation, one reward, the flags terminated and truncated, "
+            f"and an info dict ({describe(error)})."
+        ) from None
     observation = spaces.flatten(raw)
-    reward = np.asarray(reward, dtype=np.float64).item()
     finite = np.isfinite(reward) and observation.is_finite()
     broken = not finite or _instabilities(env) > warnings_before
-    scalars = reward, bool(terminated), bool(truncated), success_of(info), broken
-    return Outcome(observation, *map(np.asarray, scalars))
+    kept = infos.plain_copy(info) if keep_info else None
+    return Outcome(observation, *map(np.asarray, (*scalars, broken, kept)))
 
 
 def count_instabilities(data: Any, mujoco: Any) -> int:

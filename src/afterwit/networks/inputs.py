@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from afterwit.core.settings import setting
+from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Observation
 from afterwit.maths.moments import Moments, Tensor
 
@@ -14,6 +15,9 @@ class InputSettings:
     relative_goals: bool = setting(
         True, "Give networks the achieved goal and desired minus achieved, not the desired goal."
     )
+    achieved_goal_input: bool | None = setting(
+        None, "Without relative_goals, also give the achieved goal; auto if the state lacks it."
+    )
     goal_direction: bool = setting(
         True, "Also give the direction and log distance to the goal. Needs a sparse reward."
     )
@@ -21,13 +25,21 @@ class InputSettings:
         True, "Also give a saturating copy of the state, three times as steep near its mean."
     )
     normalise_inputs: bool = setting(True, "Standardise inputs by their running moments.")
-    least_deviation: float = setting(0.01, "Floor on the deviation that divides an input.", above=0)
-    raw_input_clip: float = setting(200.0, "Bound on inputs before standardising.", above=0)
+    least_deviation: float | None = setting(
+        None, "Floor on the deviation that divides an input; auto is 0.01 or less.", above=0
+    )
+    raw_input_clip: float | None = setting(None, "Bound on inputs before standardising.", above=0)
     input_clip: float = setting(5.0, "Bound on inputs after standardising.", above=0)
+    image_size: int = setting(
+        16, "Each longer axis of an image is averaged down to this; 0 keeps every pixel.", least=0
+    )
 
     def idle(self) -> dict[str, str]:
         names = () if self.normalise_inputs else ("least_deviation", "input_clip")
-        return dict.fromkeys(names, "normalise_inputs is off")
+        idle = dict.fromkeys(names, "normalise_inputs is off")
+        return idle | (
+            {"achieved_goal_input": "relative_goals is on"} if self.relative_goals else {}
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,29 +47,54 @@ class Encoder:
     """The fixed part of input handling; the running moments are passed in."""
 
     settings: InputSettings
-    state_width: int
+    spaces: Spaces
     goal_precision: tuple[float, ...]  # One over the goal's tolerance; empty if that is unknown.
 
+    def shrink(self, observation: Observation) -> Observation:
+        """Makes the images small. Replay holds the result, and the other methods take it."""
+        size, leading = self.settings.image_size, observation.pixels.shape[:-1]
+        if not size or not self.spaces.images:
+            return observation
+        small, start = [], 0
+        for part in self.spaces.images:
+            image = observation.pixels[..., start : start + part.width].reshape(-1, *part.shape)
+            start += part.width
+            for axis, length in enumerate(part.shape, start=1):
+                if length > size:
+                    edges = np.arange(size + 1) * length // size
+                    sums = np.add.reduceat(image, edges[:-1], axis, dtype=np.float32)
+                    image = sums / np.diff(edges).reshape(-1, *[1] * (len(part.shape) - axis))
+            small.append(image.round().astype(np.uint8).reshape(*leading, -1))
+        return observation._replace(pixels=np.concatenate(small, axis=-1))
+
     def features(self, observation: Observation) -> Tensor:
-        state, achieved, desired = observation
+        settings, (state, achieved, desired, pixels) = self.settings, observation
         xp = state.__array_namespace__()
         offset = desired - achieved
-        parts = [state, achieved, offset] if self.settings.relative_goals else [state, desired]
-        if self.settings.goal_direction and self.goal_precision:
+        if settings.relative_goals:
+            parts = [state, achieved, offset]
+        else:
+            parts = [state, achieved, desired] if settings.achieved_goal_input else [state, desired]
+        if settings.goal_direction and self.goal_precision:
             # In tolerances, and rounded off inside the goal, where direction means little.
             offset = offset * np.array(self.goal_precision, np.float32)
             distance = xp.sqrt((offset**2).sum(axis=-1, keepdims=True) + 1)
             parts += [offset / distance, xp.log(distance)]
-        bound = self.settings.raw_input_clip
-        return xp.concatenate(parts, axis=-1).clip(-bound, bound)
+        x, bound = (
+            xp.concatenate([*parts, pixels.astype("f4") / 255], axis=-1),
+            settings.raw_input_clip,
+        )
+        return x if bound is None else x.clip(-bound, bound)
 
     def __call__(self, observation: Observation, moments: Moments) -> Tensor:
         settings, x = self.settings, self.features(observation)
         if settings.normalise_inputs:
-            x = moments.standardise(x, settings.least_deviation)
+            x = moments.standardise(x, settings.least_deviation or 0)
             x = x.clip(-settings.input_clip, settings.input_clip)
         if settings.magnify_inputs:
             xp = x.__array_namespace__()
-            steep = 3 * x[..., : self.state_width]
-            x = xp.concatenate([x, steep / xp.sqrt(1 + steep**2)], axis=-1)
+            steep = 3 * x[..., : self.spaces.state_width]
+            first_pixel = x.shape[-1] - observation.pixels.shape[-1]  # The pixels stay last.
+            parts = [x[..., :first_pixel], steep / xp.sqrt(1 + steep**2), x[..., first_pixel:]]
+            x = xp.concatenate(parts, axis=-1)
         return x

@@ -4,10 +4,12 @@ import contextlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
+from afterwit.core import infos
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
@@ -22,7 +24,7 @@ class Buffer:
     the oldest are overwritten first, so the future of a living row is always there.
     """
 
-    def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], type]]) -> None:
+    def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
         row_bytes = sum(math.prod(s) * np.dtype(kind).itemsize for s, kind in columns.values())
         row_bytes += _INDEX_BYTES
         needed, memory = capacity * row_bytes, _memory()
@@ -46,10 +48,10 @@ class Buffer:
     def append(self, columns: Mapping[str, Array]) -> Array:
         """Adds rows, and returns their numbers."""
         rows = self.end + np.arange(len(next(iter(columns.values()))))
-        self.write(rows, columns)
+        self._write(rows, columns)
         return rows
 
-    def write(self, rows: Array, columns: Mapping[str, Array]) -> None:
+    def _write(self, rows: Array, columns: Mapping[str, Array]) -> None:
         self.end = max(self.end, int(rows[-1]) + 1)
         living = rows >= self.start
         for name, column in self._columns.items():
@@ -59,8 +61,17 @@ class Buffer:
         # Not mode="wrap", which subtracts in a loop and so slows down with every lap of the ring.
         return self._columns[name].take(rows % self.capacity, axis=0)
 
-    def read(self, rows: Array) -> dict[str, Array]:
-        return {name: self.take(name, rows) for name in self._columns}
+    def floats(self, name: str, rows: Array) -> Array:
+        return self.take(name, rows).astype(np.float32, copy=False)
+
+    def export(self, rows: Array) -> dict[str, Array]:
+        """The rows as arrays that a file can hold."""
+        taken = {name: self.take(name, rows) for name in self._columns}
+        return {n: infos.to_bytes(v) if v.dtype == object else v for n, v in taken.items()}
+
+    def restore(self, rows: Array, exported: Mapping[str, Array]) -> None:
+        objects = (name for name, column in self._columns.items() if column.dtype == object)
+        self._write(rows, {**exported, **{n: infos.from_bytes(exported[n]) for n in objects}})
 
 
 class RowSet:

@@ -13,7 +13,7 @@ from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.replay.buffer import Buffer, RowSet
 
-_LEAST_MOVE = 1 / 25
+LEAST_MOVE = 1 / 25
 _LEAD_UP = 8  # Steps up to a move that count as leading to it.
 _RECENT_EPISODES = 40
 _FULL_BONUS_BELOW, _NO_BONUS_ABOVE = 0.4, 0.9  # Shares of recent episodes with a move.
@@ -65,9 +65,7 @@ class Movement:
     def describe(self, achieved: Array, desired: Array) -> dict[str, Array]:
         """Takes in the T + 1 goals of an episode, and returns its columns for the T steps."""
         speed = np.linalg.norm(np.diff(achieved, axis=0) / self._tolerance, axis=1)
-        moved = (
-            speed if self._settings.count_coasting else np.diff(speed, prepend=0)
-        ) > _LEAST_MOVE
+        moved = (speed if self._settings.count_coasting else np.diff(speed, prepend=0)) > LEAST_MOVE
         self._recent = np.append(self._recent, moved.any())[-_RECENT_EPISODES:]
 
         seen = np.concatenate([desired, self._range]) if np.isfinite(self._range).all() else desired

@@ -1,62 +1,105 @@
 """What rewards and endings the env has shown, and so what another goal would have brought."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from afterwit.core.steps import Array, ValueScale
-from afterwit.envs.goals import Goals
+from afterwit.core.steps import Array, Steps, ValueScale
+from afterwit.envs.goal_functions import Rows
+from afterwit.envs.goals import Goals, agree
+
+_PLAIN, _MET, _FAILED = range(3)  # Kinds of step.
+_STEPS_FOR_SCALE = 2000
 
 
 class Outcomes:
-    """Learns from real steps whether a met goal ends the episode, and the range of rewards."""
+    """Learns from real steps whether a met goal ends the episode, and the range of rewards.
+
+    A step's margin is its goal's reward less the baseline that the step pays apart from its goal.
+    """
 
     def __init__(self, goals: Goals | None) -> None:
+        self._goals = goals
         self._sparse = goals if goals and goals.tolerance is not None else None
-        # The least goal reward that counts as success; for a dense reward, real successes tell.
-        self._enough = goals.hit if goals else np.inf
+        # The least margin that meets a goal; for a dense reward, real successes tell.
+        self._enough = (self._sparse.hit - self._sparse.miss) / 1000 if self._sparse else 0.0
         # Met goals that ended their episode, less those that did not. The env's word breaks a tie.
         self._endings = 0.5 if goals and goals.declares_an_end else 0.0
-        self._lowest = self._sparse.miss if self._sparse else np.inf
-        self._highest = goals.hit if goals else -np.inf
-        self._highest_unended = self._lowest if self._sparse else -np.inf
+        self._ranges = np.zeros((3, 2))  # Of the rewards of each kind of step, widened to hold 0.
+        self._sums = np.zeros(3)  # Of the first real rewards, to the powers 0, 1 and 2.
+        if goals:
+            self._note(np.array([goals.hit, goals.miss]), np.array([True, not self._sparse]), False)
 
-    def note_real(self, goal_reward: Array, terminated: Array, success: Array) -> None:
+    def describe(self, episode: Steps) -> dict[str, Array]:
+        """Takes in a real episode, and returns the columns that relabelling its steps needs."""
+        if self._sums[0] < _STEPS_FOR_SCALE or not self._sums[2]:
+            self._sums += [(episode.reward**power).sum() for power in range(3)]
+        if self._goals is None:
+            self._note(episode.reward, False, episode.terminated)
+            return {}
+        rows, goal_reward = self._goals.pursued(episode)
+        baseline = self._goals.baseline(rows)
         if not self._sparse:
-            self._enough = goal_reward.min(where=success == 1, initial=self._enough)
-        self._endings += np.where(terminated, 1, -1)[self.is_met(goal_reward)].sum()
+            successes = (goal_reward - baseline)[episode.success == 1]
+            self._enough = float(successes.min(initial=self._enough))
+        met = self.is_met(goal_reward, baseline)
+        self._endings += np.where(episode.terminated, 1, -1)[met].sum()
 
-    def note_rewards(self, rewards: Array, terminated: Array) -> None:
-        self._lowest = min(self._lowest, float(rewards.min()))
-        self._highest = max(self._highest, float(rewards.max()))
-        self._highest_unended = float(rewards[~terminated].max(initial=self._highest_unended))
+        failed = episode.terminated & ~(self._goals.ends(rows) > 0 if self._goals.ends else met)
+        if episode.terminated[-1] and not agree(episode.reward, goal_reward)[-1]:
+            # What step() pays beyond the goal's reward, if it stands out, is for the ending.
+            *earlier, last = episode.reward - goal_reward
+            if last < 2 * min([0, *earlier]):
+                failed[-1] = True  # A crash at the goal is still a crash.
+            elif last > 2 * max([0, *earlier]) and not failed[-1]:
+                goal_reward[-1] += last  # A prize that no other goal would have won.
+        self._note(episode.reward, met, failed)
+        return {"goal_reward": goal_reward, "baseline": baseline, "failed": failed}
 
-    def is_met(self, goal_reward: Array) -> Array:
-        return goal_reward >= self._enough
+    def is_met(self, goal_reward: Array, baseline: Array) -> Array:
+        met: Array = goal_reward - baseline >= self._enough
+        return met
 
-    def terminated(self, terminated: Array, goal_reward: Array, new_goal_reward: Array) -> Array:
-        """Whether steps end their episode under new goals. A failure does under any goal."""
-        if self._endings <= 0:
-            return terminated
-        ended: Array = (terminated & ~self.is_met(goal_reward)) | self.is_met(new_goal_reward)
-        return ended
+    def relabel(self, rows: Rows, real: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+        """Under new goals: each step's reward, whether it ends, and whether it meets its goal."""
+        assert self._goals is not None
+        goal_reward = self._goals.reward(rows)
+        reward = (real["reward"] - real["goal_reward"]) + goal_reward  # A crash keeps its penalty.
+        met = self.is_met(goal_reward, real["baseline"])
+        if self._goals.ends:
+            terminated = real["failed"] | (self._goals.ends(rows) > 0)
+        else:
+            terminated = real["failed"] | met if self._endings > 0 else real["terminated"]
+        self._note(reward, met, real["failed"])
+        return reward, terminated, met
 
     def value_scale(self, gamma: float) -> ValueScale:
         """Bounds on any discounted return, whenever the episode may end."""
-        lowest, highest = min(self._lowest, 0) / (1 - gamma), max(self._highest, 0) / (1 - gamma)
+        ends_at_goal = self._endings > 0
+        ranges = self._ranges.copy()
+        ranges[[_PLAIN] if ends_at_goal else [_PLAIN, _MET]] /= 1 - gamma  # The others pay once.
         if not self._sparse:
-            return ValueScale(lowest, highest, 1.0)
-        unmet = self._sparse.miss / (1 - gamma)
-        if self._endings <= 0:
-            return ValueScale(lowest, highest, self._sparse.hit - self._sparse.miss)
-        # The goal pays once.
-        highest = max(self._highest, 0) + max(self._highest_unended, 0) / (1 - gamma)
-        return ValueScale(lowest, highest, abs(self._sparse.hit - unmet) * (1 - gamma) or 1.0)
+            _, mean, square = self._sums / max(1, self._sums[0])
+            step_cost = max(math.sqrt(max(0, square - mean**2)), abs(mean) / 5)
+        elif ends_at_goal:
+            step_cost = abs(self._sparse.hit * (1 - gamma) - self._sparse.miss)
+        else:
+            step_cost = self._sparse.hit - self._sparse.miss
+        return ValueScale(float(ranges.min()), float(ranges.max()), float(step_cost) or 1.0)
 
     def state(self) -> dict[str, Array]:
-        rewards = [self._lowest, self._highest, self._highest_unended]
-        return {"goal": np.array([self._enough, self._endings]), "rewards": np.array(rewards)}
+        goal = np.array([self._enough, self._endings])
+        return {"goal": goal, "ranges": self._ranges, "sums": self._sums}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self._enough, self._endings = state["goal"].tolist()
-        self._lowest, self._highest, self._highest_unended = state["rewards"].tolist()
+        self._ranges, self._sums = state["ranges"].copy(), state["sums"].copy()
+
+    def _note(self, rewards: Array, met: Array | bool, failed: Array | bool) -> None:
+        kinds = np.broadcast_to(
+            np.where(failed, _FAILED, np.where(met, _MET, _PLAIN)), len(rewards)
+        )
+        for kind, (low, high) in enumerate(self._ranges):
+            chosen = rewards[kinds == kind].astype(np.float64)
+            self._ranges[kind] = chosen.min(initial=low), chosen.max(initial=high)

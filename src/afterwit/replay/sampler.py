@@ -1,22 +1,24 @@
-"""Replay with hindsight (Andrychowicz et al., arXiv 1707.01495), sampled as whole arrays."""
+"""Storing episodes, and drawing whole arrays of transitions from them."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
 from afterwit.core import files
-from afterwit.core.settings import setting
-from afterwit.core.spaces import Spaces
+from afterwit.core.settings import Settings, setting
 from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale
+from afterwit.envs.goal_functions import Rows
 from afterwit.envs.goals import Goals
 from afterwit.replay.buffer import Buffer, RowSet
 from afterwit.replay.episodes import LONGEST_PIECE, EpisodeAssembler
+from afterwit.replay.hindsight import Hindsight, HindsightSettings
 from afterwit.replay.movement import Movement, MovementSettings
 from afterwit.replay.outcomes import Outcomes
+from afterwit.replay.priorities import Priorities, PrioritySettings
 
-_ALREADY_THERE = 1 / 5  # Of the tolerance.
+_FOR_RELABELLING = ("reward", "goal_reward", "baseline", "terminated", "failed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,70 +29,68 @@ class ReplaySettings:
         above=LONGEST_PIECE,
     )
     gamma: float | None = setting(
-        0.95, "The discount; auto is 1 - 1/T for a time limit of T steps.", least=0, below=1
+        None, "The discount; auto follows the env's time limit.", least=0, below=1
+    )
+    horizon_share: float = setting(
+        0.4, "For an automatic gamma, 1 / (1 - gamma) as a share of the time limit.", above=0
     )
     n_step: int = setting(2, "Real rewards in a return before it bootstraps.", least=1, most=100)
-    hindsight: Literal["future", "none"] = setting(
-        "future", "Where new goals come from: later in the same episode, or nowhere."
-    )
-    hindsight_ratio: float = setting(
-        4.0, "Relabelled rows for each that keeps its goal; the paper's k.", least=0
-    )
-    real_goal_share: float = setting(
-        0.2, "Share of new goals taken from those that the task has set.", least=0, most=1
-    )
-    swap_met_goals: float = setting(
-        0.7,
-        "Chance that a new goal which was met before the step gives way to a real goal.",
-        least=0,
-        most=1,
-    )
-    goal_jitter: float = setting(
-        1.0,
-        "How far a new goal may be shifted, in tolerances, to teach where a goal ends.",
-        least=0,
-    )
 
-    def idle(self) -> dict[str, str]:
-        names = ("hindsight_ratio", "real_goal_share", "swap_met_goals", "goal_jitter")
-        return dict.fromkeys(names, "hindsight is none") if self.hindsight == "none" else {}
+
+RECORDS = (ReplaySettings, HindsightSettings, MovementSettings, PrioritySettings)
 
 
 class Replay:
-    """Stores episodes and draws batches of n-step transitions, at a cost that does not grow."""
+    """Draws batches of n-step transitions, at a cost that does not grow with the buffer."""
 
     def __init__(
         self,
-        settings: ReplaySettings,
-        movement: MovementSettings,
-        spaces: Spaces,
+        settings: Settings,
+        like: Observation,  # One observation, as it is stored.
+        action_width: int,
         goals: Goals | None,  # None if nothing is relabelled or shaped.
     ) -> None:
-        assert settings.gamma is not None, "an automatic discount is resolved with the env"
-        self._settings, self._gamma, self._goals = settings, settings.gamma, goals
-        self.buffer = Buffer(
-            settings.buffer_size,
-            {
-                "state": ((spaces.state_width,), np.float32),
-                "achieved_goal": ((spaces.goal_width,), np.float32),
-                "desired_goal": ((spaces.goal_width,), np.float32),
-                "action": ((spaces.action_width,), np.float32),
-                "reward": ((), np.float32),
-                "goal_reward": ((), np.float32),  # The part that compute_reward accounts for.
-                "terminated": ((), np.bool_),
-                "steps_before": ((), np.int16),
-                "steps_left": ((), np.int16),  # 0 on the row of an episode's last observation.
-                "moved": ((), np.bool_),
-                "cell": ((), np.uint16),
-            },
-        )
-        self._steps = RowSet(self.buffer)
+        own = settings[ReplaySettings]
+        assert own.gamma is not None, "an automatic discount is resolved with the env"
+        self._gamma, self._n_step = own.gamma, own.n_step
+        self.needs_info = bool(goals and goals.reads_info)
+        goal_type = goals.space.dtype if goals and goals.space.dtype.itemsize == 1 else np.float32
+        columns: dict[str, tuple[tuple[int, ...], Any]] = {
+            "state": (like.state.shape, np.float32),
+            "achieved_goal": (like.achieved_goal.shape, goal_type),
+            "desired_goal": (like.desired_goal.shape, goal_type),
+            "pixels": (like.pixels.shape, np.uint8),
+            "action": ((action_width,), np.float32),
+            "reward": ((), np.float32),
+            "terminated": ((), np.bool_),
+            "steps_before": ((), np.int16),
+            "steps_left": ((), np.int16),  # 0 on the row of an episode's last observation.
+        }
+        if goals:
+            columns |= {
+                "goal_reward": ((), np.float32),  # The part of the reward that a new goal replaces.
+                "baseline": ((), np.float32),
+                "failed": ((), np.bool_),  # It ends the episode under any goal.
+            }
+        if self.needs_info:
+            columns["info"] = ((), object)
+        tolerance = goals.tolerance if goals else None
+        if tolerance is not None:
+            columns |= {"moved": ((), np.bool_), "cell": ((), np.uint16)}
+        self.buffer = buffer = Buffer(own.buffer_size, columns)
+
+        self._steps = RowSet(buffer)
         self._assembler = EpisodeAssembler()
         self._outcomes = Outcomes(goals)
-        self._tolerance = goals.tolerance if goals else None
-        self._movement = None
-        if self._tolerance is not None:
-            self._movement = Movement(movement, self.buffer, self._tolerance)
+        shape = goals.space.shape if goals else ()
+        self.hindsight = Hindsight(
+            settings[HindsightSettings], buffer, self._steps, shape, tolerance
+        )
+        self._movement = self._priorities = None
+        if tolerance is not None:
+            self._movement = Movement(settings[MovementSettings], buffer, tolerance)
+        if settings[PrioritySettings].prioritised_replay:
+            self._priorities = Priorities(settings[PrioritySettings], buffer)
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -99,38 +99,32 @@ class Replay:
         for episode in self._assembler.add(steps):
             self._index(self.buffer.append(self._columns(episode)))
 
-    def sample(self, rng: np.random.Generator, updates: int, batch_size: int) -> Batch:
-        rows = self._steps.draw(rng, updates * batch_size)
-        if self._movement:
-            rows = self._movement.focus(rng, rows)
-        batch = self.transitions(rows, *self.choose_goals(rng, rows))
+    def sample(
+        self, rng: np.random.Generator, updates: int, batch_size: int, progress: float
+    ) -> tuple[Batch, Array]:
+        """Batches, and the rows that they start from."""
+        weights = None
+        if self._priorities:
+            drawn, weights = self._priorities.draw(rng, updates * batch_size, progress)
+        else:
+            drawn = self._steps.draw(rng, updates * batch_size)
+        rows = self._movement.focus(rng, drawn) if self._movement else drawn
+        batch = self.transitions(rows, *self.hindsight.choose_goals(rng, rows))
+        if weights is not None:
+            batch = batch._replace(weight=np.where(rows == drawn, weights, 1))
 
-        def split(values: Array) -> Array:
-            return values.reshape(updates, batch_size, *values.shape[1:])
+        def split(values: Any) -> Any:
+            if isinstance(values, Observation):
+                return Observation(*map(split, values))
+            return (
+                None if values is None else values.reshape(updates, batch_size, *values.shape[1:])
+            )
 
-        fields = (Observation(*map(split, f)) if isinstance(f, tuple) else split(f) for f in batch)
-        return Batch._make(fields)
+        return Batch._make(map(split, batch)), split(rows)
 
-    def choose_goals(self, rng: np.random.Generator, rows: Array) -> tuple[Array, Array]:
-        """A goal for each row, and whether it is a new one."""
-        settings, take = self._settings, self.buffer.take
-        real = take("desired_goal", rows)
-        if settings.hindsight == "none":
-            return real, np.zeros(len(rows), dtype=bool)
-        new = take("achieved_goal", rows + 1 + rng.integers(take("steps_left", rows)))
-        swap = rng.random(len(rows)) < settings.real_goal_share
-        if self._tolerance is not None and settings.swap_met_goals:
-            offset = (new - take("achieved_goal", rows)) / self._tolerance
-            met = np.einsum("ij,ij->i", offset, offset) < _ALREADY_THERE**2
-            swap |= met & (rng.random(len(rows)) < settings.swap_met_goals)
-        if self._tolerance is not None and settings.goal_jitter:
-            # Along the line between two real goals, so only in directions in which goals vary.
-            line = self._real_goals(rng, len(rows)) - self._real_goals(rng, len(rows))
-            length = np.linalg.norm(line / self._tolerance, axis=1, keepdims=True).clip(min=1e-6)
-            new += line / length * settings.goal_jitter * rng.random((len(rows), 1))
-        new[swap] = self._real_goals(rng, swap.sum())
-        relabelled = rng.random(len(rows)) * (1 + settings.hindsight_ratio) >= 1
-        return np.where(relabelled[:, None], new, real), relabelled
+    def reprioritise(self, rows: Array, errors: Array) -> None:
+        assert self._priorities is not None
+        self._priorities.update(rows.ravel(), errors.ravel())
 
     def transitions(self, rows: Array, goals: Array, relabelled: Array) -> Batch:
         """Up to n steps from each row; the relabelled ones as if they had pursued `goals`."""
@@ -138,17 +132,17 @@ class Replay:
         last_rows = rows + take("steps_left", rows)
         total, discount = np.zeros(len(rows), "f4"), np.ones(len(rows), "f4")
         reached = rows.copy()
-        for _ in range(self._settings.n_step):
+        for _ in range(self._n_step):
             going = (reached < last_rows) & (discount > 0)
             step = np.where(going, reached, rows)
-            reward, terminated = self._outcome(step, goals, relabelled)
+            reward, terminated = self._outcome(step, goals, np.flatnonzero(relabelled & going))
             total += going * discount * reward
             discount = np.where(going, discount * self._gamma * ~terminated, discount)
             reached += going
 
-        first = Observation(take("state", rows), take("achieved_goal", rows), goals)
-        next_goals = np.where(relabelled[:, None], goals, take("desired_goal", reached))
-        last = Observation(take("state", reached), take("achieved_goal", reached), next_goals)
+        real_goals = self.buffer.floats("desired_goal", reached)
+        first = self._observation(rows, goals)
+        last = self._observation(reached, np.where(relabelled[:, None], goals, real_goals))
         change = take("state", rows + 1) - first.state
         return Batch(first, take("action", rows), total, discount, last, change)
 
@@ -157,60 +151,55 @@ class Replay:
 
     def state(self) -> dict[str, Array]:
         """All but the buffer's rows."""
-        movement = self._movement.state() if self._movement else {}
-        return files.prefixed("outcomes", self._outcomes.state()) | files.prefixed(
-            "movement", movement
-        )
+        states = (files.prefixed(name, part.state()) for name, part in self._parts().items())
+        return {name: values for state in states for name, values in state.items()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Call once the buffer has its rows back."""
-        self._outcomes.restore(files.group(state, "outcomes"))
-        if self._movement:
-            self._movement.restore(files.group(state, "movement"))
         self._index(np.arange(self.buffer.start, self.buffer.end))
+        for name, part in self._parts().items():
+            part.restore(files.group(state, name))
 
-    def _real_goals(self, rng: np.random.Generator, count: int) -> Array:
-        return self.buffer.take("desired_goal", self._steps.draw(rng, count))
+    def _parts(self) -> dict[str, Outcomes | Movement | Priorities]:
+        parts: dict[str, Outcomes | Movement | Priorities | None] = {
+            "outcomes": self._outcomes,
+            "movement": self._movement,
+            "priorities": self._priorities,
+        }
+        return {name: part for name, part in parts.items() if part}
 
-    def _outcome(self, rows: Array, goals: Array, relabelled: Array) -> tuple[Array, Array]:
-        """The learner's reward for single steps, and whether they end the episode."""
+    def _observation(self, rows: Array, goals: Array) -> Observation:
+        take, achieved = self.buffer.take, self.buffer.floats("achieved_goal", rows)
+        return Observation(take("state", rows), achieved, goals, take("pixels", rows))
+
+    def _outcome(self, rows: Array, goals: Array, new: Array) -> tuple[Array, Array]:
+        """The learner's reward for single steps, and whether they end. `new` get `goals`."""
         take = self.buffer.take
         reward, terminated = take("reward", rows), take("terminated", rows)
-        if self._goals is None:
-            return reward, terminated
-        goal_reward = new = take("goal_reward", rows)
-        if relabelled.any():
-            new = self._goals.reward(take("achieved_goal", rows + 1), goals)
-            new = np.where(relabelled, new, goal_reward)
-            reward = (reward - goal_reward) + new  # A crash penalty, say, holds under any goal.
-            ended = self._outcomes.terminated(terminated, goal_reward, new)
-            terminated = np.where(relabelled, ended, terminated)
-            self._outcomes.note_rewards(reward, terminated)
+        met = np.zeros(len(rows), dtype=bool)
+        if self._movement:
+            met = self._outcomes.is_met(take("goal_reward", rows), take("baseline", rows))
+        if len(new):
+            chosen = rows[new]
+            infos = take("info", chosen) if self.needs_info else np.full(len(new), None)
+            asked = Rows(self.buffer.floats("achieved_goal", chosen + 1), goals.take(new, 0), infos)
+            real = {name: take(name, chosen) for name in _FOR_RELABELLING}
+            reward[new], terminated[new], met[new] = self._outcomes.relabel(asked, real)
         if self._movement:
             bonus = self._movement.bonus(rows) * self.value_scale().step_cost
-            reward = reward + bonus.astype(np.float32) * ~self._outcomes.is_met(new)
+            reward = reward + bonus.astype(np.float32) * ~met
         return reward, terminated
 
     def _columns(self, episode: Steps) -> dict[str, Array]:
         length = len(episode.reward)
         pairs = zip(episode.observation, episode.next_observation, strict=True)
         observations = Observation(*(np.concatenate([now, then[-1:]]) for now, then in pairs))
-        _, achieved, desired = observations
-        per_step = {
-            "action": episode.action,
-            "reward": episode.reward,
-            "terminated": episode.terminated,
-        }
-        per_step |= dict.fromkeys(["goal_reward", "moved", "cell"], np.zeros(length))
-        self._outcomes.note_rewards(episode.reward, episode.terminated)
-        if self._goals:
-            # Against the goal that the step pursued, which the next observation may have replaced.
-            goal_reward = self._goals.reward(achieved[1:], desired[:-1])
-            self._goals.compare(episode.reward, goal_reward)
-            self._outcomes.note_real(goal_reward, episode.terminated, episode.success)
-            per_step["goal_reward"] = goal_reward
+        per_step = {n: getattr(episode, n) for n in ("action", "reward", "terminated", "info")}
+        per_step |= self._outcomes.describe(episode)
         if self._movement:
-            per_step |= self._movement.describe(achieved, desired)
+            per_step |= self._movement.describe(
+                observations.achieved_goal, observations.desired_goal
+            )
         return {
             **observations._asdict(),
             **{name: np.concatenate([v, np.zeros_like(v[:1])]) for name, v in per_step.items()},
@@ -219,6 +208,10 @@ class Replay:
         }
 
     def _index(self, rows: Array) -> None:
-        self._steps.add(rows[self.buffer.take("steps_left", rows) > 0])
+        rows = rows[rows >= self.buffer.start]
+        is_step = self.buffer.take("steps_left", rows) > 0
+        self._steps.add(rows[is_step])
         if self._movement:
             self._movement.index(rows)
+        if self._priorities:
+            self._priorities.add(rows, is_step)

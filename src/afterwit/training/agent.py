@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from afterwit.core.settings import Settings
 from afterwit.core.steps import Array, Observation, Steps
@@ -20,6 +20,7 @@ class Agent(Protocol):
     num_envs: int
     cycle_length: int  # Steps of each env in a cycle.
     overlap: bool  # Whether `learn` may run, on another thread, while the next steps are collected.
+    needs_info: bool  # Whether `observe` must get each step's info.
     replay: Buffer | None  # Saved apart from `state`, so that only new rows are written.
 
     def explorer(self, cycle: int) -> Explorer:
@@ -48,6 +49,8 @@ class Recipe:
     """All that the rest of the package knows of an algorithm."""
 
     records: tuple[type, ...]  # Its settings.
-    # Fits settings to a spare copy of the env, and builds the agent. What it adds to the list,
-    # then or during the run, is shown to the user.
-    build: Callable[[Settings, Env, list[str]], tuple[Agent, Settings]]
+    # From the user's settings, and whether the env is an instance, to changes of the preset.
+    defaults: Callable[[Mapping[str, Any], bool], Mapping[str, Any]]
+    # Fits settings to a spare copy of the env, or to the instance, and builds the agent. What it
+    # adds to the list, then or during the run, is shown to the user.
+    build: Callable[[Settings, Env, bool, list[str]], tuple[Agent, Settings]]

@@ -28,7 +28,7 @@ class Checkpoint:
                 pieces[-1][1] if pieces else buffer.start, buffer.end, _ROWS_PER_FILE
             ):
                 pieces.append([start, min(start + _ROWS_PER_FILE, buffer.end)])
-                rows = buffer.read(np.arange(*pieces[-1]))
+                rows = buffer.export(np.arange(*pieces[-1]))
                 files.save_arrays(self._piece_path(pieces[-1]), "replay", rows, {})
         header = {**header, "replay": pieces}
         files.save_arrays(self._folder / _STATE, "checkpoint", agent.state(), header)
@@ -48,7 +48,7 @@ class Checkpoint:
         if agent.replay is not None:
             for piece in self._pieces:
                 rows, _ = files.load_arrays(self._piece_path(piece), "replay")
-                agent.replay.write(np.arange(*piece), rows)
+                agent.replay.restore(np.arange(*piece), rows)
         agent.restore(state)
 
     def _piece_path(self, piece: list[int]) -> Path:

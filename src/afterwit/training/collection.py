@@ -31,10 +31,14 @@ class Collector:
         self._ended = np.ones(vector.size, dtype=bool)
         self._rewards = np.zeros(vector.size)
         self._lengths = np.zeros(vector.size, dtype=int)
+        self._succeeded = np.zeros(vector.size, dtype=bool)
         self._blow_ups_in_a_row = 0
 
     def collect(self, explore: Explorer, length: int) -> tuple[Steps, list[Episode]]:
-        """Returns `length` steps of every env, and the episodes that ended well within them."""
+        """Returns `length` steps of every env, and the episodes that ended well within them.
+
+        On a borrowed env it stops early, where an episode ends.
+        """
         everyone = list(range(self.vector.size))
         rows, episodes = [], []
         for _ in range(length):
@@ -47,6 +51,7 @@ class Collector:
 
             self._rewards += outcome.reward
             self._lengths += 1
+            self._succeeded |= outcome.success == 1
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
             for env in np.flatnonzero(self._ended):
                 if outcome.broken[env]:
@@ -54,8 +59,14 @@ class Collector:
                 else:
                     self._blow_ups_in_a_row = 0
                     totals = self._rewards[env].item(), self._lengths[env].item()
-                    episodes.append(Episode(*totals, outcome.success[env].item()))
+                    successes = outcome.success[env].item(), self._succeeded[env].item()
+                    episodes.append(Episode(*totals, *successes))
+            if self.vector.borrowed and self._ended.all():
+                break
         return Steps.join(rows, np.stack), episodes
+
+    def abandon_episodes(self) -> None:
+        self._ended = np.ones(self.vector.size, dtype=bool)
 
     def _restart(self, ended: Array) -> Observation:
         """The present observations, after resetting the envs whose episodes have ended."""
@@ -66,7 +77,7 @@ class Collector:
             start = self._finite_start(env)
             for part, values in zip(observation, start, strict=True):
                 part[env] = values[0]
-        self._rewards[ended] = self._lengths[ended] = 0
+        self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = 0
         return observation
 
     def _finite_start(self, env: int) -> Observation:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from afterwit.core.errors import InputError, describe, unknown
-from afterwit.core.settings import Settings
+from afterwit.core.settings import Settings, names
+from afterwit.envs.make import EnvSource
+from afterwit.training.agent import Recipe
 
 _LARGEST_FILE = 1_000_000
 # What params.json holds besides settings.
@@ -18,8 +20,8 @@ ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 
 def resolve(
     algorithm: str,
-    records: tuple[type, ...],
-    env_id: str | None,
+    recipe: Recipe,
+    source: EnvSource,
     preset: str | None,
     from_file: Mapping[str, Any],
     given: Mapping[str, Any],
@@ -33,15 +35,30 @@ def resolve(
                     f"The config file is that of a run with another {name} than {value}."
                 )
         from_file = {name: v for name, v in from_file.items() if name not in ABOUT_THE_RUN}
-    merged = {**preset_values(algorithm, preset, env_id), **from_file, **given}
-    values = Settings(records, merged).values()
+    chosen, records = {**from_file, **given}, recipe.records
+    start = preset_values(algorithm, recipe, preset, source.id, chosen.get("hindsight"))
+    values = Settings(
+        records, {**start, **recipe.defaults(chosen, source.is_instance), **chosen}
+    ).values()
     # A params.json lists the idle settings too. Switching a thing off is never in vain.
-    asked = [name for name in (given if is_params else {**from_file, **given}) if values[name]]
+    asked = [name for name in (given if is_params else chosen) if values[name]]
     return Settings(records, values, asked)
 
 
-def preset_values(algorithm: str, preset: str | None, env_id: str | None) -> dict[str, Any]:
-    """A preset's values for this env. Each preset stands alone, on top of the records' defaults."""
+def preset_values(
+    algorithm: str, recipe: Recipe, preset: str | None, env_id: str | None, hindsight: Any
+) -> dict[str, Any]:
+    """A preset's values for this env, on top of those of the preset that it builds on."""
+    values = _read_preset(algorithm, preset, env_id)
+    if bases := values.pop("builds_on", None):
+        relabels = (hindsight or values["hindsight"]) != "none"
+        file, name = bases["with_hindsight" if relabels else "without"].split(".")
+        known = {name for record in recipe.records for name in names(record)}
+        return {n: v for n, v in _read_preset(file, name, env_id).items() if n in known} | values
+    return values
+
+
+def _read_preset(algorithm: str, preset: str | None, env_id: str | None) -> dict[str, Any]:
     file = resources.files("afterwit.training") / "presets" / f"{algorithm}.toml"
     presets = tomllib.loads(file.read_text(encoding="utf-8"))
     if preset is not None and preset not in presets:

@@ -25,16 +25,19 @@ class Score:
     episodes: int
     mean_return: float
     mean_length: float
-    success_rate: float | None  # None if the env reports no success.
+    success_rate: float | None  # On the last step. None if the env reports no success.
+    any_step_success_rate: float | None
     returns: tuple[float, ...] = dataclasses.field(repr=False)
     dropped_episodes: int = 0  # They blew up, and others were played in their place.
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Score":
-        returns, lengths, successes = np.array(episodes).T
-        rate = None if np.isnan(successes).all() else float(np.mean(successes == 1))
+        returns, lengths, successes, at_any_step = np.array(episodes).T
+        rates: tuple[float | None, float | None] = None, None
+        if at_any_step.any() or not np.isnan(successes).all():
+            rates = float(np.mean(successes == 1)), float(at_any_step.mean())
         means = float(returns.mean()), float(lengths.mean())
-        return cls(len(episodes), *means, rate, tuple(returns.tolist()))
+        return cls(len(episodes), *means, *rates, tuple(returns.tolist()))
 
     @property
     def success_interval(self) -> tuple[float, float] | None:
@@ -97,7 +100,7 @@ def reports_success(policy: Policy, vector: Vector) -> bool:
 
 def _play_side_by_side(policy: Policy, vector: Vector, seeds: Sequence[int]) -> list[Episode]:
     running = np.arange(len(seeds))
-    rewards = np.zeros(len(seeds))
+    rewards, succeeded = np.zeros(len(seeds)), np.zeros(len(seeds), dtype=bool)
     ended: dict[int, Episode] = {}
     policy.reset()
     observation = vector.reset(running.tolist(), seeds)
@@ -109,10 +112,12 @@ def _play_side_by_side(policy: Policy, vector: Vector, seeds: Sequence[int]) -> 
         outcome = vector.step(running.tolist(), action)
         observation, length = outcome.observation, length + 1
         rewards[running] += outcome.reward
+        succeeded[running] |= outcome.success == 1
         over = outcome.terminated | outcome.truncated
         over |= vector.time_limit is None and length >= LONGEST_UNLIMITED_EPISODE
         for row in np.flatnonzero(over & ~outcome.broken):
             env = running[row]
-            ended[env] = Episode(rewards[env].item(), length, outcome.success[row].item())
+            successes = outcome.success[row].item(), succeeded[env].item()
+            ended[env] = Episode(rewards[env].item(), length, *successes)
         going_on = ~(over | outcome.broken)
     return [ended[env] for env in sorted(ended)]

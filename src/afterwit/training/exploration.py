@@ -1,4 +1,4 @@
-"""Noise on a deterministic policy's actions."""
+"""From an actor's outputs to exploring actions."""
 
 import dataclasses
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
+from afterwit.maths.gaussian import sample_squashed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +26,13 @@ class ExplorationSettings:
 class Exploration:
     def __init__(self, settings: ExplorationSettings, num_envs: int, action_width: int) -> None:
         self._settings = settings
-        self._noise = np.zeros((num_envs, action_width))  # Of deviation 1.
+        self._noise: Array = np.zeros((num_envs, action_width))  # Of deviation 1.
 
-    def perturb(self, rng: np.random.Generator, action: Array, fresh: Array) -> Array:
-        noisy = action + self._settings.action_noise * self._advance(rng, fresh)
+    def act(self, rng: np.random.Generator, outputs: Array, fresh: Array) -> Array:
+        noise = self._advance(rng, fresh)
+        is_stochastic = outputs.shape != noise.shape  # Then deviations follow the means.
+        action = sample_squashed(outputs, noise)[0] if is_stochastic else np.tanh(outputs)
+        noisy = action + self._settings.action_noise * noise
         uniform = rng.random((len(action), 1)) < self._settings.random_actions
         return np.where(uniform, rng.uniform(-1, 1, action.shape), noisy).clip(-1, 1)
 

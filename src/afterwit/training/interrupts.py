@@ -6,17 +6,21 @@ import shlex
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+from afterwit.core import code
 
 
 class Interrupted(KeyboardInterrupt):
     """Raised once the run has been saved."""
 
-    def __init__(self, folder: Path, steps: int, env_has_id: bool) -> None:
+    def __init__(self, folder: Path, steps: int, params: Mapping[str, Any]) -> None:
         how = f"afterwit resume {shlex.quote(str(folder))}"
-        if not env_has_id:
-            how = f"afterwit.resume({str(folder)!r}, env=...)"
+        unsaved = [name for name, value in params.items() if value == code.UNSAVED]
+        if unsaved := ["env"] * (params["env"] is None) + unsaved:
+            how = f"afterwit.resume({str(folder)!r}, {'=..., '.join(unsaved)}=...)"
         super().__init__(f"Interrupted and saved at {steps:,} steps. Continue with: {how}")
 
 

@@ -35,12 +35,14 @@ def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder
                 or tally.steps >= settings.steps
             ):
                 recorder.report(_test(agent, test_envs, settings, tally) if test_envs else None)
+                if test_envs and envs.borrowed:  # Replay has cut any long episode just here.
+                    collector.abandon_episodes()
             if _passed(settings.save_interval, before, tally.steps):
                 recorder.keep_policy()
             recorder.save_if_due()
         recorder.save()
         if stop.is_set():
-            raise Interrupted(recorder.path, tally.steps, recorder.params["env"] is not None)
+            raise Interrupted(recorder.path, tally.steps, recorder.params)
 
 
 def _cycle(

@@ -21,8 +21,11 @@ _SHIPPED = Path(__file__).parents[1] / "policies"
 _SEEDS_APART = 1_000_000
 
 
-def load(model: str | os.PathLike[str]) -> Policy:
-    """Loads a run folder's latest policy, a model file, or the shipped policy for an env id."""
+def load(model: str | os.PathLike[str], *, network: Any = None) -> Policy:
+    """Loads a run folder's latest policy, a model file, or the shipped policy for an env id.
+
+    A model that was trained with a `network` of your own needs it again.
+    """
     path = Path(model)
     shipped = {file.stem: file for file in sorted(_SHIPPED.glob("*.safetensors"))}
     if (path / folder.MODEL).is_file():
@@ -32,7 +35,7 @@ def load(model: str | os.PathLike[str]) -> Policy:
             others = f", nor one of the shipped {', '.join(shipped)}" if shipped else ""
             raise InputError(f"{model} is not a model file or a run folder{others}.")
         path = shipped[str(model)]
-    policy = read_policy(path)
+    policy = read_policy(path, network)
     for change in version_changes(policy.info):
         warnings.warn(change, stacklevel=2)
     return policy
@@ -45,6 +48,7 @@ def evaluate(
     episodes: int | str = 100,
     seed: int | str = 0,
     env_kwargs: Mapping[str, Any] | None = None,
+    network: Any = None,
 ) -> Score:
     """Scores a policy, or anything that `load` takes, by default on the env it was trained on.
 
@@ -53,7 +57,9 @@ def evaluate(
     count = whole_number("episodes", episodes, least=1)
     first_seed = whole_number("seed", seed, least=0) * _SEEDS_APART
     if not isinstance(policy, Policy):
-        policy = load(policy)
+        policy = load(policy, network=network)
+    elif network is not None:
+        raise InputError("network would have no effect, because the policy is already loaded.")
     source = env_of(policy.info, env, env_kwargs)
     with contextlib.closing(make_vector(source, min(count, evaluation.ENVS))) as vector:
         policy._spaces.require_same(vector.spaces)
@@ -69,12 +75,10 @@ def env_of(
     saved = params.get("env")
     if env is None:
         if saved is None:
-            raise InputError(
-                "This was trained on an env built by a function, so env must be given."
-            )
+            raise InputError("This was trained on an env with no id, so env must be given.")
         env = saved
     if kwargs is None:
-        kwargs = params.get("env_kwargs", {}) if env == saved else {}
+        kwargs = params.get("env_kwargs", {}) if isinstance(env, str) and env == saved else {}
     return EnvSource(env, kwargs)
 
 

@@ -1,4 +1,4 @@
-"""DDPG joined to replay and exploration."""
+"""An actor-critic joined to replay and exploration."""
 
 import dataclasses
 import math
@@ -9,27 +9,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from afterwit.algorithms.ddpg import DDPG, DDPGSettings, Metrics, State
+from afterwit.algorithms.actor_critic import ActorCritic
 from afterwit.core import cores, files, seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import Settings, setting
-from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale
+from afterwit.core.steps import Array, Batch, Steps, ValueScale
 from afterwit.envs.goals import Goals
-from afterwit.networks.inputs import Encoder, InputSettings
-from afterwit.networks.mlp import MLP
-from afterwit.networks.policy import Policy, unit_action
+from afterwit.networks.build import Network
+from afterwit.networks.policy import Policy, actor_outputs
 from afterwit.replay.buffer import Buffer
-from afterwit.replay.movement import MovementSettings
-from afterwit.replay.sampler import Replay, ReplaySettings
+from afterwit.replay.priorities import PrioritySettings
+from afterwit.replay.sampler import Replay
 from afterwit.training import runtime
 from afterwit.training.agent import Explorer
 from afterwit.training.exploration import Exploration, ExplorationSettings
 from afterwit.training.run_settings import RunSettings
 
-_UPDATES_PER_CALL = (
-    20  # Enough to hide Python's overhead, few enough for the batches to stay cached.
-)
+# Enough to hide Python's overhead, few enough for the batches to stay cached.
+_UPDATES_PER_CALL = 20
+_GIVE_WEIGHTS_THEIR_MEANING = ("activation", "critic_norm", "logistic_critic")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +53,16 @@ class OffPolicySettings:
 class OffPolicyAgent:
     """An `Agent`."""
 
-    def __init__(self, settings: Settings, spaces: Spaces, goals: Goals | None) -> None:
+    def __init__(self, settings: Settings, learner: ActorCritic, goals: Goals | None) -> None:
+        self._all_settings, self._learner = settings, learner
         self._settings = own = settings[OffPolicySettings]
         assert own.cycle_length is not None, "an automatic length is resolved with the env"
         self.num_envs, self.cycle_length, self.overlap = own.num_envs, own.cycle_length, own.overlap
-        self._seed = settings[RunSettings].seed
-        self._replay = Replay(settings[ReplaySettings], settings[MovementSettings], spaces, goals)
+        self._seed, spaces = settings[RunSettings].seed, learner.spaces
+        self._stored = learner.encoder.shrink(spaces.zeros())
+        self._replay = Replay(settings, self._stored, spaces.action_width, goals)
         self.replay: Buffer | None = self._replay.buffer
+        self.needs_info = self._replay.needs_info
         self._exploration = Exploration(
             settings[ExplorationSettings], own.num_envs, spaces.action_width
         )
@@ -69,12 +70,8 @@ class OffPolicyAgent:
         self._updates_due = 0.0
         self._fine_tuning = False
 
-        known = goals is not None and goals.tolerance is not None
-        precision = tuple((1 / goals.tolerance).tolist()) if known else ()  # type: ignore[union-attr,operator]
-        encoder = Encoder(settings[InputSettings], spaces.state_width, precision)
-        self._ddpg = DDPG(settings[DDPGSettings], spaces, encoder)
         runtime.start_jax(cores.for_learning() if own.overlap else cores.available())
-        self._state = self._ddpg.initial_state(seeds.generator(self._seed, seeds.Use.WEIGHTS))
+        self._state = learner.initial_state(seeds.generator(self._seed, seeds.Use.WEIGHTS))
         self._compiled: Future[Any] | None = None
 
     def explorer(self, cycle: int) -> Explorer:
@@ -86,10 +83,12 @@ class OffPolicyAgent:
         if self._settings.learning_starts and not (self._fine_tuning or self._state.updates):
             return lambda _, fresh: self._exploration.wander(rng, fresh)
         policy = self._policy_of(self._state.online.actor)
-        return lambda seen, fresh: self._exploration.perturb(rng, unit_action(policy, seen), fresh)
+        return lambda seen, fresh: self._exploration.act(rng, actor_outputs(policy, seen), fresh)
 
     def observe(self, steps: Steps) -> None:
-        self._replay.add(steps)
+        shrink = self._learner.encoder.shrink
+        seen, then = shrink(steps.observation), shrink(steps.next_observation)
+        self._replay.add(steps._replace(observation=seen, next_observation=then))
         self._steps += steps.reward.size
         if self._steps >= self._settings.learning_starts:
             per_step = self._settings.updates_per_step * steps.reward.size
@@ -100,26 +99,26 @@ class OffPolicyAgent:
         if not updates or not len(self._replay):
             return {}
         assert self._compiled is not None, "a cycle starts with explorer()"
-        learn = self._compiled.result()
+        learn, batch_size = self._compiled.result(), self._settings.batch_size
         rng = seeds.generator(self._seed, seeds.Use.REPLAY, cycle)
-        state, totals = self._state, np.zeros(len(Metrics._fields))
+        state, means = self._state, dict[str, float]()
         for done in range(0, updates, _UPDATES_PER_CALL):
-            batches = self._replay.sample(rng, _UPDATES_PER_CALL, self._settings.batch_size)
+            batches, rows = self._replay.sample(rng, _UPDATES_PER_CALL, batch_size, progress)
             count = min(_UPDATES_PER_CALL, updates - done)
-            state, sums = learn(
-                state, batches, *_scalars(count, self._replay.value_scale(), progress)
-            )
-            totals += jax.device_get(sums)  # Waiting here keeps learning on its own cores.
-        metrics = dict(zip(Metrics._fields, (totals / updates).tolist(), strict=True))
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                raise Error(f"{name} became {value}; try a lower learning_rate or smaller rewards.")
+            scalars = self._scalars(count, self._replay.value_scale(), progress)
+            state, report = learn(state, batches, *scalars)
+            metrics, errors = jax.device_get(report)  # Waiting keeps learning on its own cores.
+            for name, values in metrics.items():
+                means[name] = means.get(name, 0) + float(values.sum()) / updates
+            _require_finite(means)
+            if errors is not None:
+                self._replay.reprioritise(rows[:count], errors[:count])
         self._state = state
         self._updates_due -= updates
-        return metrics
+        return means
 
     def policy(self) -> Policy:
-        averaged = self._ddpg.settings.test_network == "averaged"
+        averaged = self._learner.shared.test_network == "averaged"
         return self._policy_of(self._state.averaged_actor if averaged else self._state.online.actor)
 
     def state(self) -> dict[str, Array]:
@@ -136,15 +135,13 @@ class OffPolicyAgent:
         self._steps, self._fine_tuning = int(steps), bool(fine_tuning)
 
     def start_from(self, policy: Policy) -> None:
-        policy._spaces.require_same(self._ddpg.spaces)
-        fresh = self.policy()
+        policy._spaces.require_same(self._learner.spaces)
+        fresh, values = self.policy(), self._all_settings.values()
         try:
             if policy._encoder.settings != fresh._encoder.settings:
                 raise ValueError(f"it has {policy._encoder.settings}")
-            if policy._actor.activation != fresh._actor.activation:
-                raise ValueError(f"its activation is {policy._actor.activation}")
-            for name in ("critic_norm", "logistic_critic"):  # They give the weights their meaning.
-                if policy.info.get(name) != getattr(self._ddpg.settings, name):
+            for name in _GIVE_WEIGHTS_THEIR_MEANING:
+                if policy.info.get(name) != values.get(name):
                     raise ValueError(f"its {name} is {policy.info.get(name)}")
             actor = runtime.from_arrays(fresh._actor, runtime.to_arrays(policy._actor))
             extras = runtime.from_arrays(self._extras(), policy._extras)
@@ -153,36 +150,47 @@ class OffPolicyAgent:
                 f"The model given as init does not fit this run's networks ({error}); "
                 "use the settings that it was trained with."
             ) from None
-        networks = self._state.online._replace(actor=actor, critic=extras["critic"])
+        change_moments = extras.pop("change_moments")
+        weights = self._state.online._replace(actor=actor, **extras)
         self._state = self._state._replace(
-            online=networks,
-            target=networks,
+            online=weights,
+            target=weights,
             averaged_actor=actor,
             input_moments=policy._moments,
-            change_moments=extras["change_moments"],
+            change_moments=change_moments,
         )
         self._fine_tuning = True
 
     def _extras(self) -> dict[str, Any]:
-        return {"critic": self._state.online.critic, "change_moments": self._state.change_moments}
+        _, critics, log_temperature = self._state.online
+        moments = self._state.change_moments
+        return {"critics": critics, "log_temperature": log_temperature, "change_moments": moments}
 
-    def _policy_of(self, actor: MLP) -> Policy:
+    def _policy_of(self, actor: Network) -> Policy:
         moments, actor = jax.device_get((self._state.input_moments, actor))
         extras = runtime.to_arrays(self._extras())
-        return Policy(self._ddpg.spaces, self._ddpg.encoder, moments, actor, extras)
+        return Policy(self._learner.spaces, self._learner.encoder, moments, actor, extras)
 
     def _compile(self) -> Any:
         """Ahead of time, so that a changed shape is an error and never a silent recompile."""
-        spaces, shape = self._ddpg.spaces, (_UPDATES_PER_CALL, self._settings.batch_size)
-        seen: Observation = spaces.zeros(*shape)
-        action, number = np.zeros((*shape, spaces.action_width), "f4"), np.zeros(shape, "f4")
-        batches = Batch(seen, action, number, number, seen, seen.state)
-        state: State = self._state
-        lowered = jax.jit(self._ddpg.learn).lower(
-            state, batches, *_scalars(0, ValueScale(0, 0, 0), 0)
+        shape = (_UPDATES_PER_CALL, self._settings.batch_size)
+        seen = jax.tree.map(lambda one: np.zeros((*shape, one.size), one.dtype), self._stored)
+        action = np.zeros((*shape, self._learner.spaces.action_width), "f4")
+        number = np.zeros(shape, "f4")
+        weight = number if self._all_settings[PrioritySettings].prioritised_replay else None
+        batches = Batch(seen, action, number, number, seen, seen.state, weight)
+        scalars = self._scalars(0, ValueScale(0, 0, 0), 0)
+        lowered = jax.jit(lambda *arguments: self._learner.learn(*arguments)).lower(
+            self._state, batches, *scalars
         )
         return lowered.compile(runtime.compiler_options())
 
+    def _scalars(self, count: int, scale: ValueScale, progress: float) -> tuple[Any, ...]:
+        seed = np.int32(seeds.env_seed(self._seed, seeds.Use.LEARNING))
+        return np.int32(count), ValueScale._make(np.array(scale, "f4")), np.float32(progress), seed
 
-def _scalars(count: int, scale: ValueScale, progress: float) -> tuple[Any, ...]:
-    return np.int32(count), ValueScale._make(np.array(scale, "f4")), np.float32(progress)
+
+def _require_finite(metrics: Mapping[str, float]) -> None:
+    for name in sorted(metrics, key=lambda name: name != "critic_loss"):  # Where it starts.
+        if not math.isfinite(value := metrics[name]):
+            raise Error(f"{name} became {value}; try a lower learning_rate or smaller rewards.")

@@ -1,87 +1,54 @@
-"""The algorithms by name, and how their settings are fitted to an env."""
+"""The algorithms by name."""
 
-import math
-from typing import Any
+from collections.abc import Callable
 
-from afterwit.algorithms.ddpg import DDPGSettings
-from afterwit.core.errors import InputError, unknown
+from afterwit.algorithms.actor_critic import ActorCritic, LearnerSettings
+from afterwit.algorithms.ddpg import DDPG, DDPGSettings
+from afterwit.algorithms.sac import SAC, TQC, SACSettings, TQCSettings
+from afterwit.core.errors import unknown
 from afterwit.core.settings import Settings
-from afterwit.core.spaces import Spaces, goal_shape
-from afterwit.envs.goals import Goals
-from afterwit.envs.make import Env, time_limit
-from afterwit.networks.inputs import InputSettings
-from afterwit.replay.movement import MovementSettings
-from afterwit.replay.sampler import ReplaySettings
+from afterwit.core.spaces import Spaces
+from afterwit.envs.make import Env
+from afterwit.networks.build import NetworkSettings
+from afterwit.networks.inputs import Encoder, InputSettings
+from afterwit.replay import sampler
+from afterwit.training import fitting
 from afterwit.training.agent import Agent, Recipe
 from afterwit.training.exploration import ExplorationSettings
 from afterwit.training.off_policy import OffPolicyAgent, OffPolicySettings
 from afterwit.training.run_settings import RunSettings
 
-# The additions that need a goal's tolerance, and the values that switch them off.
-_NEED_SPARSE_REWARD: dict[str, Any] = {
-    "swap_met_goals": 0.0,
-    "goal_jitter": 0.0,
-    "movement_share": 0.0,
-    "movement_bonus": 0.0,
-    "novelty_bonus": 0.0,
-    "goal_direction": False,
-    "logistic_critic": False,
-}
-
-
-def _build_ddpg(settings: Settings, env: Env, notices: list[str]) -> tuple[Agent, Settings]:
-    hindsight = settings[ReplaySettings].hindsight != "none"
-    if hindsight and goal_shape(env.observation_space) is None:
-        raise InputError(
-            "Hindsight needs a goal env, whose observations are dicts with achieved_goal and "
-            "desired_goal; train ddpg on this one instead."
-        )
-    spaces = Spaces.of(env)
-    settings = _fit_to_time_limit(settings, time_limit(env))
-    values, idle = settings.values(), settings.idle()
-    additions = {n: off for n, off in _NEED_SPARSE_REWARD.items() if values[n] and n not in idle}
-    goals = None
-    if spaces.goal_shape is not None and (hindsight or additions):
-        goals = Goals(env, settings[RunSettings].seed, notices)
-    if additions and (goals is None or goals.tolerance is None):
-        settings.refuse_if_asked(dict.fromkeys(additions, "it needs goals with a sparse reward"))
-        settings = settings.replace(**additions)
-        notices.append(
-            f"Switched off, as they need goals with a sparse reward: {', '.join(additions)}."
-        )
-    own = settings[OffPolicySettings]
-    if not own.learning_starts:
-        settings.refuse_if_asked({"warm_up_noise": "learning_starts is 0"})
-    cycle = own.num_envs * (own.cycle_length or 0)
-    first_update = max(1, math.ceil(own.learning_starts / cycle)) * cycle + 1
-    if settings[RunSettings].steps < (first_update if own.overlap else own.learning_starts):
-        notices.append("The budget ends before the first update; raise steps to learn anything.")
-    return OffPolicyAgent(settings, spaces, goals), settings
-
-
-def _fit_to_time_limit(settings: Settings, limit: int | None) -> Settings:
-    values = settings.values()
-    for name in ("gamma", "cycle_length"):
-        if values[name] is None:
-            if limit is None:
-                raise InputError(f"{name} is auto, but the env has no time limit; give a value.")
-            values[name] = 1 - 1 / limit if name == "gamma" else limit
-    return settings.replace(**values)
-
-
-_DDPG_RECORDS = (
+_OFF_POLICY_RECORDS = (
     RunSettings,
     OffPolicySettings,
-    ReplaySettings,
-    MovementSettings,
+    *sampler.RECORDS,
     ExplorationSettings,
     InputSettings,
-    DDPGSettings,
+    NetworkSettings,
+    LearnerSettings,
 )
 
+
+def _off_policy(algorithm: Callable[..., ActorCritic], *own_records: type) -> Recipe:
+    def build(
+        settings: Settings, env: Env, is_instance: bool, notices: list[str]
+    ) -> tuple[Agent, Settings]:
+        settings, goals = fitting.fit(settings, env, is_instance, notices)
+        spaces, tolerance = Spaces.of(env), goals.tolerance if goals else None
+        precision = () if tolerance is None else tuple((1 / tolerance).tolist())
+        encoder = Encoder(settings[InputSettings], spaces, precision)
+        shared = settings[LearnerSettings], settings[NetworkSettings], spaces, encoder
+        learner = algorithm(*shared, *map(settings.__getitem__, own_records))
+        return OffPolicyAgent(settings, learner, goals), settings
+
+    return Recipe((*_OFF_POLICY_RECORDS, *own_records), fitting.defaults, build)
+
+
+# Names that share a recipe differ in their presets.
 RECIPES = {
-    "her": Recipe(_DDPG_RECORDS, _build_ddpg),
-    "ddpg": Recipe(_DDPG_RECORDS, _build_ddpg),
+    **dict.fromkeys(["her", "ddpg", "td3"], _off_policy(DDPG, DDPGSettings)),
+    "sac": _off_policy(SAC, SACSettings),
+    "tqc": _off_policy(TQC, SACSettings, TQCSettings),
 }
 
 

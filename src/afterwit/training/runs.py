@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
@@ -49,7 +50,7 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Trains `algorithm` on `env`: a Gymnasium id, or a function that returns a new env.
+    """Trains `algorithm` on `env`: a Gymnasium id, a function that returns a new env, or one env.
 
     Args:
         out: The run folder; by default a new one under runs/.
@@ -64,13 +65,15 @@ def train(
     from_file = read_config(Path(config)) if config is not None else {}
     file_kwargs = from_file.pop("env_kwargs", {})
     source = EnvSource(env, _as_json_object(file_kwargs if env_kwargs is None else env_kwargs))
-    resolved = resolve(algorithm, chosen.records, source.id, preset, from_file, settings)
+    resolved = resolve(algorithm, chosen, source, preset, from_file, settings)
     if out is not None:
         folder.require_free(Path(out))
     with contextlib.ExitStack() as stack:
         parts = _Parts.build(stack, chosen, source, resolved)
         if init is not None:
-            parts.agent.start_from(models.load(init))
+            network = resolved.values()["network"]
+            own = network if code.is_function(network) else None
+            parts.agent.start_from(models.load(init, network=own))
         path = folder.create(None if out is None else Path(out), algorithm, source.id)
         stack.enter_context(folder.locked(path))
         folder.require_free(path)  # Another process may have come first.
@@ -84,13 +87,16 @@ def resume(
     *,
     steps: int | str | None = None,
     env: EnvLike | None = None,
+    network: Any = None,
+    hindsight: Any = None,
     quiet: bool = False,
 ) -> Run:
     """Continues the run in `dir` from its checkpoint.
 
     Args:
         steps: A new total budget. A run that has reached until_success then trains on to its end.
-        env: The function that builds the env, if the run was given one.
+        env: The env, or the function that builds it, if the run was not given an id.
+        network, hindsight: The functions that the run was given, if any.
         quiet: Show nothing on the terminal.
     """
     path = Path(dir)
@@ -107,6 +113,12 @@ def resume(
             )
         chosen = recipe(params["algorithm"])
         saved = {name: value for name, value in params.items() if name not in about}
+        for name, again in {"network": network, "hindsight": hindsight}.items():
+            if again is not None and again != saved[name]:
+                was_function = saved[name] == code.UNSAVED or code.is_function(saved[name])
+                if not (was_function and code.is_function(again)):
+                    raise InputError(f"This run's {name} is {saved[name]}, and cannot be changed.")
+                saved[name] = again
         settings = Settings(chosen.records, saved)
         if steps is not None:
             settings = _with_budget(settings, steps, tally)
@@ -142,9 +154,10 @@ class _Parts:
         if own.until_success is not None and not own.eval_episodes:
             raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
         notices: list[str] = []
-        spare = stack.enter_context(contextlib.closing(source.make()))
-        agent, settings = chosen.build(settings, spare, notices)
-        envs = stack.enter_context(contextlib.closing(make_vector(source, agent.num_envs)))
+        spare = stack.enter_context(source.opened())
+        agent, settings = chosen.build(settings, spare, source.is_instance, notices)
+        envs = make_vector(source, agent.num_envs, keep_info=agent.needs_info)
+        stack.callback(envs.close)
         test_envs = None
         if own.eval_episodes:
             size = min(own.eval_episodes, evaluation.ENVS)
@@ -162,7 +175,7 @@ class _Parts:
         quiet: bool,
     ) -> Run:
         own = self.settings[RunSettings]
-        params = {**about, **self.settings.values(), "versions": versions()}
+        params = {**about, **self.settings.savable(), "versions": versions()}
         with Recorder(
             path, params, own, self.agent, tally, checkpoint, self.notices, quiet
         ) as recorder:

@@ -69,7 +69,8 @@ class Tally:
 
 
 def _scores(phase: str, score: Score) -> dict[str, float]:
-    values = {name: getattr(score, name) for name in ("mean_return", "mean_length", "success_rate")}
+    names = ("mean_return", "mean_length", "success_rate", "any_step_success_rate")
+    values = {name: getattr(score, name) for name in names}
     return {f"{phase}/{name}": value for name, value in values.items() if value is not None}
 
 

@@ -1,0 +1,101 @@
+"""Whether the learners solve other envs. These count steps, so each core takes a run of its own."""
+
+import functools
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import afterwit
+from afterwit.core import files
+from afterwit.envs.goal_functions import Rows
+from afterwit.envs.goals import Goals, try_out
+from afterwit.envs.make import EnvSource
+from benchmarks.runs import Result, Results
+
+_TESTS = Path(__file__).parents[1] / "tests"  # The point tasks live there.
+_MAZE = "PointMaze_UMaze-v3 --steps 100k --until-success 0.9"
+_ENDING = """--env-kwargs '{"continuing_task": false}'"""
+_LEARNERS = ("td3", "sac", "tqc")
+_UNSOLVED = ("HandManipulateBlock-v1", "HandManipulateEgg-v1", "HandManipulatePen-v1")
+_VERIFIED_ROWS = 5000
+
+# What follows `afterwit train`.
+COMMANDS = {
+    "goal-envs": [
+        f"her {_MAZE}",
+        f"her {_MAZE} {_ENDING}",
+        f"sac {_MAZE} --hindsight future",
+        f"sac {_MAZE} --hindsight future {_ENDING}",
+        "her highway_env:parking-v0 --until-success 0.85",
+        "her HandReach-v3 --until-success 0.7",
+        "her panda_gym:PandaReach-v3 --until-success 0.9",
+        "her panda_gym:PandaPush-v3 --until-success 0.9",
+    ],
+    "learners": [
+        *(f"{name} Pendulum-v1 --steps 20k --eval-episodes 0" for name in ("ddpg", *_LEARNERS)),
+        *(f"{name} FetchReach-v4 --hindsight future --until-success 0.9" for name in _LEARNERS),
+    ],
+    "rewards": [
+        f"her {env} --steps 50k --eval-episodes 0" for env in (*_UNSOLVED, "AntMaze_UMaze-v5")
+    ],
+}
+PARTS = ["forms", *COMMANDS]
+
+
+def measure(results: Results, part: str, seeds: list[int]) -> None:
+    sys.path.append(str(_TESTS))
+    from point_forms import FORMS
+
+    forms = [f"her point_forms:{form}-v0 --steps 30k --until-success 0.9" for form in FORMS]
+    results.side_by_side(
+        (
+            {"part": part, "name": command, "seed": seed},
+            functools.partial(_run, part, command, seed),
+        )
+        for seed in seeds
+        for command in COMMANDS.get(part, forms)
+    )
+
+
+def _run(part: str, command: str, seed: int) -> Result:
+    with tempfile.TemporaryDirectory() as out:
+        train = [sys.executable, "-m", "afterwit", "train", *shlex.split(command), "--quiet"]
+        start = time.perf_counter()
+        code = subprocess.run(
+            [*train, "--seed", str(seed), "--out", out],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            stdout=subprocess.DEVNULL,
+        ).returncode
+        seconds, policy = time.perf_counter() - start, afterwit.load(out)
+        if code and policy.info["steps"] < policy.info["budget"]:
+            raise RuntimeError(f"{command} failed")
+        result = {"steps": policy.info["steps"], "solved": not code, "seconds": round(seconds)}
+        if part == "rewards":
+            return result | {"wrong_rewards": _wrong_rewards(Path(out), policy.info["env"])}
+        score = afterwit.evaluate(policy, seed=1)
+        return result | {"success": score.success_rate, "return": round(score.mean_return, 1)}
+
+
+def _wrong_rewards(run: Path, env_id: str) -> int:
+    """Counts the stored steps, and steps with a later goal, that differ from single stock calls."""
+    pieces = [files.load_arrays(path, "replay")[0] for path in run.glob("checkpoint/replay-*")]
+    stored = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    steps, rng = np.flatnonzero(stored["steps_left"]), np.random.default_rng(0)
+    drawn = rng.choice(steps, _VERIFIED_ROWS)
+    later = drawn + 1 + rng.integers(stored["steps_left"][drawn])
+    achieved = stored["achieved_goal"]
+    with EnvSource(env_id).opened() as env:
+        stock, goals = env.get_wrapper_attr("compute_reward"), Goals(try_out(env, 0, 8, 3), [])
+        new = goals.reward(Rows(achieved[drawn + 1], achieved[later], np.full(len(drawn), None)))
+        ours = np.r_[stored["reward"][steps], new]
+        pairs = (
+            achieved[np.r_[steps, drawn] + 1],
+            np.r_[stored["desired_goal"][steps], achieved[later]],
+        )
+        return int(np.sum(ours != [stock(a, d, {}) for a, d in zip(*pairs, strict=True)]))

@@ -1,0 +1,212 @@
+"""What the off-policy actor-critics share: their state, their optimiser and many updates in one."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from afterwit.core.settings import setting
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Batch, ValueScale
+from afterwit.maths.moments import Moments, Tensor
+from afterwit.networks.build import Network, NetworkSettings
+from afterwit.networks.inputs import Encoder
+
+_ADAM = optax.scale_by_adam()
+
+
+@dataclasses.dataclass(frozen=True)
+class LearnerSettings:
+    critics: int = setting(1, "Critics that learn side by side.", least=1, most=20)
+    learning_rate: float = setting(3e-3, "Adam's, for all networks, at the start.", above=0)
+    learning_rate_end: float = setting(
+        0.2, "Share of the learning rate left at the end of the budget; it falls linearly.", least=0
+    )
+    weight_decay: float = setting(0.2, "Decoupled weight decay.", least=0)
+    target_rate: float = setting(0.1, "How far the target networks move.", above=0, most=1)
+    target_interval: int = setting(1, "Updates between moves of the target networks.", least=1)
+    actor_interval: int = setting(1, "Updates of the critics for each of the actor.", least=1)
+    test_network: Literal["averaged", "online"] = setting(
+        "averaged", "Which actor is tested and saved."
+    )
+    average_rate: float = setting(
+        0.01, "How far the averaged actor moves when the targets do.", above=0, most=1
+    )
+    scale_values: bool = setting(True, "Count Q in wasted steps, whatever the rewards' size.")
+    prediction_weight: float = setting(
+        10.0, "Weight of the critic's side task: predicting how the state changes.", least=0
+    )
+    actor_share: float = setting(
+        0.5, "Share of each batch that the actor learns from; less is cheaper.", above=0, most=1
+    )
+
+    def idle(self) -> dict[str, str]:
+        online = self.test_network == "online"
+        return {"average_rate": "test_network is online"} if online else {}
+
+
+class Weights(NamedTuple):
+    actor: Network
+    critics: tuple[Network, ...]
+    log_temperature: Tensor = None  # Only where entropy is rewarded.
+
+
+class State(NamedTuple):
+    online: Weights
+    target: Weights
+    averaged_actor: Network
+    critic_optimiser: Any
+    actor_optimiser: Any
+    input_moments: Moments
+    change_moments: Moments  # Of the state's change, which the critics predict.
+    updates: Tensor
+
+
+class Report(NamedTuple):
+    metrics: dict[str, Tensor]
+    errors: Tensor  # Each row's TD error, in wasted steps.
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCritic(abc.ABC):
+    """Pure functions of a `State`. An algorithm adds its networks and its loss."""
+
+    shared: LearnerSettings
+    networks: NetworkSettings
+    spaces: Spaces
+    encoder: Encoder
+
+    @abc.abstractmethod
+    def initial_weights(self, rng: np.random.Generator, inputs: int) -> Weights: ...
+
+    @abc.abstractmethod
+    def loss(
+        self, online: Weights, state: State, batch: Batch, scale: ValueScale, key: Tensor
+    ) -> tuple[Tensor, Report]:
+        """The sum of the critics' and the actor's losses; each reaches only its own weights."""
+
+    def initial_state(self, rng: np.random.Generator) -> State:
+        blank = self.encoder.shrink(self.spaces.zeros())
+        moments = Moments.initial(self.encoder.features(blank).size)
+        online = self.initial_weights(rng, self.encoder(blank, moments).size)
+        optimisers = _ADAM.init(online.critics), _ADAM.init(online._replace(critics=()))
+        changes = Moments.initial(self.spaces.state_width)
+        return State(
+            online, online, online.actor, *optimisers, moments, changes, np.zeros((), "i4")
+        )
+
+    def learn(
+        self,
+        state: State,
+        batches: Batch,
+        count: Tensor,
+        scale: ValueScale,
+        progress: Tensor,
+        seed: Tensor,
+    ) -> tuple[State, Report]:
+        """Makes an update from each of the first `count` batches, and reports on each."""
+        state = state._replace(
+            input_moments=state.input_moments.updated(self.encoder.features(batches.observation)),
+            change_moments=state.change_moments.updated(batches.state_change),
+        )
+        rate = self.shared.learning_rate * (1 - progress * (1 - self.shared.learning_rate_end))
+        if not self.shared.scale_values:
+            scale = scale._replace(step_cost=1.0)
+
+        def update(index: Tensor, state: State) -> tuple[State, Report]:
+            batch = jax.tree.map(lambda values: values[index], batches)
+            key = jax.random.fold_in(jax.random.key(seed), state.updates)
+            state, report = self.update(state, batch, scale, rate, key)
+            return state, report if batch.weight is not None else report._replace(errors=None)
+
+        def body(index: Tensor, carry: tuple[State, Report]) -> tuple[State, Report]:
+            state, report = update(index, carry[0])
+            return state, jax.tree.map(lambda old, new: old.at[index].set(new), carry[1], report)
+
+        _, one = jax.eval_shape(update, 0, state)
+        blank = jax.tree.map(lambda value: jnp.zeros((len(batches.reward), *value.shape)), one)
+        state, reports = jax.lax.fori_loop(0, count, body, (state, blank))
+        return state, reports
+
+    def update(
+        self, state: State, batch: Batch, scale: ValueScale, rate: Tensor, key: Tensor
+    ) -> tuple[State, Report]:
+        """One gradient step, and then the slow copies follow."""
+        shared, updates = self.shared, state.updates + 1
+        gradients, report = jax.grad(self.loss, has_aux=True)(
+            state.online, state, batch, scale, key
+        )
+
+        def decayed_step(weights: Any, direction: Any) -> Any:
+            return jax.tree.map(
+                lambda weight, step: weight - rate * (step + shared.weight_decay * weight),
+                weights,
+                direction,
+            )
+
+        direction, critic_optimiser = _ADAM.update(gradients.critics, state.critic_optimiser)
+        waiting = state.online._replace(critics=decayed_step(state.online.critics, direction))
+
+        direction, actor_optimiser = _ADAM.update(
+            gradients._replace(critics=()), state.actor_optimiser
+        )
+        online = waiting._replace(actor=decayed_step(waiting.actor, direction.actor))
+        if online.log_temperature is not None:
+            cooled = online.log_temperature - rate * direction.log_temperature
+            online = online._replace(log_temperature=cooled)
+        if shared.actor_interval > 1:
+            online, actor_optimiser = optax.tree.where(
+                updates % shared.actor_interval == 0,
+                (online, actor_optimiser),
+                (waiting, state.actor_optimiser),
+            )
+
+        due = updates % shared.target_interval == 0
+        return state._replace(
+            online=online,
+            target=optax.incremental_update(online, state.target, due * shared.target_rate),
+            averaged_actor=optax.incremental_update(
+                online.actor, state.averaged_actor, due * shared.average_rate
+            ),
+            critic_optimiser=critic_optimiser,
+            actor_optimiser=actor_optimiser,
+            updates=updates,
+        ), report
+
+    def new_critics(
+        self, rng: np.random.Generator, inputs: int, values: int
+    ) -> tuple[Network, ...]:
+        """Critics whose first outputs are `values`, and whose others predict the state's change."""
+        outputs = values + (self.spaces.state_width if self.shared.prediction_weight else 0)
+        inputs += self.spaces.action_width
+        return tuple(
+            self.networks.build(rng, inputs, outputs, critic=True)
+            for _ in range(self.shared.critics)
+        )
+
+    def prediction_loss(self, predictions: Tensor, state: State, batch: Batch) -> Tensor:
+        """A sparse reward says little about contact; every number of the state says more."""
+        if not predictions.size:
+            return 0.0
+        change = state.change_moments.standardise(batch.state_change, 1e-3)
+        losses = optax.huber_loss(predictions - change)
+        return self.shared.prediction_weight * losses.mean()
+
+    def for_actor(self, inputs: Tensor) -> Tensor:
+        return inputs[: math.ceil(self.shared.actor_share * len(inputs))]
+
+
+def criticise(critics: tuple[Network, ...], inputs: Tensor, action: Tensor) -> Tensor:
+    """The outputs as [critic, row, output]."""
+    joined = jnp.concatenate([inputs, action], axis=-1)
+    return jnp.stack([critic(joined) for critic in critics])
+
+
+def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
+    """Over losses of [critic, row]."""
+    return (losses if batch.weight is None else losses * batch.weight).mean()

@@ -1,0 +1,156 @@
+"""Calling an env's compute_reward or compute_terminated on many rows, however it was written."""
+
+import dis
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from afterwit.core import infos
+from afterwit.core.errors import InputError, describe
+from afterwit.core.steps import Array
+
+Function = Callable[[Array, Array, Any], Any]
+
+# The forms that libraries give a batch's info. A function that is content with any gets the first.
+_BATCHED_INFO: dict[str, Callable[[Any], Any]] = {
+    "an empty info": lambda rows: {},
+    "a sequence of info dicts": lambda rows: rows,  # Stable-Baselines3
+    "a dict of info arrays": lambda rows: infos.as_columns(rows, least_axes=1),
+    "a dict of info columns": lambda rows: infos.as_columns(rows, least_axes=2),  # Baselines
+    "no info": lambda rows: None,
+}
+_CHECKED_EPISODES = 20  # After these, a function that reads no info has shown all its ways.
+
+
+class Rows(NamedTuple):
+    """Arguments for a goal function: flat goals, and an array of the steps' info dicts."""
+
+    achieved: Array
+    desired: Array
+    info: Array
+
+    def at(self, index: Any) -> "Rows":
+        return Rows(*(part[index] for part in self))
+
+    @staticmethod
+    def join(*parts: "Rows") -> "Rows":
+        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class GoalFunction:
+    """Single rows are the truth. A way to call for a batch is used while its values agree."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        space: gym.Space[Any],
+        examples: Rows,
+        stand_ins: Sequence[Function] = (),  # Ours, for known envs whose own does not batch.
+    ) -> None:
+        self.name = name
+        self.reads_info = _reads_third_argument(function)
+        self._function = function
+        self._shape, self._dtype = space.shape or (), np.dtype(space.dtype)
+        self._episodes = 0
+        self._one_row = self._way_for_one_row(examples)
+        forms = list(_BATCHED_INFO) if self.reads_info else ["an empty info"]
+        self._ways = [(one, form) for one in (function, *stand_ins) for form in forms]
+        self._drop_ways_that_disagree(examples)
+
+    @property
+    def batches_with(self) -> str | None:
+        """The form of info in which it is asked for batches; None if it is asked row by row."""
+        return self._ways[0][1] if self._ways else None
+
+    @property
+    def is_replaced(self) -> bool:
+        return bool(self._ways) and self._ways[0][0] is not self._function
+
+    def __call__(self, rows: Rows) -> Array:
+        """One value for each row."""
+        while self._ways and len(rows.info):
+            try:
+                return self._at_once(*self._ways[0], rows)
+            except Exception:  # These rows have an info that this way cannot take.
+                del self._ways[0]
+        return self.row_by_row(rows)
+
+    def row_by_row(self, rows: Rows) -> Array:
+        try:
+            return np.array([self._one_row(rows, row) for row in range(len(rows.info))], "f4")
+        except Exception as error:
+            raise self._refusal(error) from error
+
+    def recheck(self, episode: Rows) -> None:
+        """The examples may have lacked what matters, such as a crash; every episode is one more."""
+        self._episodes += 1
+        if self._ways and (self.reads_info or self._episodes <= _CHECKED_EPISODES):
+            in_hindsight = np.broadcast_to(episode.achieved[-1], episode.achieved.shape)
+            self._drop_ways_that_disagree(
+                Rows.join(episode, episode._replace(desired=in_hindsight))
+            )
+
+    def _drop_ways_that_disagree(self, rows: Rows) -> None:
+        expected = self.row_by_row(rows)
+
+        def agrees(way: tuple[Function, str], part: slice) -> bool:
+            try:
+                values = self._at_once(*way, rows.at(part))
+            except Exception:  # It was not written for this.
+                return False
+            return np.allclose(values, expected[part], atol=1e-6, equal_nan=True)
+
+        # An index meant for a goal's numbers picks a row instead, which the smallest batch lacks.
+        while self._ways and not all(agrees(self._ways[0], p) for p in (slice(None), slice(2))):
+            del self._ways[0]
+
+    def _way_for_one_row(self, examples: Rows) -> Callable[[Rows, int], float]:
+        def alone(rows: Rows, row: int) -> float:
+            goals = self._as_goal(rows.achieved[row]), self._as_goal(rows.desired[row])
+            info = dict(rows.info[row] or {})
+            value: float = np.asarray(self._function(*goals, info), float).item()
+            return value
+
+        def in_a_batch(form: str) -> Callable[[Rows, int], float]:
+            return lambda rows, row: float(self._at_once(self._function, form, rows.at([row]))[0])
+
+        errors = []
+        for way in (alone, *map(in_a_batch, list(_BATCHED_INFO)[int(self.reads_info) :])):
+            try:
+                for row in range(len(examples.info)):
+                    way(examples, row)
+                return way
+            except Exception as error:
+                errors.append(error)
+        raise self._refusal(errors[0]) from errors[0]
+
+    def _at_once(self, function: Function, form: str, rows: Rows) -> Array:
+        info = _BATCHED_INFO[form](rows.info)
+        values = function(self._as_goal(rows.achieved), self._as_goal(rows.desired), info)
+        return np.asarray(values, dtype=np.float32).reshape(len(rows.info))
+
+    def _as_goal(self, flat: Array) -> Array:
+        """A copy, since some functions write to their arguments."""
+        shaped = flat.reshape((*flat.shape[:-1], *self._shape))
+        return shaped.astype(shaped.dtype if self._dtype.kind == "f" else self._dtype)
+
+    def _refusal(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.name}(achieved_goal, desired_goal, info) must give one number from two goals "
+            f"and the numbers, arrays and text in a step's info, but it failed ({describe(error)})."
+        )
+
+
+def _reads_third_argument(function: Function) -> bool:
+    """False only if the code never mentions it. Trial calls could miss a rarely taken branch."""
+    try:
+        name = list(inspect.signature(function, follow_wrapped=False).parameters)[2]
+        code = function.__code__
+    except (AttributeError, IndexError, TypeError, ValueError):
+        return True
+    mentions = (instruction.argval for instruction in dis.get_instructions(code))
+    return any(name in m if isinstance(m, tuple) else name == m for m in mentions)

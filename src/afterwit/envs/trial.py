@@ -1,0 +1,87 @@
+"""A little random play, to learn what an env is like. Nothing is trained on it."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from afterwit.core import seeds
+from afterwit.core.errors import InputError
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Array, Steps
+from afterwit.envs.make import Env
+from afterwit.envs.vector import reset_safely, step_safely
+
+_MOST_FAILED_EPISODES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    env: Env
+    spaces: Spaces
+    episodes: list[Steps]  # Each is [time, ...], and may have been cut short.
+    seeds: list[int]  # That they were reset with.
+    blow_ups: int
+    seconds: float  # Spent in the env.
+
+    @property
+    def steps(self) -> Steps:
+        return Steps.join(self.episodes, np.concatenate)
+
+
+def play(
+    env: Env,
+    seed: int,
+    episodes: int,
+    length: int,
+    *,
+    seconds: float = math.inf,
+    after_episode: Callable[[Steps], object] = lambda _: None,
+) -> Trial:
+    """Plays up to `length` steps of each episode, and begins no third once `seconds` are spent."""
+    spaces, rng = Spaces.of(env), seeds.generator(seed, seeds.Use.PROBE)
+    played: list[Steps] = []
+    numbers, blow_ups, spent = [], 0, 0.0
+    while len(played) < episodes and (len(played) < 2 or spent < seconds):
+        number = seeds.env_seed(seed, seeds.Use.PROBE, len(played) + blow_ups)
+        start = time.perf_counter()
+        episode = _episode(env, spaces, rng, number, length, start + seconds / 2)
+        spent += time.perf_counter() - start
+        if episode is not None:
+            after_episode(episode)
+            played.append(episode)
+            numbers.append(number)
+        elif (blow_ups := blow_ups + 1) >= _MOST_FAILED_EPISODES:
+            raise InputError(
+                f"The env gave NaN, infinity or a MuJoCo error in {blow_ups} short random episodes."
+            )
+    return Trial(env, spaces, played, numbers, blow_ups, spent)
+
+
+def shows(state: Array, values: Array) -> Array:
+    """For each column of `values`, whether the state has it or its negative as a column."""
+    found = [
+        any(np.isclose(state, sign * column[:, None], atol=1e-6).all(0).any() for sign in (1, -1))
+        for column in values.T
+    ]
+    return np.array(found, dtype=bool)
+
+
+def _episode(
+    env: Env, spaces: Spaces, rng: np.random.Generator, seed: int, length: int, deadline: float
+) -> Steps | None:
+    observation, rows = reset_safely(env, spaces, seed), []
+    if not observation.is_finite():
+        return None
+    for _ in range(length):
+        action = rng.uniform(-1, 1, spaces.action_width)
+        outcome = step_safely(env, spaces, spaces.to_env_action(action), keep_info=True)
+        if outcome.broken:
+            return None
+        rows.append(Steps(observation, action, outcome.reward, outcome.observation, *outcome[2:]))
+        observation = outcome.observation
+        if outcome.terminated or outcome.truncated or time.perf_counter() > deadline:
+            break
+    return Steps.join(rows, np.stack)

@@ -1,0 +1,262 @@
+"""Whether an env will train, and how to mend it if not."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.spaces import GOAL_KEYS, Spaces, has_open_bounds
+from afterwit.envs import trial
+from afterwit.envs.goal_functions import Rows
+from afterwit.envs.goals import Goals, agree, try_out
+from afterwit.envs.make import Env, EnvLike, EnvSource, time_limit
+from afterwit.envs.trial import Trial
+from afterwit.replay.episodes import LONGEST_PIECE
+from afterwit.replay.movement import LEAST_MOVE
+
+Verdict = Literal["ok", "warning", "failure", "skipped"]
+_Said = tuple[Verdict, str]
+
+_EPISODES, _EPISODES_OF_AN_INSTANCE = 40, 2
+_SECONDS = 3.0
+_SHORT = 20  # Steps of an episode that is played for one check alone.
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    topic: str
+    verdict: Verdict
+    message: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkup:
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the env will train. It may still have warnings."""
+        return all(finding.verdict != "failure" for finding in self.findings)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{f.verdict:9}{f.topic:14}{f.message}" for f in self.findings)
+
+
+def check(env: EnvLike, *, env_kwargs: Mapping[str, Any] | None = None) -> Checkup:
+    """Plays an env at random for a few seconds. An instance gets no copy and no action twice."""
+    source, findings = EnvSource(env, env_kwargs or {}), list[Finding]()
+
+    @contextlib.contextmanager
+    def topic(name: str) -> Iterator[list[_Said]]:
+        said: list[_Said] = []
+        try:
+            yield said
+        except Exception as error:
+            ours = isinstance(error, Error)
+            said.append(("failure", str(error) if ours else f"The env raised {describe(error)}."))
+        findings.extend(Finding(name, *one) for one in said)
+
+    with source.opened() as one:
+        played = goals = None
+        with topic("spaces") as said:
+            said += _spaces(one)
+            episodes = _EPISODES_OF_AN_INSTANCE if source.is_instance else _EPISODES
+            played = trial.play(one, 0, episodes, LONGEST_PIECE, seconds=_SECONDS)
+            said += _observations(played)
+        if played is None:
+            return Checkup(tuple(findings))
+        with topic("seeding") as said:
+            said.append(_seeding(played, source.is_instance))
+        if played.spaces.goal_shape is not None:
+            with topic("batches") as said:
+                goals = Goals(played, [])
+                said.append(_batches(goals, played))
+            with topic("hidden state") as said:
+                try_out(one, 1, 2 if source.is_instance else 4, _SHORT, seconds=_SECONDS)
+                said.append(("ok", "compute_reward() depends on its arguments alone."))
+        if goals:
+            with topic("reward") as said:
+                said += _reward(goals, played)
+        with topic("termination") as said:
+            said.append(_termination(goals, played))
+        with topic("success") as said:
+            said.append(_success(played))
+        if played.spaces.goal_shape is not None:
+            with topic("movement") as said:
+                said.append(_movement(goals, played))
+        with topic("speed") as said:
+            said.append(_speed(played))
+    return Checkup(tuple(findings))
+
+
+def _spaces(env: Env) -> Iterator[_Said]:
+    spaces, seen = Spaces.of(env), env.observation_space
+    sizes = f"Observations have {spaces.state_width} numbers"
+    sizes += f" and {len(spaces.images)} images" if spaces.images else ""
+    sizes += f", goals {spaces.goal_width}, and actions {spaces.action_width}."
+    if spaces.goal_shape is not None:
+        yield "ok", sizes
+    elif isinstance(seen, gym.spaces.Dict) and any("goal" in str(key) for key in seen):
+        raise InputError(
+            f"A goal env's observations need the keys {' and '.join(GOAL_KEYS)}; "
+            f"these have {', '.join(map(str, seen))}."
+        )
+    else:
+        yield (
+            "warning",
+            "This is no goal env: ddpg, td3, sac and tqc train on it, but her needs observations "
+            f"that are dicts with {' and '.join(GOAL_KEYS)}.",
+        )
+    if has_open_bounds(env.action_space):  # type: ignore[arg-type]
+        yield (
+            "warning",
+            f"Some actions have no bound, so they are kept from {spaces.action_low} to "
+            f"{spaces.action_high}; give the action space bounds to choose others.",
+        )
+
+
+def _observations(played: Trial) -> Iterator[_Said]:
+    if played.blow_ups:
+        yield (
+            "warning",
+            f"{played.blow_ups} of {played.blow_ups + len(played.episodes)} episodes gave NaN, "
+            "infinity or a MuJoCo error; training drops those.",
+        )
+    state, achieved, desired, _ = played.steps.observation
+    # Where a goal's number never varies, a constant of the state could match it by chance.
+    varies = np.ptp(desired, axis=0) > 0
+    if (varies & (trial.shows(state, desired) | trial.shows(state, desired - achieved))).any():
+        yield (
+            "warning",
+            "The observation holds the desired goal, or the offset to it, outside desired_goal. "
+            "Hindsight cannot change that copy, so remove it.",
+        )
+
+
+def _seeding(played: Trial, is_instance: bool) -> _Said:
+    if is_instance:
+        return "skipped", "It would replay actions, which an instance is never made to do."
+    first = played.episodes[0].at(slice(_SHORT))
+    again = trial.play(played.env, 0, 1, _SHORT).episodes[0].at(slice(len(first.reward)))
+    pairs = zip(first.next_observation, again.next_observation, strict=True)
+    if not all(a.shape == b.shape and np.allclose(a, b) for a, b in pairs):
+        return (
+            "warning",
+            "The same seed and actions gave another episode, so runs cannot be repeated. Call "
+            "super().reset(seed=seed), and draw only from self.np_random.",
+        )
+    starts = {b"".join(p.tobytes() for p in e.observation.at(0)) for e in played.episodes}
+    if len(starts) == 1:
+        return "warning", "Every seed gives the same start and goal; draw them from self.np_random."
+    return "ok", "The same seed and actions give the same episode."
+
+
+def _batches(goals: Goals, played: Trial) -> _Said:
+    for episode in played.episodes:
+        goals.pursued(episode)
+    if goals.reward.is_replaced:
+        return "ok", "compute_reward() is wrong for a batch, so a corrected form of it is used."
+    if goals.reward.batches_with is None:
+        return (
+            "warning",
+            "compute_reward() fails on a batch, or gives other values than for single rows. It "
+            "will be called row by row, which is right but slow; use axis=-1 and [..., i].",
+        )
+    return "ok", f"compute_reward() agrees with single rows, given {goals.reward.batches_with}."
+
+
+def _reward(goals: Goals, played: Trial) -> Iterator[_Said]:
+    if goals.tolerance is None:
+        yield "ok", "It is not sparse, so the additions that need a tolerance are switched off."
+    else:
+        levels = (
+            f"{goals.hit:g} within {goals.tolerance.min():.3g} of the goal, else {goals.miss:g}"
+        )
+        yield "ok", f"It is sparse: {levels}."
+    steps = played.steps
+    computed = np.concatenate([goals.pursued(episode)[1] for episode in played.episodes])
+    differs = ~agree(steps.reward, computed)
+    if (rows := np.flatnonzero(differs & ~steps.terminated)).size:
+        yield (
+            "warning",
+            f"step() and compute_reward() differ on {rows.size} of {len(differs)} steps, such as "
+            f"{steps.reward[rows[0]]:g} against {computed[rows[0]]:g}. Hindsight keeps the "
+            "difference under any goal, which is right only if no goal changes it; otherwise make "
+            "step() return compute_reward(), and give a wrapper that rescales it its own.",
+        )
+    elif differs.any():
+        yield "ok", "step() pays what compute_reward() says, but for a penalty or prize at the end."
+    else:
+        yield "ok", "step() pays what compute_reward() says."
+
+
+def _termination(goals: Goals | None, played: Trial) -> _Said:
+    steps, limit = played.steps, time_limit(played.env)
+    ended = int(steps.terminated.sum())
+    if goals:
+        rows, rewards = zip(*map(goals.pursued, played.episodes), strict=True)
+        asked = Rows.join(*rows)
+        met = np.concatenate(rewards) > goals.baseline(asked)
+        should_end = goals.ends(asked) > 0 if goals.ends else met & goals.declares_an_end
+        if (should_end & ~steps.terminated).any():
+            return (
+                "warning",
+                "compute_terminated() ends steps that step() goes on from; align them.",
+            )
+    lengths = {len(episode.reward) for episode in played.episodes}
+    if ended == len(played.episodes) > 2 and len(lengths) == 1:
+        return (
+            "warning",
+            f"Every episode terminates at step {lengths.pop()}. If that is a time limit, return "
+            "truncated instead, or the learner takes it for the end of all reward.",
+        )
+    if limit is None and not (ended or steps.truncated.any()):
+        return (
+            "warning",
+            f"No episode ended within {max(lengths)} steps, and there is no time limit; "
+            "set max_episode_steps or add gymnasium.wrappers.TimeLimit.",
+        )
+    said = f"The time limit is {limit} steps" if limit else "There is no TimeLimit wrapper"
+    said += f"; {ended} of {len(played.episodes)} random episodes terminated."
+    return "ok", said + (" A met goal ends an episode." if goals and goals.declares_an_end else "")
+
+
+def _success(played: Trial) -> _Said:
+    if np.isnan(played.steps.success).all():
+        return (
+            "warning",
+            "No info had is_success or success, so there is no success rate and no until_success; "
+            "add one to step()'s info.",
+        )
+    ended = [e.success[-1] for e in played.episodes if e.terminated[-1] or e.truncated[-1]]
+    if np.isnan(ended).any():
+        return "warning", "Some last steps report no success, and count as failures."
+    return "ok", f"It is reported; {int(sum(ended))} of {len(ended)} random episodes succeeded."
+
+
+def _movement(goals: Goals | None, played: Trial) -> _Said:
+    tolerance = goals.tolerance if goals else None
+    spread = np.ptp(played.steps.observation.desired_goal, axis=0).max()
+    least = spread / 1000 if tolerance is None else tolerance * LEAST_MOVE
+    moved = sum(
+        bool((abs(e.next_observation.achieved_goal - e.observation.achieved_goal) > least).any())
+        for e in played.episodes
+    )
+    said = f"Random play moved the achieved goal in {moved} of {len(played.episodes)} episodes."
+    if moved:
+        return "ok", said
+    return (
+        "warning",
+        f"{said} Hindsight learns only from those that do: see that achieved_goal is updated, "
+        "or start some episodes next to the object.",
+    )
+
+
+def _speed(played: Trial) -> _Said:
+    rate = len(played.steps.reward) / played.seconds
+    said = f"{rate:,.0f} steps a second, so 100,000 steps take {100_000 / rate / 60:,.1f} minutes."
+    return ("ok", said) if rate > 100 else ("warning", f"{said} Turn any rendering off.")

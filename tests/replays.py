@@ -1,0 +1,54 @@
+"""Replay buffers filled with episodes that a test writes out by hand."""
+
+import numpy as np
+
+from afterwit.core.settings import Settings
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Observation, Steps
+from afterwit.envs.goals import Goals, try_out
+from afterwit.replay.sampler import RECORDS, Replay
+
+PLAIN = dict.fromkeys(["real_goal_share", "swap_met_goals", "goal_jitter"], 0)
+STILL = dict.fromkeys(["movement_share", "movement_bonus", "novelty_bonus"], 0)
+
+
+def goals_of(env, notices=None):
+    return Goals(try_out(env, 0, 8, 3), [] if notices is None else notices)
+
+
+def replay_for(env, *, capacity=None, **options):
+    settings = Settings(RECORDS, {"buffer_size": 2000, "gamma": 0.5, **PLAIN, **STILL, **options})
+    if capacity:  # Smaller than users may ask for, so that it wraps soon.
+        object.__setattr__(settings[RECORDS[0]], "buffer_size", capacity)
+    spaces = Spaces.of(env)
+    return Replay(settings, spaces.zeros(), spaces.action_width, goals_of(env))
+
+
+def episode(env, number, path, goals, *, crash=False, ends=False, broken=False, infos=None):
+    """One env's steps along `path`. Its states are [episode, time], so a row can be traced."""
+    path, length = np.array(path, float), len(path) - 1
+    goals, infos = np.broadcast_to(goals, path.shape), np.array(infos or [{}] * length)
+    state = np.c_[np.full(length + 1, number), np.arange(length + 1)]
+    seen = Observation(state, path, goals, np.zeros((length + 1, 0), np.uint8))
+    reward = np.array(list(map(env.compute_reward, path[1:], goals[:-1], infos)), float)
+    success = np.linalg.norm(path[1:] - goals[:-1], axis=1) < 0.15
+    last = np.arange(length) == length - 1
+    terminated = last & (crash | (ends & success))
+    steps = Steps(
+        seen.at(slice(-1)),
+        seen.state[:-1] / 1000,
+        reward - 5 * (last & crash),
+        seen.at(slice(1, None)),
+        terminated,
+        last,
+        success.astype(float),
+        last & broken,
+        infos,
+    )
+    return steps.at((slice(None), None))
+
+
+def sample(replay, count=2000, progress=0.0):
+    batch, _ = replay.sample(np.random.default_rng(0), 1, count, progress)
+    fields = (f.at(0) if isinstance(f, Observation) else f if f is None else f[0] for f in batch)
+    return batch._make(fields)
