@@ -100,6 +100,28 @@ def test_an_info_key_that_first_shows_in_training_changes_the_convention():
     assert goals.reward.batches_with == "a dict of info arrays"
 
 
+def test_a_reward_behind_a_gate_that_random_play_never_opens():
+    class Grasping(Point):
+        def compute_reward(self, achieved, desired, info):
+            return np.where(info["holds"], super().compute_reward(achieved, desired, None), -1)
+
+        def step(self, action):
+            return super().step(action)[0], -1.0, False, False, {"holds": False}
+
+    np.testing.assert_allclose(goals_of(Grasping()).tolerance, [0.15] * 2, rtol=1e-4)
+
+
+def test_a_reward_may_fail_on_goals_that_cannot_occur():
+    class Bounded(Point):
+        def compute_reward(self, achieved, desired, info):
+            assert max(np.abs(achieved).max(), np.abs(desired).max()) < 2
+            return super().compute_reward(achieved, desired, None)
+
+    goals = goals_of(Bounded())
+    np.testing.assert_allclose(goals.tolerance, [0.15] * 2, rtol=1e-4)
+    assert goals.reward.batches_with
+
+
 def test_one_flag_for_a_batch_is_never_broadcast():
     goals, rows = goals_of(Ending(dense=True)), random_rows()
     expected = np.linalg.norm(rows.achieved - rows.desired, axis=1) < 0.15
@@ -125,6 +147,8 @@ def test_a_wrappers_own_reward_wins(notices):
         (lambda self, a, d, info: info["force"], "KeyError: 'force'"),
         (lambda self, a, d, info: info["is_success"] - 1.0, "pays the same for any goal"),
         (lambda self, a, d, info: -np.linalg.norm(a - self.goal, axis=-1), "hidden state"),
+        (lambda self, a, d, i: -1.0 * (np.linalg.norm(a - self.goal) > 1e-3), "same for any goal"),
+        (lambda self, a, d, info: info["is_success"] - np.linalg.norm(a - d), "only for the real"),
         (lambda self, a, d, info: np.linalg.norm(a - d, axis=-1), "more for a missed goal"),
         (lambda self, a, d: 0.0, "positional arguments"),
     ],

@@ -121,12 +121,54 @@ def test_where_each_strategy_finds_goals_for_step_1(strategy, weights):
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.02)
 
 
-def test_a_prize_for_ending_at_the_real_goal_is_not_paid_for_missing_a_new_one():
+@pytest.mark.parametrize("prize", [10, -0.5])
+def test_what_step_adds_for_the_real_goal_is_not_paid_for_missing_a_new_one(prize):
     env = Ending()
     replay = replay_for(env, hindsight="episode", hindsight_ratio=1e9, n_step=1)
     steps = episode(env, 0, [[0, 0], [1, 0], [2, 0]], [2, 0], ends=True)
-    replay.add(steps._replace(reward=steps.reward + 10 * steps.terminated))
+    replay.add(steps._replace(reward=steps.reward + prize * steps.terminated))
     assert set(sample(replay).reward.tolist()) == {-1, 0}
+
+
+def test_an_ending_after_holding_the_goal_is_not_copied_to_missed_goals():
+    replay = replay_for(Point(), hindsight="episode", hindsight_ratio=1e9, n_step=1)
+    replay.add(episode(Point(), 0, [[0, 0], [1, 0], *[[2, 0]] * 4], [2, 0], ends=True))
+    batch = sample(replay)
+    last, missed = batch.observation.state[:, 1] == 4, batch.reward == -1
+    np.testing.assert_array_equal(batch.discount == 0, last & ~missed)
+
+
+def test_a_crash_that_overrides_a_dense_reward_is_no_met_goal():
+    class Overridden(Point):
+        def compute_reward(self, achieved, desired, info):
+            return -9.0 if info.get("crashed") else -np.linalg.norm(achieved - desired)
+
+    env = Overridden()
+    replay = replay_for(env, hindsight_ratio=1e9, n_step=1)
+    steps = episode(
+        env, 0, [[0, 0], [1, 0], [2, 0]], [9, 9], crash=True, infos=[{}, {"crashed": 1}]
+    )
+    replay.add(steps._replace(success=steps.success * np.nan))
+    batch = sample(replay)
+    np.testing.assert_array_equal(batch.discount == 0, batch.observation.state[:, 1] == 1)
+
+
+def test_a_compute_terminated_that_step_contradicts_is_ignored():
+    env = Ending(dense=True)
+    replay = replay_for(env, hindsight_ratio=1e9)
+    replay.add(episode(env, 0, np.zeros((5, 2)), [0, 0]))
+    assert sample(replay).discount.all()
+
+
+def test_jitter_leaves_an_ignored_number_alone():
+    class OnlyX(Point):
+        def compute_reward(self, achieved, desired, info):
+            return -1.0 * (np.abs(achieved - desired)[..., 0] > 0.3)
+
+    replay = replay_for(OnlyX(), hindsight_ratio=1e9, goal_jitter=1)
+    for number in range(5):
+        replay.add(episode(OnlyX(), number, np.zeros((5, 2)), [9, number]))
+    assert not sample(replay).observation.desired_goal.any()
 
 
 def test_goals_that_were_already_met_are_swapped():

@@ -89,10 +89,17 @@ class GoalFunction:
         """The examples may have lacked what matters, such as a crash; every episode is one more."""
         self._episodes += 1
         if self._ways and (self.reads_info or self._episodes <= _CHECKED_EPISODES):
-            in_hindsight = np.broadcast_to(episode.achieved[-1], episode.achieved.shape)
-            self._drop_ways_that_disagree(
-                Rows.join(episode, episode._replace(desired=in_hindsight))
-            )
+            final = np.broadcast_to(episode.achieved[-1], episode.achieved.shape)
+            in_hindsight = (episode._replace(desired=goals) for goals in (final, episode.achieved))
+            self._drop_ways_that_disagree(Rows.join(episode, *in_hindsight))
+
+    @property
+    def ways_left(self) -> int:
+        return len(self._ways)
+
+    def keep_last_ways(self, count: int) -> None:
+        """Drops again what a run had dropped before its checkpoint."""
+        del self._ways[: max(0, len(self._ways) - count)]
 
     def _drop_ways_that_disagree(self, rows: Rows) -> None:
         expected = self.row_by_row(rows)
@@ -143,6 +150,10 @@ class GoalFunction:
             f"{self.name}(achieved_goal, desired_goal, info) must give one number from two goals "
             f"and the numbers, arrays and text in a step's info, but it failed ({describe(error)})."
         )
+
+
+def agree(values: Array, others: Array) -> Array:
+    return np.isclose(values, others, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def _reads_third_argument(function: Function) -> bool:

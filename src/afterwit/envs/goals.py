@@ -7,14 +7,13 @@ import numpy as np
 
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Steps
-from afterwit.envs import pen, trial
-from afterwit.envs.goal_functions import GoalFunction, Rows
+from afterwit.envs import pen, tolerance, trial
+from afterwit.envs.goal_functions import GoalFunction, Rows, agree
 from afterwit.envs.make import Env, method
 from afterwit.envs.trial import Trial
 from afterwit.envs.vector import reset_safely
 
-_SHIFTS = 2.0 ** np.arange(-20, 21)  # Tried in turn, to bracket the edge of a goal.
-_FAR = 1000  # Tolerances.
+_WELL_OUTSIDE = 4  # Tolerances.
 _MOST_EXAMPLES = 32
 
 
@@ -29,29 +28,38 @@ class Goals:
         self.reward = reward_function(env, examples)
         self._note_slow_calls(self.reward)
 
-        first = rows_of(played.episodes[0]).at([0])
-        self._at_goal = first._replace(achieved=first.desired)
-        self.hit = float(self.reward(self._at_goal)[0])
-        self.miss = self.hit  # Stays so unless the reward is sparse.
-        # For a sparse reward, how far each number of a goal may be off; infinite if it is ignored.
-        self.tolerance = self._probe_tolerance(examples)
-        if self.tolerance is None:
-            self._require_goals_to_matter(examples)
+        info = tolerance.telling_info(self.reward, examples)
+        tolerance.refuse_reading_success(self.reward, examples, info)
+        self._first = tolerance.with_info(examples.at([0]), info)
+        self._at_goal = self._first._replace(achieved=self._first.desired)
+        self.hit, self.miss, self.tolerance = tolerance.levels(
+            self.reward, examples, self._at_goal, self.space.dtype.kind == "f"
+        )
 
         self.declares_an_end = False
         # The env's compute_terminated, where it says more than a sparse reward does.
         self.ends: GoalFunction | None = None
         self._probe_ending(env, examples)
-        self.reads_info = self.reward.reads_info or bool(self.ends and self.ends.reads_info)
+        self.reads_info = any(function.reads_info for function in self.functions)
 
     def baseline(self, rows: Rows) -> Array:
         """What the steps pay apart from their goal: for a miss if sparse, and else for a hit."""
         if self.tolerance is None:
-            return self.reward(rows._replace(desired=rows.achieved))
+            hits = self.reward(rows._replace(desired=rows.achieved))
+            if not self.reward.reads_info:
+                return hits
+            # Where a crash, say, sets the reward whatever the goal, no goal counts as met.
+            others = (np.broadcast_to(goal, rows.desired.shape) for goal in self._first[:2])
+            matters = [self.reward(rows._replace(desired=goals)) < hits for goals in others]
+            return np.where(np.any(matters, axis=0), hits, np.inf)
         if not self.reward.reads_info:
             return np.full(len(rows.info), self.miss, "f4")
-        far = _FAR * np.where(np.isfinite(self.tolerance), self.tolerance, 0)
-        return self.reward(rows._replace(desired=rows.achieved + far))
+        far = _WELL_OUTSIDE * np.where(np.isfinite(self.tolerance), self.tolerance, 0)
+        return self.reward(rows._replace(desired=rows.achieved - far))
+
+    @property
+    def functions(self) -> list[GoalFunction]:
+        return [self.reward, self.ends] if self.ends else [self.reward]
 
     def pursued(self, episode: Steps) -> tuple[Rows, Array]:
         """The goals that the steps were paid for, and what compute_reward pays for them.
@@ -59,7 +67,7 @@ class Goals:
         Where a goal changes, some envs show the new one at once and others a step late.
         """
         rows = rows_of(episode)
-        for function in filter(None, (self.reward, self.ends)):
+        for function in self.functions:
             function.recheck(rows)
             self._note_slow_calls(function)
         rewards, shown_next = self.reward(rows), episode.next_observation.desired_goal
@@ -69,73 +77,36 @@ class Goals:
             rows = rows._replace(desired=np.where(late[:, None], shown_next, rows.desired))
             rewards = np.where(late, others, rewards)
         if (~agree(episode.reward, rewards) & ~episode.terminated).any():
-            self._say_once(
+            self.say_once(
                 "step() and compute_reward() give different rewards. Hindsight keeps the "
                 "difference as a part that no goal changes; if a wrapper rescales rewards or "
                 "goals, give it its own compute_reward."
             )
         return rows, rewards
 
-    def _say_once(self, notice: str) -> None:
+    def say_once(self, notice: str) -> None:
         if notice not in self._said:
             self._said.add(notice)
             self._notices.append(notice)
 
     def _note_slow_calls(self, function: GoalFunction) -> None:
         if function.batches_with is None:
-            self._say_once(
+            self.say_once(
                 f"{function.name}() does not give the same values for a batch as for single goals, "
                 "so it is called row by row, which is slow."
             )
-
-    def _shifted(self, shifts: Array) -> Rows:
-        """Rows in which one number each of the achieved goal is off by its shift."""
-        rows = self._at_goal.at(np.zeros(len(shifts), int))
-        return rows._replace(achieved=rows.desired + np.diag(shifts))
-
-    def _probe_tolerance(self, examples: Rows) -> Array | None:
-        """Moves the achieved goal away, one number at a time, until the reward drops."""
-        if self.space.dtype.kind != "f":
-            return None
-        width = examples.desired.shape[1]
-        with np.errstate(all="ignore"):
-            rewards = np.array([self.reward(self._shifted(np.full(width, s))) for s in _SHIFTS])
-        same_info = examples._replace(info=self._at_goal.info.repeat(len(examples.info)))
-        levels = {*self.reward(same_info).tolist(), *rewards[np.isfinite(rewards)].tolist()}
-        missed = rewards < self.hit
-        if len(levels) != 2 or not missed.any() or missed[0].any():
-            return None
-        self.miss = min(levels)
-        outside = _SHIFTS[missed.argmax(axis=0)]
-        inside = outside / 2
-        for _ in range(20):
-            middle = (inside + outside) / 2
-            hit = self.reward(self._shifted(middle)) == self.hit
-            inside, outside = np.where(hit, middle, inside), np.where(hit, outside, middle)
-        return np.where(missed.any(axis=0), inside, np.inf).astype(np.float32)
-
-    def _require_goals_to_matter(self, examples: Rows) -> None:
-        spread = 1 + np.ptp(examples.achieved, axis=0)
-        far = examples._replace(desired=examples.achieved + spread)
-        hits = self.reward(examples._replace(desired=examples.achieved))
-        if agree(self.reward(examples), hits).all() and agree(self.reward(far), hits).all():
-            raise InputError(
-                "compute_reward() pays the same for any goal, so hindsight could teach nothing. "
-                "It must use its two goal arguments, not a goal or a distance kept in the env "
-                "or in info."
-            )
-        if (self.reward(far) > hits).all():
-            raise InputError("compute_reward() pays more for a missed goal than for a met one.")
 
     def _probe_ending(self, env: Env, examples: Rows) -> None:
         if (function := method(env, "compute_terminated")) is None:
             return
         if self.tolerance is not None:
             edge = np.where(np.isfinite(self.tolerance), self.tolerance, 1)
-            examples = Rows.join(examples, *(self._shifted(k * edge) for k in (0.99, 1.01, _FAR)))
-        # The base class of Gymnasium-Robotics only raises. Real episodes will tell.
+            near = (tolerance.shifted(self._at_goal, k * edge) for k in (0.99, 1.01, _WELL_OUTSIDE))
+            examples = Rows.join(examples, *near)
+        # If it raises, as the base class does, or reads success, then real episodes will tell.
         with contextlib.suppress(InputError):
             ends = GoalFunction("compute_terminated", function, self.space, examples)
+            tolerance.refuse_reading_success(ends, examples, self._at_goal.info[0])
             ended = ends(examples) > 0
             self.declares_an_end = bool(ends(self._at_goal)[0])
             met = self.reward(examples) > self.baseline(examples)
@@ -177,10 +148,6 @@ def reward_function(env: Env, examples: Rows) -> GoalFunction:
 
 def rows_of(steps: Steps) -> Rows:
     return Rows(steps.next_observation.achieved_goal, steps.observation.desired_goal, steps.info)
-
-
-def agree(rewards: Array, others: Array) -> Array:
-    return np.isclose(rewards, others, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def _examples(steps: Steps) -> Rows:

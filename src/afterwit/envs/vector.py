@@ -12,6 +12,8 @@ from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env, EnvSource, time_limit
 
+SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second.
+
 
 class Outcome(NamedTuple):
     """One step of some envs; the fields mean what they do in `Steps`."""
@@ -68,8 +70,8 @@ def make_vector(source: EnvSource, size: int, *, keep_info: bool = False) -> Vec
 
 
 def success_of(info: Mapping[str, Any]) -> float:
-    """1 or 0, or NaN if the env does not say. Fetch and most others use the first key."""
-    for key in ("is_success", "success"):
+    """1 or 0, or NaN if the env does not say."""
+    for key in SUCCESS_KEYS:
         if key in info:
             return float(bool(info[key]))
     return np.nan

@@ -43,8 +43,12 @@ class HindsightSettings:
     )
 
     def idle(self) -> dict[str, str]:
-        names = ("hindsight_ratio", *ADDITIONS) if self.hindsight == "none" else ()
-        return dict.fromkeys(names, "hindsight is none")
+        if self.hindsight == "none":
+            return dict.fromkeys(("hindsight_ratio", *ADDITIONS), "hindsight is none")
+        if not self.hindsight_ratio:
+            return dict.fromkeys(("hindsight", *ADDITIONS), "hindsight_ratio is 0")
+        names = ("swap_met_goals", "goal_jitter") if self.real_goal_share == 1 else ()
+        return dict.fromkeys(names, "real_goal_share is 1")
 
 
 class ReplayedSteps:
@@ -105,6 +109,7 @@ class Hindsight:
         if self._tolerance is not None and settings.goal_jitter:
             # Along the line between two real goals, so only in directions in which goals vary.
             line = self._real_goals(rng, len(rows)) - self._real_goals(rng, len(rows))
+            line *= np.isfinite(self._tolerance)
             length = np.linalg.norm(line / self._tolerance, axis=1, keepdims=True).clip(min=1e-6)
             new += line / length * settings.goal_jitter * rng.random((len(rows), 1))
         new[swap] = self._real_goals(rng, swap.sum())

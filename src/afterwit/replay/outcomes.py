@@ -7,7 +7,7 @@ import numpy as np
 
 from afterwit.core.steps import Array, Steps, ValueScale
 from afterwit.envs.goal_functions import Rows
-from afterwit.envs.goals import Goals, agree
+from afterwit.envs.goals import Goals
 
 _PLAIN, _MET, _FAILED = range(3)  # Kinds of step.
 _STEPS_FOR_SCALE = 2000
@@ -26,6 +26,7 @@ class Outcomes:
         self._enough = (self._sparse.hit - self._sparse.miss) / 1000 if self._sparse else 0.0
         # Met goals that ended their episode, less those that did not. The env's word breaks a tie.
         self._endings = 0.5 if goals and goals.declares_an_end else 0.0
+        self._ends = goals.ends if goals else None  # Until a real episode contradicts it.
         self._ranges = np.zeros((3, 2))  # Of the rewards of each kind of step, widened to hold 0.
         self._sums = np.zeros(3)  # Of the first real rewards, to the powers 0, 1 and 2.
         if goals:
@@ -40,20 +41,16 @@ class Outcomes:
             return {}
         rows, goal_reward = self._goals.pursued(episode)
         baseline = self._goals.baseline(rows)
-        if not self._sparse:
-            successes = (goal_reward - baseline)[episode.success == 1]
-            self._enough = float(successes.min(initial=self._enough))
-        met = self.is_met(goal_reward, baseline)
+        met = self._met_in(episode, goal_reward - baseline)
         self._endings += np.where(episode.terminated, 1, -1)[met].sum()
-
-        failed = episode.terminated & ~(self._goals.ends(rows) > 0 if self._goals.ends else met)
-        if episode.terminated[-1] and not agree(episode.reward, goal_reward)[-1]:
-            # What step() pays beyond the goal's reward, if it stands out, is for the ending.
+        failed = episode.terminated & ~self._ended_by_goal(self._goals, episode, rows, met)
+        if episode.terminated[-1] and not failed[-1]:
             *earlier, last = episode.reward - goal_reward
-            if last < 2 * min([0, *earlier]):
-                failed[-1] = True  # A crash at the goal is still a crash.
-            elif last > 2 * max([0, *earlier]) and not failed[-1]:
-                goal_reward[-1] += last  # A prize that no other goal would have won.
+            if not 2 * min([0, *earlier]) <= last <= 2 * max([0, *earlier]):
+                # step() pays for this ending: for a crash at the goal, or else for the goal alone.
+                worst = self._goals.miss if self._sparse else goal_reward.min()
+                failed[-1] = last < 0 and episode.reward[-1] < worst + 2 * min([0, *earlier]) - 1e-4
+                goal_reward[-1] += 0 if failed[-1] else last
         self._note(episode.reward, met, failed)
         return {"goal_reward": goal_reward, "baseline": baseline, "failed": failed}
 
@@ -67,10 +64,10 @@ class Outcomes:
         goal_reward = self._goals.reward(rows)
         reward = (real["reward"] - real["goal_reward"]) + goal_reward  # A crash keeps its penalty.
         met = self.is_met(goal_reward, real["baseline"])
-        if self._goals.ends:
-            terminated = real["failed"] | (self._goals.ends(rows) > 0)
+        if self._ends:
+            terminated = real["failed"] | (self._ends(rows) > 0)
         else:
-            terminated = real["failed"] | met if self._endings > 0 else real["terminated"]
+            terminated = real["failed"] | (met & (real["terminated"] | (self._endings > 0)))
         self._note(reward, met, real["failed"])
         return reward, terminated, met
 
@@ -89,12 +86,42 @@ class Outcomes:
         return ValueScale(float(ranges.min()), float(ranges.max()), float(step_cost) or 1.0)
 
     def state(self) -> dict[str, Array]:
-        goal = np.array([self._enough, self._endings])
-        return {"goal": goal, "ranges": self._ranges, "sums": self._sums}
+        goal = np.array([self._enough, self._endings, self._ends is not None])
+        ways = np.array([f.ways_left for f in self._goals.functions] if self._goals else [], int)
+        return {"goal": goal, "ways": ways, "ranges": self._ranges, "sums": self._sums}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._enough, self._endings = state["goal"].tolist()
+        self._enough, self._endings, is_trusted = state["goal"].tolist()
+        self._ends = self._ends if is_trusted else None
+        functions = self._goals.functions if self._goals else []
+        for function, count in zip(functions, state["ways"], strict=False):
+            function.keep_last_ways(count)
         self._ranges, self._sums = state["ranges"].copy(), state["sums"].copy()
+
+    def _met_in(self, episode: Steps, margins: Array) -> Array:
+        """Which real steps met their goal. A dense reward's threshold follows the env's word."""
+        succeeded = (episode.success == 1) & np.isfinite(margins)
+        if self._sparse or np.isnan(episode.success).all():
+            met: Array = margins >= self._enough
+            return met
+        self._enough = float(margins[succeeded].min(initial=self._enough))
+        return np.asarray(succeeded)
+
+    def _ended_by_goal(self, goals: Goals, episode: Steps, rows: Rows, met: Array) -> Array:
+        if self._ends:
+            ended = self._ends(rows) > 0
+            if not (ended & ~episode.terminated).any():
+                return ended
+            self._ends = None
+            goals.say_once(
+                "compute_terminated() ends steps that step() does not, so it is ignored."
+            )
+        if episode.terminated[-1] and not self._sparse and np.isnan(episode.success).all():
+            goals.say_once(
+                "Episodes terminate, and with a dense reward and no is_success in info, hindsight "
+                "takes each such ending for a failure that holds under any goal."
+            )
+        return met
 
     def _note(self, rewards: Array, met: Array | bool, failed: Array | bool) -> None:
         kinds = np.broadcast_to(

@@ -11,8 +11,8 @@ import numpy as np
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.spaces import GOAL_KEYS, Spaces, has_open_bounds
 from afterwit.envs import trial
-from afterwit.envs.goal_functions import Rows
-from afterwit.envs.goals import Goals, agree, try_out
+from afterwit.envs.goal_functions import Rows, agree
+from afterwit.envs.goals import Goals, try_out
 from afterwit.envs.make import Env, EnvLike, EnvSource, time_limit
 from afterwit.envs.trial import Trial
 from afterwit.replay.episodes import LONGEST_PIECE
@@ -229,8 +229,9 @@ def _success(played: Trial) -> _Said:
     if np.isnan(played.steps.success).all():
         return (
             "warning",
-            "No info had is_success or success, so there is no success rate and no until_success; "
-            "add one to step()'s info.",
+            "No info had is_success or success, so there is no success rate and no until_success, "
+            "and under a dense reward an ending at the goal passes for a failure; add one to "
+            "step()'s info.",
         )
     ended = [e.success[-1] for e in played.episodes if e.terminated[-1] or e.truncated[-1]]
     if np.isnan(ended).any():

@@ -14,6 +14,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.training.agent import Recipe
 
 _LARGEST_FILE = 1_000_000
+_NEVER_OFF = ("count_coasting", "target_entropy", "importance_exponent", "image_size")
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 
@@ -41,7 +42,8 @@ def resolve(
         records, {**start, **recipe.defaults(chosen, source.is_instance), **chosen}
     ).values()
     # A params.json lists the idle settings too. Switching a thing off is never in vain.
-    asked = [name for name in (given if is_params else chosen) if values[name]]
+    own = given if is_params else chosen
+    asked = [name for name in own if values[name] or name in _NEVER_OFF]
     return Settings(records, values, asked)
 
 

@@ -17,6 +17,7 @@ from afterwit.envs.trial import Trial
 from afterwit.networks.inputs import InputSettings
 from afterwit.replay import hindsight
 from afterwit.replay.episodes import LONGEST_PIECE
+from afterwit.replay.movement import MovementSettings
 from afterwit.replay.sampler import ReplaySettings
 from afterwit.training.off_policy import OffPolicySettings
 from afterwit.training.run_settings import RunSettings
@@ -111,12 +112,16 @@ def _fit_to_time_limit(settings: Settings, limit: int | None) -> Settings:
         return settings
     limit = limit or _USUAL_TIME_LIMIT
     horizon = np.clip(replay.horizon_share * limit, min(limit, _SHORTEST_HORIZON), _LONGEST_HORIZON)
+    if horizon != replay.horizon_share * limit:
+        settings.refuse_if_asked({"horizon_share": f"the horizon stops at {horizon:g}; set gamma"})
     return settings.replace(gamma=1 - 1 / horizon)
 
 
 def _refuse_what_is_idle(settings: Settings, spaces: Spaces) -> None:
     if not settings[OffPolicySettings].learning_starts:
         settings.refuse_if_asked({"warm_up_noise": "learning_starts is 0"})
+    if settings[MovementSettings].movement_share == 1:
+        settings.refuse_if_asked({"prioritised_replay": "movement_share is 1"})
     if not spaces.images:
         settings.refuse_if_asked({"image_size": "the env shows no image"})
     if spaces.goal_shape is None:
