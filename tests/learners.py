@@ -35,7 +35,7 @@ def batch_of(reward, discount):
 def reached(learner):
     """For each loss, whether it has a gradient for the actor and for each critic."""
     state = learner.initial_state(np.random.default_rng(0))
-    batch = batch_of([-1, 0, -1], [0.9] * 3)
+    state, batch = jax.device_put((state, batch_of([-1, 0, -1], [0.9] * 3)))
     losses = jax.jacobian(lambda online: learner.loss(online, state, batch, SCALE, KEY)[1].metrics)
     of = jax.jit(losses)(state.online)
     return {

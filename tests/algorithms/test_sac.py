@@ -42,13 +42,13 @@ def test_the_soft_backup_takes_the_lower_target_critic_and_the_online_actor():
 def test_the_temperature_moves_the_entropy_towards_its_target(log_deviation, sign):
     sac, state = started(SAC(*SHARED, SACSettings()))
     online = constant(state, [0, 0, log_deviation, log_deviation], [0, 0])
-    after, _ = sac.update(
+    after, _ = jax.jit(sac.update)(
         state._replace(online=online), batch_of([0] * 9, [0] * 9), SCALE, 0.1, KEY
     )
     assert after.online.log_temperature == pytest.approx(sign * 0.1, abs=1e-4)
 
     fixed, state = started(SAC(*SHARED, SACSettings(learn_temperature=False)))
-    after, _ = fixed.update(state, batch_of([0], [0]), SCALE, 0.1, KEY)
+    after, _ = jax.jit(fixed.update)(state, batch_of([0], [0]), SCALE, 0.1, KEY)
     assert after.online.log_temperature == state.online.log_temperature
 
 

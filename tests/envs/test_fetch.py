@@ -106,7 +106,7 @@ def test_models_changed_by_the_user_are_not_shared():
 def test_mujocos_silent_restart_counts_as_a_blow_up(fast, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo writes a log of its own.
     source = EnvSource("FetchPush-v4")
-    vector = make_vector(source, 2) if fast else GymVector([source.make(), source.make()])
+    vector = make_vector(source, 2) if fast else GymVector([source.make(), source.make()], False)
     vector.reset([0, 1], [0, 1])
     (vector._data[1] if fast else vector._envs[1].unwrapped.data).qvel[8] = np.nan
     assert vector.step([0, 1], np.zeros((2, 4), "f4")).broken.tolist() == [False, True]

@@ -2,7 +2,7 @@ import time
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from afterwit import InputError
@@ -18,7 +18,7 @@ ENVS = {
 }
 
 
-@settings(max_examples=80, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 999),
     n_step=st.integers(1, 4),
@@ -280,6 +280,14 @@ def test_jitter_shifts_new_goals_only_in_directions_in_which_real_goals_vary():
     goals = sample(replay).observation.desired_goal
     assert (goals[:, 0].min(), goals[:, 0].max()) == pytest.approx((-0.3, 0.3), abs=0.01)
     assert not goals[:, 1].any()
+
+
+def test_closeness_pays_for_a_near_miss():
+    replay = replay_for(Point(), closeness_bonus=0.5, hindsight="none", n_step=1)
+    replay.add(episode(Point(), 0, [[0.15 * d, 0] for d in (0, 0.5, 2, 16, 99)], [0, 0]))
+    batch = sample(replay)
+    rewards = dict(zip(batch.observation.state[:, 1].tolist(), batch.reward, strict=True))
+    assert [rewards[step] for step in range(4)] == pytest.approx([0, -0.6, -0.9, -1], abs=1e-5)
 
 
 def test_coasting_can_be_left_out_of_movement():

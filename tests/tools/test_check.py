@@ -25,6 +25,11 @@ def with_space(key, space):
     return env
 
 
+class OldInterface(Point):
+    def step(self, action):
+        return super().step(action)[:4]
+
+
 def unseeded(self, *, seed=None, options=None):
     return Point.reset(self)
 
@@ -64,7 +69,7 @@ FAULTS = [
         "not (5,)",
         lambda: with_space("observation", gym.spaces.Box(0, 1, (5,))),
     ),
-    ("spaces", "failure", "step() must return", with_step(lambda _, *result: result[:4])),
+    ("spaces", "failure", "step() must return", OldInterface),
     ("spaces", "failure", "ZeroDivisionError", with_step(lambda *_: 1 / 0)),
     ("spaces", "failure", "continuous", "CartPole-v1"),
     ("spaces", "warning", "no goal env", "Pendulum-v1"),

@@ -80,7 +80,7 @@ def test_the_example_solves_its_own_env(tmp_path):
 
 def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
     def success(hindsight):
-        small = {"num_envs": 2, "batch_size": 128, "hidden": 32, "steps": 8000, "eval_episodes": 0}
+        small = {"num_envs": 2, "batch_size": 128, "hidden": 32, "steps": 6000, "eval_episodes": 0}
         out = tmp_path / hindsight
         run = afterwit.train("her", point, preset="paper", hindsight=hindsight, out=out, **small)
         return afterwit.evaluate(run.policy, point).success_rate

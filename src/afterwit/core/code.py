@@ -1,12 +1,11 @@
 """Importing the user's own code by name."""
 
-import functools
 import importlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from afterwit.core.errors import InputError, describe
 
@@ -30,13 +29,12 @@ def is_function(value: Any) -> bool:
 
 
 def function(value: Any) -> Callable[..., Any]:
-    found: Callable[..., Any] = value
+    found = value
     if isinstance(value, str):
         module, _, name = value.partition(":")
-        attribute: Any = functools.reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), import_module(module)
-        )
-        found = attribute
+        found = import_module(module)
+        for part in name.split("."):
+            found = getattr(found, part, None)
     if not callable(found):
         raise InputError(f"{value} is not a function.")
-    return found
+    return cast(Callable[..., Any], found)

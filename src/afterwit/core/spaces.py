@@ -37,7 +37,7 @@ class Part:
         try:
             for key in self.path:
                 observation = observation[key]
-            values = np.array(observation, dtype=dtype)  # A copy: envs reuse their buffers.
+            values: Array = np.array(observation, dtype=dtype)  # A copy: envs reuse their buffers.
         except (LookupError, OverflowError, TypeError, ValueError):
             raise InputError(f"{self.name} is missing or is not an array of numbers.") from None
         batch_axes = values.ndim - len(self.shape)
@@ -108,7 +108,7 @@ class Spaces:
     def action_width(self) -> int:
         return len(self.action_low)
 
-    def zeros(self, *leading: int, dtype: type = np.float32) -> Observation:
+    def zeros(self, *leading: int, dtype: Any = np.float32) -> Observation:
         widths = (self.state_width, self.goal_width, self.goal_width)
         state, achieved, desired = (np.zeros((*leading, width), dtype) for width in widths)
         pixels = np.zeros((*leading, sum(image.width for image in self.images)), np.uint8)

@@ -73,7 +73,7 @@ class Goals:
         rewards, shown_next = self.reward(rows), episode.next_observation.desired_goal
         if (shown_next != rows.desired).any():
             others = self.reward(rows._replace(desired=shown_next))
-            late = np.abs(others - episode.reward) < np.abs(rewards - episode.reward)
+            late = agree(others, episode.reward) & ~agree(rewards, episode.reward)
             rows = rows._replace(desired=np.where(late[:, None], shown_next, rows.desired))
             rewards = np.where(late, others, rewards)
         if (~agree(episode.reward, rewards) & ~episode.terminated).any():

@@ -54,7 +54,7 @@ def refuse_reading_success(function: GoalFunction, examples: Rows, info: Info) -
 
 def levels(reward: GoalFunction, examples: Rows, at_goal: Rows, is_continuous: bool) -> Levels:
     """Moves the achieved goal away, one number at a time, until the reward drops."""
-    hit, width = float(reward(at_goal)[0]), at_goal.desired.shape[1]
+    hit, width = float(reward(at_goal)[0]) or 0.0, at_goal.desired.shape[1]
     if not is_continuous or width > _WIDEST_GOAL:
         return Levels(hit, hit, None)
     rewards = np.array([_probe(reward, shifted(at_goal, np.full(width, s))) for s in _SHIFTS])

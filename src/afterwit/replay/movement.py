@@ -22,6 +22,7 @@ _CELL_AXES = 3  # A grid of more would never be visited twice, so longer goals a
 _CELLS = 2**16  # Cells are hashed into a table. Cell 0 stands for all that are out of bounds.
 _HASH = np.array([1, 41, 41 * 43])
 _FAMILIAR = 10  # Visits after which a cell's novelty has fallen by 30%.
+_FARTHEST_NEAR_MISS = 32  # Tolerances.
 _CANDIDATES = 4  # Moves drawn for each that is kept, so that weighing them takes constant time.
 
 
@@ -41,6 +42,13 @@ class MovementSettings:
         "The learner's bonus for a move into a rarely visited part of the goals' range.",
         least=0,
         most=1,
+    )
+
+    closeness_bonus: float = setting(
+        0.0,
+        "The learner's bonus for a near miss. It suits goals that random play never comes near.",
+        least=0,
+        below=1,
     )
 
     def idle(self) -> dict[str, str]:
@@ -98,12 +106,17 @@ class Movement:
         rows[chosen] = moves - rng.integers(np.minimum(earlier + 1, _LEAD_UP))
         return rows
 
-    def bonus(self, rows: Array) -> Array:
+    def bonus(self, rows: Array, goals: Array) -> Array:
         """What each step earns if it misses its goal, from 0 to 1 times the cost of a step."""
         fade = np.interp(self._recent.mean(), [_FULL_BONUS_BELOW, _NO_BONUS_ABOVE], [1, 0])
         bonus: Array = self._settings.movement_bonus * fade * self._buffer.take("moved", rows)
         if self._settings.novelty_bonus:
             bonus += self._settings.novelty_bonus * self._novelty(rows)
+        if self._settings.closeness_bonus:
+            offset = (goals - self._buffer.take("achieved_goal", rows + 1)) / self._tolerance
+            distance = np.linalg.norm(offset, axis=1).clip(1, _FARTHEST_NEAR_MISS)
+            closeness = 1 - np.log(distance) / np.log(_FARTHEST_NEAR_MISS)
+            bonus += self._settings.closeness_bonus * closeness
         return bonus.clip(max=1)
 
     def state(self) -> dict[str, Array]:

@@ -42,15 +42,15 @@ class Outcomes:
         rows, goal_reward = self._goals.pursued(episode)
         baseline = self._goals.baseline(rows)
         met = self._met_in(episode, goal_reward - baseline)
-        self._endings += np.where(episode.terminated, 1, -1)[met].sum()
         failed = episode.terminated & ~self._ended_by_goal(self._goals, episode, rows, met)
         if episode.terminated[-1] and not failed[-1]:
             *earlier, last = episode.reward - goal_reward
             if not 2 * min([0, *earlier]) <= last <= 2 * max([0, *earlier]):
                 # step() pays for this ending: for a crash at the goal, or else for the goal alone.
-                worst = self._goals.miss if self._sparse else goal_reward.min()
-                failed[-1] = last < 0 and episode.reward[-1] < worst + 2 * min([0, *earlier]) - 1e-4
+                beats_a_miss = self._sparse and episode.reward[-1] >= self._sparse.miss
+                failed[-1] = last < 0 and not beats_a_miss
                 goal_reward[-1] += 0 if failed[-1] else last
+        self._endings += np.where(episode.terminated, 1, -1)[met & ~failed].sum()
         self._note(episode.reward, met, failed)
         return {"goal_reward": goal_reward, "baseline": baseline, "failed": failed}
 

@@ -135,7 +135,8 @@ class Replay:
         for _ in range(self._n_step):
             going = (reached < last_rows) & (discount > 0)
             step = np.where(going, reached, rows)
-            reward, terminated = self._outcome(step, goals, np.flatnonzero(relabelled & going))
+            pursued = np.where(relabelled[:, None], goals, self.buffer.floats("desired_goal", step))
+            reward, terminated = self._outcome(step, pursued, np.flatnonzero(relabelled & going))
             total += going * discount * reward
             discount = np.where(going, discount * self._gamma * ~terminated, discount)
             reached += going
@@ -173,7 +174,7 @@ class Replay:
         return Observation(take("state", rows), achieved, goals, take("pixels", rows))
 
     def _outcome(self, rows: Array, goals: Array, new: Array) -> tuple[Array, Array]:
-        """The learner's reward for single steps, and whether they end. `new` get `goals`."""
+        """The learner's reward for single steps, and whether they end. `new` are relabelled."""
         take = self.buffer.take
         reward, terminated = take("reward", rows), take("terminated", rows)
         met = np.zeros(len(rows), dtype=bool)
@@ -186,7 +187,7 @@ class Replay:
             real = {name: take(name, chosen) for name in _FOR_RELABELLING}
             reward[new], terminated[new], met[new] = self._outcomes.relabel(asked, real)
         if self._movement:
-            bonus = self._movement.bonus(rows) * self.value_scale().step_cost
+            bonus = self._movement.bonus(rows, goals) * self.value_scale().step_cost
             reward = reward + bonus.astype(np.float32) * ~met
         return reward, terminated
 

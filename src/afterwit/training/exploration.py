@@ -34,7 +34,8 @@ class Exploration:
         action = sample_squashed(outputs, noise)[0] if is_stochastic else np.tanh(outputs)
         noisy = action + self._settings.action_noise * noise
         uniform = rng.random((len(action), 1)) < self._settings.random_actions
-        return np.where(uniform, rng.uniform(-1, 1, action.shape), noisy).clip(-1, 1)
+        chosen: Array = np.where(uniform, rng.uniform(-1, 1, action.shape), noisy)
+        return chosen.clip(-1, 1)
 
     def wander(self, rng: np.random.Generator, fresh: Array) -> Array:
         action: Array = self._settings.warm_up_noise * self._advance(rng, fresh)

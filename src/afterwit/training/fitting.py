@@ -33,8 +33,10 @@ _NEED_SPARSE_REWARD: dict[str, Any] = {
     "movement_share": 0.0,
     "movement_bonus": 0.0,
     "novelty_bonus": 0.0,
+    "closeness_bonus": 0.0,
     "goal_direction": False,
     "logistic_critic": False,
+    "prediction_weight": 0.0,
 }
 
 
