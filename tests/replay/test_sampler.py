@@ -130,6 +130,14 @@ def test_what_step_adds_for_the_real_goal_is_not_paid_for_missing_a_new_one(priz
     assert set(sample(replay).reward.tolist()) == {-1, 0}
 
 
+def test_rounding_does_not_turn_a_dense_success_into_a_failure():
+    env = Ending(dense=True)
+    replay = replay_for(env, hindsight=lambda steps, _: steps.achieved_goal(0), hindsight_ratio=1e9)
+    steps = episode(env, 0, [[0, 0], [1, 0]], [1.1, 0], ends=True)
+    replay.add(steps._replace(reward=steps.reward - 1e-7))
+    assert sample(replay).discount.all()
+
+
 def test_an_ending_after_holding_the_goal_is_not_copied_to_missed_goals():
     replay = replay_for(Point(), hindsight="episode", hindsight_ratio=1e9, n_step=1)
     replay.add(episode(Point(), 0, [[0, 0], [1, 0], *[[2, 0]] * 4], [2, 0], ends=True))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from afterwit.core.steps import Array, Steps, ValueScale
-from afterwit.envs.goal_functions import Rows
+from afterwit.envs.goal_functions import Rows, agree
 from afterwit.envs.goals import Goals
 
 _PLAIN, _MET, _FAILED = range(3)  # Kinds of step.
@@ -43,7 +43,7 @@ class Outcomes:
         baseline = self._goals.baseline(rows)
         met = self._met_in(episode, goal_reward - baseline)
         failed = episode.terminated & ~self._ended_by_goal(self._goals, episode, rows, met)
-        if episode.terminated[-1] and not failed[-1]:
+        if episode.terminated[-1] and not failed[-1] and not agree(episode.reward, goal_reward)[-1]:
             *earlier, last = episode.reward - goal_reward
             if not 2 * min([0, *earlier]) <= last <= 2 * max([0, *earlier]):
                 # step() pays for this ending: for a crash at the goal, or else for the goal alone.
