@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/afterwit train her FetchPush-v4 --until-success 0.9
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -8,9 +8,8 @@ from point_forms import FORMS, Ending, OneRow
 from toy_envs import Point, point
 
 
-def troubles(env):
-    findings = afterwit.check(env).findings
-    return {(f.topic, f.verdict): f.message for f in findings if f.verdict != "ok"}
+def troubles(checkup):
+    return {(f.topic, f.verdict): f.message for f in checkup.findings if f.verdict != "ok"}
 
 
 def changed(**methods):
@@ -94,15 +93,16 @@ FAULTS = [
 
 @pytest.mark.parametrize(("topic", "verdict", "words", "env"), FAULTS)
 def test_a_fault_is_named_with_its_cure(topic, verdict, words, env):
-    assert words in troubles(env)[topic, verdict]
-    assert afterwit.check(env).ok == (verdict != "failure")
+    checkup = afterwit.check(env)
+    assert words in troubles(checkup)[topic, verdict]
+    assert checkup.ok == (verdict != "failure")
 
 
 @pytest.mark.parametrize(
     "form", sorted(FORMS.keys() - {"OneRow", "InfoAsOneDict", "UnboundedActions"})
 )
 def test_a_sound_env_gets_no_warning(form):
-    assert troubles(f"point_forms:{form}-v0") == {}
+    assert troubles(afterwit.check(f"point_forms:{form}-v0")) == {}
 
 
 def test_the_command_covers_every_topic_and_exits_by_the_verdict(capsys):

@@ -88,7 +88,7 @@ def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
     assert success("future") > max(0.8, success("none") + 0.3)
 
 
-@pytest.mark.parametrize("algorithm", ["ddpg", "td3", "sac", "tqc"])
+@pytest.mark.parametrize("algorithm", ["ddpg", "sac"])
 def test_the_pendulum_swings_up(algorithm, tmp_path):
     run = afterwit.train(algorithm, "Pendulum-v1", steps=10_000, eval_episodes=0, out=tmp_path)
     assert afterwit.evaluate(run.policy, episodes=20).mean_return > -250

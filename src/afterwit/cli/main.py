@@ -117,7 +117,9 @@ def _check(parser: _Parser, arguments: list[str]) -> int:
     _add_env_kwargs(parser)
     options = flags.parse(parser, arguments)
     checkup = afterwit.check(options.pop("env"), **options)
-    print(f"{checkup}\n\n{'It will train.' if checkup.ok else 'Mend the failures first.'}")
+    warned = any(finding.verdict == "warning" for finding in checkup.findings)
+    outlook = "It will run, but see the warnings." if warned else "It will train."
+    print(f"{checkup}\n\n{outlook if checkup.ok else 'Mend the failures first.'}")
     return 0 if checkup.ok else 1
 
 
