@@ -35,8 +35,8 @@ _PAPER_FLAGS = (
     "--preset paper --num-envs 16 --batch-size 2048 --eval-interval 8000 --eval-episodes 10"
 )
 
-# Each variant is scored after a fixed budget, about the one that the whole recipe needs.
-ABLATION_STEPS = {"push": 20_000, "pick": 32_000}
+# Each variant is scored after a fixed budget, a little under what the whole recipe needs.
+ABLATION_STEPS = {"push": 16_000, "pick": 24_000}
 ABLATIONS = {
     "whole recipe": "",
     "no movement sampling": "--movement-share 0",
