@@ -43,5 +43,7 @@ class Exploration:
 
     def _advance(self, rng: np.random.Generator, fresh: Array) -> Array:
         kept = np.where(fresh, 0.0, self._settings.noise_correlation)[:, None]
-        self._noise = kept * self._noise + np.sqrt(1 - kept**2) * rng.normal(size=self._noise.shape)
-        return self._noise
+        draw = rng.normal(size=self._noise.shape)
+        noise: Array = kept * self._noise + np.sqrt(1 - kept**2) * draw
+        self._noise = noise
+        return noise
