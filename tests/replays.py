@@ -9,7 +9,7 @@ from afterwit.envs.goals import Goals, try_out
 from afterwit.replay.sampler import RECORDS, Replay
 
 PLAIN = dict.fromkeys(["real_goal_share", "swap_met_goals", "goal_jitter"], 0)
-STILL = dict.fromkeys(["movement_share", "movement_bonus", "novelty_bonus"], 0)
+STILL = dict.fromkeys(["movement_share", "movement_bonus", "novelty_bonus", "closeness_bonus"], 0)
 
 
 def goals_of(env, notices=None):
