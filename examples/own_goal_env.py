@@ -34,7 +34,7 @@ class Arm(gym.Env):
         return {
             "observation": np.r_[np.cos(self.angles), np.sin(self.angles)],
             "achieved_goal": fingertip(self.angles),
-            "desired_goal": self.goal,
+            "desired_goal": self.goal.copy(),
         }
 
 

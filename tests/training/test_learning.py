@@ -74,7 +74,7 @@ def test_the_example_solves_its_own_env(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "own_goal_env.py"
     command = [sys.executable, example]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, text=True)
-    assert "warning" not in printed.stdout
+    assert "warn" not in (printed.stdout + printed.stderr).lower()
     assert int(printed.stdout.rpartition("Success: ")[2].strip("%\n")) >= 85
 
 
