@@ -8,18 +8,26 @@ from typing import Any, Literal
 from afterwit.core.errors import InputError, unknown
 
 
+def algorithms() -> str:
+    from afterwit.training.recipes import RECIPES
+
+    return ", ".join(RECIPES)
+
+
 def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     """Adds the settings of the algorithm that `arguments` name. Values stay text."""
     from afterwit.training.config import preset_values
     from afterwit.training.recipes import RECIPES
 
     algorithm = next((word for word in arguments if word in RECIPES), "her")
-    preset = preset_values(algorithm, RECIPES[algorithm], None, None, None)
+    preset = preset_values(algorithm, RECIPES[algorithm], None, None, {})
     group = parser.add_argument_group(f"settings of {algorithm} (presets may change the defaults)")
     for record in RECIPES[algorithm].records:
         for field in dataclasses.fields(record):
             default = preset.get(field.name, field.default)
-            shown = ",".join(default) if isinstance(default, tuple) else str(default).lower()
+            shown = (
+                ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+            )
             text = f"{field.metadata['help']} [{shown}]".replace("%", "%%")
             name = field.name.replace("_", "-")
             shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
@@ -33,8 +41,9 @@ def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             elif typing.get_origin(field.type) is tuple:
                 group.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
             else:
-                is_choice = typing.get_origin(field.type) is Literal
-                metavar = "|".join(typing.get_args(field.type)) if is_choice else "N"
+                kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
+                choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
+                metavar = "|".join(next(choices, ["N"]))
                 group.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
 
 

@@ -62,7 +62,7 @@ def _dispatch(arguments: list[str]) -> int:
 def _train(parser: _Parser, arguments: list[str]) -> int:
     """Train an algorithm on an env."""
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
-    parser.add_argument("algorithm", metavar="ALG", help="her, ddpg, td3, sac or tqc")
+    parser.add_argument("algorithm", metavar="ALG", help=flags.algorithms())
     parser.add_argument("env", metavar="ENV", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: new, under runs/)")
     parser.add_argument("--preset", metavar="NAME", help="a named set of settings, such as paper")

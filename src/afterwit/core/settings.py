@@ -78,6 +78,9 @@ class Settings:
     def __getitem__(self, record: type[T]) -> T:
         return typing.cast(T, self._records[record])
 
+    def __contains__(self, record: type) -> bool:
+        return record in self._records
+
     def values(self) -> dict[str, Any]:
         return {n: getattr(one, n) for one in self._records.values() for n in names(one)}
 
@@ -86,6 +89,9 @@ class Settings:
 
     def replace(self, **changes: Any) -> "Settings":
         return Settings(self._records, self.values() | changes, self._asked)
+
+    def was_asked(self, name: str) -> bool:
+        return name in self._asked
 
     def refuse_if_asked(self, reasons: Mapping[str, str]) -> None:
         for name, reason in reasons.items():

@@ -1,6 +1,7 @@
 """Gymnasium spaces as flat arrays, in a form that a model file can hold."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from afterwit.core.steps import Array, Observation
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 _NO_BOUND = 1e30  # Envs also write the largest float where they mean infinity.
+_MOST_CLASSES = 1024  # A MultiDiscrete observation with more is read as plain numbers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,32 +23,36 @@ class Part:
 
     path: tuple[str | int, ...]  # The keys that lead to it.
     shape: tuple[int, ...]
-    classes: int = 0  # For a Discrete part, which becomes one-hot.
-    start: int = 0
+    # For a Discrete part, or for each number of a MultiDiscrete one. They become one-hot.
+    classes: int | tuple[int, ...] = 0
+    start: int | tuple[int, ...] = 0
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
-        return self.classes or math.prod(self.shape)
+        return int(np.sum(self.classes)) or math.prod(self.shape)
 
     @property
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
-    def read(self, observation: Any, dtype: type = np.float64) -> Array:
-        """This part of one observation, or of a batch, as [..., width]."""
+    def read(self, observation: Any, dtype: type, *, each: bool) -> Array:
+        """This part of an observation, of a batch, or of `each` in a list, as [..., width]."""
         try:
             for key in self.path:
-                observation = observation[key]
+                observation = [one[key] for one in observation] if each else observation[key]
             values: Array = np.array(observation, dtype=dtype)  # A copy: envs reuse their buffers.
         except (LookupError, OverflowError, TypeError, ValueError):
             raise InputError(f"{self.name} is missing or is not an array of numbers.") from None
-        batch_axes = values.ndim - len(self.shape)
+        batch_axes = 1 if each else values.ndim - len(self.shape)
         if batch_axes < 0 or values.shape[batch_axes:] != self.shape:
-            raise InputError(f"{self.name} has shape {values.shape}, not {self.shape}.")
-        if self.classes:
-            one_hot: Array = values[..., None] == self.start + np.arange(self.classes)
-            return one_hot.astype(np.float64)
-        return values.reshape(*values.shape[:batch_axes], self.width)
+            raise InputError(f"{self.name} has shape {values.shape[each:]}, not {self.shape}.")
+        values = values.reshape(*values.shape[:batch_axes], math.prod(self.shape))
+        if not self.classes:
+            return values
+        classes = np.ravel(self.classes)
+        labels = np.concatenate([np.arange(count) for count in classes])
+        one_hot: Array = np.repeat(values - self.start, classes, axis=-1) == labels
+        return one_hot.astype(np.float64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,27 +66,29 @@ class Spaces:
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     images: tuple[Part, ...] = ()  # Arrays of bytes with two or more axes.
+    discrete_actions: bool = False  # Each number of an action is a choice, from low to high.
+    # The numbers of an action whose bound only sets a scale, because the env has none.
+    open_below: tuple[int, ...] = ()
+    open_above: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, env: gym.Env[Any, Any]) -> "Spaces":
-        observations, actions = env.observation_space, env.action_space
-        if not isinstance(actions, gym.spaces.Box) or np.dtype(actions.dtype).kind != "f":
-            raise InputError(f"Actions must be continuous (a Box of floats), not {actions}.")
+    def of(cls, env: Any) -> "Spaces":
+        """Of an env, or of one member of a vector env."""
+        if isinstance(env, gym.vector.VectorEnv):
+            observations, actions = env.single_observation_space, env.single_action_space
+        else:
+            observations, actions = env.observation_space, env.action_space
         goals = goal_shape(observations)
         parts = [
             (part, _is_image(space))
             for part, space in _parts(observations, ())
             if goals is None or part.path[0] not in GOAL_KEYS
         ]
-        low, high = _usable_bounds(actions)
         return cls(
             state=tuple(part for part, is_image in parts if not is_image),
             goal_shape=goals,
-            action_shape=actions.shape,
-            action_dtype=np.dtype(actions.dtype).name,
-            action_low=tuple(low.tolist()),
-            action_high=tuple(high.tolist()),
             images=tuple(part for part, is_image in parts if is_image),
+            **_action_fields(actions),
         )
 
     @classmethod
@@ -108,31 +116,68 @@ class Spaces:
     def action_width(self) -> int:
         return len(self.action_low)
 
+    @property
+    def action_classes(self) -> tuple[int, ...]:
+        """How many choices each number of a discrete action has."""
+        pairs = zip(self.action_low, self.action_high, strict=True)
+        return tuple(int(high - low) + 1 for low, high in pairs if self.discrete_actions)
+
+    @property
+    def has_real_actions(self) -> bool:
+        return np.dtype(self.action_dtype).kind == "f"
+
+    @property
+    def has_open_bounds(self) -> bool:
+        return bool(self.open_below or self.open_above)
+
     def zeros(self, *leading: int, dtype: Any = np.float32) -> Observation:
         widths = (self.state_width, self.goal_width, self.goal_width)
         state, achieved, desired = (np.zeros((*leading, width), dtype) for width in widths)
         pixels = np.zeros((*leading, sum(image.width for image in self.images)), np.uint8)
         return Observation(state, achieved, desired, pixels)
 
-    def flatten(self, observation: Any) -> Observation:
-        """Turns an env's observation, or a batch of them, into flat arrays."""
-        keys = () if self.goal_shape is None else GOAL_KEYS
-        goals = [Part((key,), self.goal_shape or ()).read(observation) for key in keys]
-        state = [part.read(observation) for part in self.state]
-        images = [image.read(observation, np.uint8) for image in self.images]
+    def flatten(self, observation: Any, *, each: bool = False) -> Observation:
+        """Turns an env's observation, a batch of them, or `each` in a list, into flat arrays."""
+        goals = [part.read(observation, np.float64, each=each) for part in self._goal_parts]
+        state = [part.read(observation, np.float64, each=each) for part in self.state]
+        images = [image.read(observation, np.uint8, each=each) for image in self.images]
         leading = {values.shape[:-1] for values in state + goals + images}
         if len(leading) > 1:
             raise InputError(f"The observation's parts differ in batch shape: {sorted(leading)}.")
         empty = np.zeros((*leading.pop(), 0))
         achieved, desired = goals or (empty, empty)
-        pixels = np.concatenate([empty.astype(np.uint8), *images], axis=-1)
-        return Observation(np.concatenate([empty, *state], axis=-1), achieved, desired, pixels)
+        pixels = _joined(images or [empty.astype(np.uint8)])
+        return Observation(_joined(state or [empty]), achieved, desired, pixels)
 
     def to_env_action(self, action: Array) -> Array:
-        """Maps flat actions in [-1, 1] onto the env's bounds, shape and type."""
-        low, high = np.array(self.action_low), np.array(self.action_high)
-        scaled: Array = np.clip((high + low) / 2 + action * (high - low) / 2, low, high)
+        """Gives flat actions the env's bounds, shape and type.
+
+        Discrete ones count from 0. For the others, -1 and 1 stand for the bounds.
+        """
+        origin, unit, least, most = self._action_map
+        scaled: Array = np.minimum(np.maximum(origin + action * unit, least), most)
+        if not self.has_real_actions:
+            scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape((*action.shape[:-1], *self.action_shape))
+
+    def random_action(self, rng: np.random.Generator) -> Array:
+        if self.discrete_actions:
+            return rng.integers(self.action_classes)
+        return rng.uniform(-1, 1, self.action_width)
+
+    @functools.cached_property
+    def _goal_parts(self) -> list[Part]:
+        shape = self.goal_shape
+        return [] if shape is None else [Part((key,), shape) for key in GOAL_KEYS]
+
+    @functools.cached_property
+    def _action_map(self) -> tuple[Array, Array, Array, Array]:
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        if self.discrete_actions:
+            return low, np.ones_like(low), low, high
+        least, most = low.copy(), high.copy()
+        least[list(self.open_below)], most[list(self.open_above)] = -np.inf, np.inf
+        return (high + low) / 2, (high - low) / 2, least, most
 
     def require_same(self, other: "Spaces") -> None:
         """Refuses an env (`other`) that a model made for these spaces does not fit."""
@@ -145,7 +190,8 @@ class Spaces:
             ", ".join(f"{p.name} of shape {p.shape or (p.width,)}" for p in self.state),
             ", ".join(f"an image {p.name} of shape {p.shape}" for p in self.images) or "no image",
             "no goals" if self.goal_shape is None else f"goals of shape {self.goal_shape}",
-            f"actions of shape {self.action_shape}",
+            f"{self.state_width} numbers of state",
+            f"{'discrete ' * self.discrete_actions}actions of shape {self.action_shape}",
             f"actions from {self.action_low} to {self.action_high}",
         ]
 
@@ -170,16 +216,38 @@ def goal_shape(space: gym.Space[Any]) -> tuple[int, ...] | None:
     return achieved.shape
 
 
-def has_open_bounds(actions: gym.spaces.Box) -> bool:
-    return bool((np.abs(np.r_[actions.low.ravel(), actions.high.ravel()]) > _NO_BOUND).any())
+def _action_fields(actions: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = {"discrete_actions": not isinstance(actions, gym.spaces.Box)}
+    if isinstance(actions, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        counts = actions.n if isinstance(actions, gym.spaces.Discrete) else actions.nvec
+        low = np.ravel(actions.start).astype(np.float64)
+        high = low + np.ravel(counts) - 1
+    elif isinstance(actions, gym.spaces.MultiBinary):
+        low, high = np.zeros(math.prod(actions.shape)), np.ones(math.prod(actions.shape))
+    elif isinstance(actions, gym.spaces.Box):
+        low, high = (side.ravel().astype(np.float64) for side in (actions.low, actions.high))
+        below = (low < -_NO_BOUND) | ~actions.bounded_below.ravel()
+        above = (high > _NO_BOUND) | ~actions.bounded_above.ravel()
+        # An open side gets -1 or 1, or lies 2 beyond the other side.
+        low = np.where(below, np.where(above, -1, high - 2), low)
+        high = np.where(above, low + 2, high)
+        fields["open_below"] = tuple(np.flatnonzero(below).tolist())
+        fields["open_above"] = tuple(np.flatnonzero(above).tolist())
+    else:
+        raise InputError(
+            "Actions must be a Box, Discrete, MultiDiscrete or MultiBinary, "
+            f"not a {type(actions).__name__}; join their parts in a wrapper."
+        )
+    return fields | {
+        "action_shape": tuple(map(int, actions.shape)),
+        "action_dtype": np.dtype(actions.dtype).name,
+        "action_low": tuple(low.tolist()),
+        "action_high": tuple(high.tolist()),
+    }
 
 
-def _usable_bounds(actions: gym.spaces.Box) -> tuple[Array, Array]:
-    """The env's bounds. An open side gets -1 or 1, or lies 2 beyond the other side."""
-    low, high = (side.ravel().astype(np.float64) for side in (actions.low, actions.high))
-    open_below, open_above = low < -_NO_BOUND, high > _NO_BOUND
-    low = np.where(open_below, np.where(open_above, -1, high - 2), low)
-    return low, np.where(open_above, low + 2, high)
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
 def _is_image(space: gym.Space[Any]) -> bool:
@@ -197,6 +265,9 @@ def _parts(
             yield from _parts(member, (*path, index))
     elif isinstance(space, gym.spaces.Discrete):
         yield Part(path, (), int(space.n), int(space.start)), space
+    elif isinstance(space, gym.spaces.MultiDiscrete) and space.nvec.sum() <= _MOST_CLASSES:
+        classes, starts = (tuple(v.ravel().tolist()) for v in (space.nvec, space.start))
+        yield Part(path, space.shape, classes, starts), space
     elif isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
         yield Part(path, space.shape), space
     else:

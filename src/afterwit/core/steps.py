@@ -35,7 +35,7 @@ class Steps(NamedTuple):
     """What a cycle collected. Every array is [time, env, ...]."""
 
     observation: Observation
-    action: Array  # Scaled to [-1, 1].
+    action: Array  # As `Spaces.to_env_action` takes it.
     reward: Array  # The env's own.
     next_observation: Observation  # The true one, also on an episode's last step.
     terminated: Array
@@ -51,7 +51,7 @@ class Steps(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Steps]", how: Callable[[Any], Array]) -> "Steps":
-        """Joins along time, with `np.stack` or `np.concatenate`."""
+        """Joins along time, with `np.array` or `np.concatenate`."""
         fields: list[Any] = [
             Observation(*map(how, zip(*field, strict=True)))
             if isinstance(field[0], Observation)
@@ -71,6 +71,28 @@ class Batch(NamedTuple):
     next_observation: Observation
     state_change: Array  # Over the first step.
     weight: Array | None = None  # Undoes the bias of prioritised replay.
+
+
+class Inputs(NamedTuple):
+    """What an on-policy network reads: the latest observations, oldest first along the last axis."""
+
+    vector: Array  # Their state and goals.
+    pixels: Array
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps, as an on-policy algorithm learns from them: [time, env, ...]."""
+
+    inputs: Inputs
+    fresh: Array  # The step begins an episode.
+    cells: Array  # The recurrent state before the step; only the first step's is read.
+    action: Array
+    behaviour: Array  # The outputs of the policy that chose the action.
+    # Where a time limit or the rollout's end cuts an episode, the reward includes the discounted
+    # value of the true next observation.
+    reward: Array
+    discount: Array  # Weight of the next row's value: 0 wherever an episode ends or is cut.
+    weight: Array  # 0 on rows that hold no step, and else 1.
 
 
 class Episode(NamedTuple):

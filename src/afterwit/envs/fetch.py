@@ -18,7 +18,7 @@ from afterwit.core import cores
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env, time_limit
-from afterwit.envs.vector import Outcome, count_instabilities
+from afterwit.envs.vector import Outcome, instabilities
 
 _METRES_PER_ACTION = 0.05
 _GRIPPER_TURN = np.array([1.0, 0.0, 1.0, 0.0])  # The stock env adds this quaternion every step.
@@ -51,7 +51,7 @@ def _runs_stock_code(env: Env) -> bool:
 class FetchVector:
     """A `Vector` of one stock Fetch task."""
 
-    borrowed = False
+    borrowed = resets_late = False
 
     def __init__(self, env: Env, size: int) -> None:
         self.spaces = Spaces.of(env)
@@ -130,7 +130,7 @@ class FetchVector:
                     data.qpos[self._finger_positions] = 0.0
                     mujoco.mj_kinematics(model, data)
                     mujoco.mj_comPos(model, data)
-                self._broken[env] = count_instabilities(data, mujoco) > 0
+                self._broken[env] = instabilities(data, mujoco).any()
             except mujoco.FatalError:
                 self._broken[env] = True
 

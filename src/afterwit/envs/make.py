@@ -16,7 +16,10 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, describe, unknown
 
 Env = gym.Env[Any, Any]
-EnvLike = str | Callable[[], Env] | Env
+VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
+AnyEnv = Env | VectorEnv
+EnvLike = str | Callable[[], AnyEnv] | AnyEnv
+_ENVS = (gym.Env, gym.vector.VectorEnv)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,17 +28,12 @@ class EnvSource:
 
     env: EnvLike
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    _made: weakref.WeakValueDictionary[int, Env] = dataclasses.field(
+    _made: weakref.WeakValueDictionary[int, AnyEnv] = dataclasses.field(
         default_factory=weakref.WeakValueDictionary, compare=False
     )
 
     def __post_init__(self) -> None:
-        if isinstance(self.env, gym.vector.VectorEnv):
-            raise InputError(
-                "env must not be a vector env; pass a function that returns one copy, "
-                "and set num_envs."
-            )
-        if not isinstance(self.env, str | gym.Env) and not callable(self.env):
+        if not isinstance(self.env, (str, *_ENVS)) and not callable(self.env):
             raise InputError(
                 "env must be a Gymnasium id, a gymnasium.Env, or a function that returns one, "
                 f"not {type(self.env).__name__}."
@@ -50,10 +48,10 @@ class EnvSource:
     @property
     def is_instance(self) -> bool:
         """Such an env, perhaps a real robot, is never copied or closed."""
-        return isinstance(self.env, gym.Env)
+        return isinstance(self.env, _ENVS)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Env]:
+    def opened(self) -> Iterator[AnyEnv]:
         env = self.make()
         try:
             yield env
@@ -61,11 +59,11 @@ class EnvSource:
             if not self.is_instance:
                 env.close()
 
-    def make(self) -> Env:
-        if isinstance(self.env, gym.Env):
+    def make(self) -> AnyEnv:
+        if isinstance(self.env, _ENVS):
             return self.env
         env = _make_by_id(self.env, self.kwargs) if isinstance(self.env, str) else self.env()
-        if not isinstance(env, gym.Env):
+        if not isinstance(env, _ENVS):
             raise InputError(
                 f"The env function returned {type(env).__name__}, not a gymnasium.Env."
             )
@@ -76,6 +74,15 @@ class EnvSource:
             )
         self._made[id(env.unwrapped)] = env.unwrapped
         return env
+
+
+def single(env: AnyEnv, user: str) -> Env:
+    """Refuses a vector env on behalf of a `user` that needs one copy at a time."""
+    if isinstance(env, gym.vector.VectorEnv):
+        raise InputError(
+            f"For {user}, env must not be a vector env; pass a function that returns one copy."
+        )
+    return env
 
 
 def time_limit(env: Env) -> int | None:

@@ -12,7 +12,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.envs.make import Env
-from afterwit.envs.vector import reset_safely, step_safely
+from afterwit.envs.vector import GymVector
 
 _MOST_FAILED_EPISODES = 100
 
@@ -41,13 +41,13 @@ def play(
     after_episode: Callable[[Steps], object] = lambda _: None,
 ) -> Trial:
     """Plays up to `length` steps of each episode, and begins no third once `seconds` are spent."""
-    spaces, rng = Spaces.of(env), seeds.generator(seed, seeds.Use.PROBE)
+    one, rng = GymVector([env], keep_info=True), seeds.generator(seed, seeds.Use.PROBE)
     played: list[Steps] = []
     numbers, blow_ups, spent = [], 0, 0.0
     while len(played) < episodes and (len(played) < 2 or spent < seconds):
         number = seeds.env_seed(seed, seeds.Use.PROBE, len(played) + blow_ups)
         start = time.perf_counter()
-        episode = _episode(env, spaces, rng, number, length, start + seconds / 2)
+        episode = _episode(one, rng, number, length, start + seconds / 2)
         spent += time.perf_counter() - start
         if episode is not None:
             after_episode(episode)
@@ -57,7 +57,7 @@ def play(
             raise InputError(
                 f"The env gave NaN, infinity or a MuJoCo error in {blow_ups} short random episodes."
             )
-    return Trial(env, spaces, played, numbers, blow_ups, spent)
+    return Trial(env, one.spaces, played, numbers, blow_ups, spent)
 
 
 def shows(state: Array, values: Array) -> Array:
@@ -70,18 +70,18 @@ def shows(state: Array, values: Array) -> Array:
 
 
 def _episode(
-    env: Env, spaces: Spaces, rng: np.random.Generator, seed: int, length: int, deadline: float
+    one: GymVector, rng: np.random.Generator, seed: int, length: int, deadline: float
 ) -> Steps | None:
-    observation, rows = reset_safely(env, spaces, seed), []
-    if not observation.is_finite():
+    observation, rows = one.reset([0], [seed]), []
+    if not observation.is_finite().all():
         return None
     for _ in range(length):
-        action = rng.uniform(-1, 1, spaces.action_width)
-        outcome = step_safely(env, spaces, spaces.to_env_action(action), keep_info=True)
-        if outcome.broken:
+        action = one.spaces.random_action(rng)[None]
+        outcome = one.step([0], one.spaces.to_env_action(action))
+        if outcome.broken[0]:
             return None
         rows.append(Steps(observation, action, outcome.reward, outcome.observation, *outcome[2:]))
         observation = outcome.observation
-        if outcome.terminated or outcome.truncated or time.perf_counter() > deadline:
+        if outcome.terminated[0] or outcome.truncated[0] or time.perf_counter() > deadline:
             break
-    return Steps.join(rows, np.stack)
+    return Steps.join(rows, np.concatenate)

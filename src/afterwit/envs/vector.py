@@ -1,5 +1,6 @@
 """Several copies of an env, stepped together."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +11,7 @@ from afterwit.core import infos
 from afterwit.core.errors import InputError, describe
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
-from afterwit.envs.make import Env, EnvSource, time_limit
+from afterwit.envs.make import Env, time_limit
 
 SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second.
 
@@ -37,6 +38,8 @@ class Vector(Protocol):
     size: int
     time_limit: int | None
     borrowed: bool  # It is the user's one instance, which training and tests take turns with.
+    # After an episode, the next step only resets that env. It is marked as broken, and no other is.
+    resets_late: bool
     threads: int  # The most cores that `step` may use. Results do not depend on it.
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation: ...
@@ -44,29 +47,6 @@ class Vector(Protocol):
     def step(self, envs: Sequence[int], actions: Array) -> Outcome: ...
 
     def close(self) -> None: ...
-
-
-def make_vector(source: EnvSource, size: int, *, keep_info: bool = False) -> Vector:
-    """Takes the batched path for a stock Fetch task, and Gymnasium's interface for all else."""
-    if source.is_instance:
-        return GymVector([source.make()], keep_info, borrowed=True)
-    envs = [source.make()]
-    try:
-        is_fetch = type(envs[0].unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch.")
-        if not (is_fetch and source.id):  # An id always builds the same env; a function may not.
-            envs += [source.make() for _ in range(size - 1)]
-        if is_fetch and not keep_info:
-            from afterwit.envs import fetch
-
-            if fetch.are_stock(envs):
-                for spare in envs[1:]:
-                    spare.close()
-                return fetch.FetchVector(envs[0], size)
-        return GymVector(envs + [source.make() for _ in range(size - len(envs))], keep_info)
-    except BaseException:
-        for env in envs:
-            env.close()
-        raise
 
 
 def success_of(info: Mapping[str, Any]) -> float:
@@ -78,7 +58,9 @@ def success_of(info: Mapping[str, Any]) -> float:
 
 
 class GymVector:
-    """Any Gymnasium env, one copy after another."""
+    """Any Gymnasium env, one copy after another. All work but `env.step` is done on arrays."""
+
+    resets_late = False
 
     def __init__(self, envs: Sequence[Env], keep_info: bool, *, borrowed: bool = False) -> None:
         self.spaces = Spaces.of(envs[0])
@@ -86,22 +68,50 @@ class GymVector:
         self.time_limit = time_limit(envs[0])
         self.threads = 1
         self._envs, self._keep_info, self.borrowed = envs, keep_info, borrowed
+        # Live views of MuJoCo's counters, with what they held at the reset.
+        self._instabilities = [(np.zeros(0), b"")] * self.size
 
     def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
-        pairs = zip(envs, seeds, strict=True)
-        return Observation.stack([reset_safely(self._envs[i], self.spaces, s) for i, s in pairs])
+        starts = []
+        for env, seed in zip(envs, seeds, strict=True):
+            starts.append(reset_safely(self._envs[env], self.spaces, seed))
+            counters = _instability_counters(self._envs[env])
+            self._instabilities[env] = counters, counters.tobytes()
+        return Observation.stack(starts)
 
     def step(self, envs: Sequence[int], actions: Array) -> Outcome:
-        results = [
-            step_safely(self._envs[env], self.spaces, actions[row, ...], self._keep_info)
-            for row, env in enumerate(envs)
-        ]
-        observations, *others = zip(*results, strict=True)
-        return Outcome(Observation.stack(list(observations)), *map(np.stack, others))
+        # An env may use a Discrete action as a key, and a Box of no axes holds only arrays.
+        axes = () if self.spaces.discrete_actions else (...,)
+        results = [self._step_one(env, actions[(row, *axes)]) for row, env in enumerate(envs)]
+        raw, *columns = zip(*results, strict=True)
+        reward, terminated, truncated, success, broken, info = map(np.array, columns)
+        observation = self.spaces.flatten(raw, each=True)
+        broken |= ~observation.is_finite()
+        return Outcome(observation, reward, terminated, truncated, success, broken, info)
 
     def close(self) -> None:
         for env in () if self.borrowed else self._envs:
             env.close()
+
+    def _step_one(self, env: int, action: Any) -> tuple[Any, ...]:
+        """A simulation that blows up gives a broken step instead of an exception."""
+        try:
+            result = self._envs[env].step(action)
+        except _blow_ups():
+            return self._envs[env].observation_space.sample(), 0.0, False, False, np.nan, True, None
+        try:
+            raw, reward, terminated, truncated, info = result
+            if not isinstance(reward, float):
+                reward = np.asarray(reward, dtype=np.float64).item()
+            scalars = reward, bool(terminated), bool(truncated), success_of(info)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "step() must return an observation, one reward, the flags terminated and "
+                f"truncated, and an info dict ({describe(error)})."
+            ) from None
+        counters, at_reset = self._instabilities[env]
+        broken = not math.isfinite(reward) or counters.tobytes() != at_reset
+        return raw, *scalars, broken, infos.plain_copy(info) if self._keep_info else None
 
 
 def reset_safely(env: Env, spaces: Spaces, seed: int) -> Observation:
@@ -113,36 +123,14 @@ def reset_safely(env: Env, spaces: Spaces, seed: int) -> Observation:
         return zeros._replace(state=zeros.state + np.nan, desired_goal=zeros.desired_goal + np.nan)
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError("reset() must return (observation, info), as in Gymnasium.")
-    return spaces.flatten(result[0])
+    return spaces.flatten([result[0]], each=True).at(0)
 
 
-def step_safely(env: Env, spaces: Spaces, action: Array, keep_info: bool) -> Outcome:
-    """Steps one env. A simulation that blows up gives a broken outcome instead of an exception."""
-    warnings_before = _instabilities(env)
-    try:
-        result = env.step(action)
-    except _blow_ups():
-        return Outcome(spaces.zeros(), *map(np.asarray, (0.0, False, False, np.nan, True, None)))
-    try:
-        raw, reward, terminated, truncated, info = result
-        reward = np.asarray(reward, dtype=np.float64).item()
-        scalars = reward, bool(terminated), bool(truncated), success_of(info)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            "step() must return an observation, one reward, the flags terminated and truncated, "
-            f"and an info dict ({describe(error)})."
-        ) from None
-    observation = spaces.flatten(raw)
-    finite = np.isfinite(reward) and observation.is_finite()
-    broken = not finite or _instabilities(env) > warnings_before
-    kept = infos.plain_copy(info) if keep_info else None
-    return Outcome(observation, *map(np.asarray, (*scalars, broken, kept)))
-
-
-def count_instabilities(data: Any, mujoco: Any) -> int:
+def instabilities(data: Any, mujoco: Any) -> Array:
     """How often MuJoCo met a NaN or a huge value. It then restarts silently, so nothing shows."""
     first, last = mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADCTRL
-    return int(data.warning.number[int(first) : int(last) + 1].sum())
+    counters: Array = data.warning.number[int(first) : int(last) + 1]
+    return counters
 
 
 def _blow_ups() -> tuple[type[Exception], ...]:
@@ -150,7 +138,8 @@ def _blow_ups() -> tuple[type[Exception], ...]:
     return (FloatingPointError, mujoco.FatalError) if mujoco else (FloatingPointError,)
 
 
-def _instabilities(env: Env) -> int:
+def _instability_counters(env: Env) -> Array:
     mujoco = sys.modules.get("mujoco")
     data = getattr(env.unwrapped, "data", None)
-    return count_instabilities(data, mujoco) if mujoco and isinstance(data, mujoco.MjData) else 0
+    is_mujoco = mujoco and isinstance(data, mujoco.MjData)
+    return instabilities(data, mujoco) if is_mujoco else np.zeros(0)

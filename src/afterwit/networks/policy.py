@@ -1,10 +1,11 @@
 """A trained policy, and its file."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,96 +13,106 @@ from afterwit.core import files
 from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
-from afterwit.maths.moments import Moments
-from afterwit.networks.build import Network
-from afterwit.networks.custom import Custom
-from afterwit.networks.inputs import Encoder, InputSettings
-from afterwit.networks.mlp import MLP
+from afterwit.networks.squashed import SquashedActor
+from afterwit.networks.stochastic import StochasticActor
+
+Memory = tuple[Array, ...]  # Each array has a row for each env. Empty if nothing is remembered.
+
+_KINDS: dict[str, type[SquashedActor | StochasticActor]] = {
+    "squashed": SquashedActor,
+    "stochastic": StochasticActor,
+}
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Actor(Protocol):
+    """Pure functions from flat observations to flat actions."""
+
+    @property
+    def spaces(self) -> Spaces: ...
+
+    def blank_memory(self, rows: int) -> Memory: ...
+
+    def choose(
+        self, observation: Observation, memory: Memory, rng: np.random.Generator | None
+    ) -> tuple[Array, Memory]:
+        """Actions for [row, ...]. They are deterministic if there is no `rng`."""
+
+    def contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        """The arrays and the header for a model file."""
+
+
+@dataclasses.dataclass(eq=False, repr=False)
 class Policy:
-    """Turns raw observations into valid actions. It needs no env, and acts in NumPy."""
+    """Turns raw observations into valid actions. It needs no env."""
 
-    _spaces: Spaces
-    _encoder: Encoder
-    _moments: Moments
-    _actor: Network
+    _actor: Actor
     _extras: Mapping[str, Array]  # Not needed to act: what else fine-tuning starts from.
     info: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # How it was trained.
+    _memory: Memory = dataclasses.field(default=(), init=False)
 
-    def act(self, observation: Any) -> Array:
-        """The deterministic action for one observation, or the actions for a batch."""
-        flat = self._spaces.flatten(observation)
+    def act(
+        self,
+        observation: Any,
+        *,
+        deterministic: bool = True,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """The action for one observation, or the actions for a batch.
+
+        Unless `deterministic`, they are drawn from the policy's distribution, with `rng` if given.
+        """
+        if deterministic and rng is not None:
+            raise InputError("rng would have no effect, because deterministic is true.")
+        spaces = self._actor.spaces
+        flat = spaces.flatten(observation)
         if not flat.is_finite().all():
             raise InputError("The observation holds NaN or infinity.")
-        return self._spaces.to_env_action(unit_action(self, flat))
+        rows = math.prod(leading := flat.state.shape[:-1])
+        if self._memory and len(self._memory[0]) != rows:
+            raise InputError(
+                f"The policy remembers {len(self._memory[0])} episodes, and got {rows} "
+                "observations; call reset() first."
+            )
+        action, self._memory = self._actor.choose(
+            Observation(*(part.reshape(rows, part.shape[-1]) for part in flat)),
+            self._memory or self._actor.blank_memory(rows),
+            None if deterministic else rng or np.random.default_rng(),
+        )
+        valid = spaces.to_env_action(action.reshape(*leading, spaces.action_width))
+        return valid[()] if spaces.discrete_actions else valid  # A lone choice is a scalar.
 
-    def reset(self) -> None:
-        """Clears recurrent state, of which a dense policy has none. Call at an episode's start."""
+    def reset(self, rows: Any = None) -> None:
+        """Clears recurrent state and stacked frames; call it at an episode's start.
+
+        For a batch, `rows` is a mask or the indices of the envs whose episodes start.
+        """
+        if rows is None:
+            self._memory = ()
+        elif self._memory:
+            blank = self._actor.blank_memory(len(self._memory[0]))
+            self._memory = tuple(map(np.copy, self._memory))
+            for part, values in zip(self._memory, blank, strict=True):
+                part[rows] = values[rows]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole policy as one safetensors file."""
-        arrays = {
-            **{f"actor/{index}": layer for index, layer in enumerate(self._actor.layers)},
-            **files.prefixed("moments", self._moments._asdict()),
-            **files.prefixed("extras", self._extras),
-        }
-        actor: dict[str, Any] = {
-            "depth": len(self._actor.layers),
-            "activation": None,
-        }  # None for the user's own.
-        if isinstance(self._actor, MLP):
-            actor["activation"] = self._actor.activation
-        header = {
-            "spaces": dataclasses.asdict(self._spaces),
-            "inputs": dataclasses.asdict(self._encoder.settings),
-            "goal_precision": self._encoder.goal_precision,
-            "actor": actor | {"outputs": actor_outputs(self, self._spaces.zeros()).size},
-            "info": self.info,
-        }
+        arrays, header = self._actor.contents()
+        header |= {"spaces": dataclasses.asdict(self._actor.spaces), "info": self.info}
+        arrays |= files.prefixed("extras", self._extras)
         files.save_arrays(Path(path), "model", arrays, header)
 
     def __repr__(self) -> str:
         return f"Policy(env={self.info.get('env')!r}, steps={self.info.get('steps')})"
 
 
-def actor_outputs(policy: Policy, observation: Observation) -> Array:
-    """For flat observations. The first outputs are the action before tanh."""
-    inputs = _inputs(policy._encoder, policy._moments, observation)
-    outputs: Array = policy._actor(inputs.reshape(-1, inputs.shape[-1]))
-    return outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
-
-
-def unit_action(policy: Policy, observation: Observation) -> Array:
-    """Deterministic actions in [-1, 1]."""
-    action: Array = np.tanh(actor_outputs(policy, observation)[..., : policy._spaces.action_width])
-    return action
-
-
 def read_policy(path: Path, network: Any) -> Policy:
     """`network` builds the actor if that was the user's own. The file never names code to run."""
     arrays, header = files.load_arrays(path, "model")
-    spaces, moments = Spaces.from_json(header["spaces"]), Moments(**files.group(arrays, "moments"))
-    encoder = Encoder(InputSettings(**header["inputs"]), spaces, tuple(header["goal_precision"]))
-    layers = [arrays[f"actor/{index}"] for index in range(header["actor"]["depth"])]
-    actor: Network
-    if activation := header["actor"]["activation"]:
-        if network is not None:
-            raise InputError(f"network would have no effect, because {path} has a built-in one.")
-        actor = MLP(layers, activation, rms_norm=False)
-    elif network is None:
+    if (kind := _KINDS.get(header.get("kind", "squashed"))) is None:
+        raise InputError(f"{path} holds a kind of policy that is new; upgrade afterwit.")
+    if kind.has_own_network(header) and network is None:
         raise InputError(f"{path} was trained with a network of your own; pass it as network.")
-    else:
-        inputs = _inputs(encoder, moments, spaces.zeros()).size
-        fresh = Custom.initial(network, 0, inputs, header["actor"]["outputs"])
-        if [layer.shape for layer in fresh.layers] != [layer.shape for layer in layers]:
-            raise InputError(f"network has weights of other shapes than those in {path}.")
-        actor = Custom(layers, fresh.apply)
-    return Policy(spaces, encoder, moments, actor, files.group(arrays, "extras"), header["info"])
-
-
-def _inputs(encoder: Encoder, moments: Moments, observation: Observation) -> Array:
-    small = encoder.shrink(observation)
-    inputs: Array = encoder(Observation(*(part.astype(np.float32) for part in small)), moments)
-    return inputs
+    if network is not None and not kind.has_own_network(header):
+        raise InputError(f"network would have no effect, because {path} has a built-in one.")
+    actor = kind.read(Spaces.from_json(header["spaces"]), arrays, header, network)
+    return Policy(actor, files.group(arrays, "extras"), header["info"])

@@ -103,6 +103,13 @@ class RowSet:
         return self.rows[rng.integers(len(self), size=count)]
 
 
+def require_memory(user: str, needed: int) -> None:
+    if needed > _memory():
+        raise InputError(
+            f"{user} needs {needed / 1e9:,.1f} GB, but this machine has {_memory() / 1e9:.1f} GB."
+        )
+
+
 def _memory() -> int:
     """The machine's bytes, or the container's if it has fewer."""
     limits = [psutil.virtual_memory().total]

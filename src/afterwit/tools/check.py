@@ -9,11 +9,11 @@ import gymnasium as gym
 import numpy as np
 
 from afterwit.core.errors import Error, InputError, describe
-from afterwit.core.spaces import GOAL_KEYS, Spaces, has_open_bounds
+from afterwit.core.spaces import GOAL_KEYS, Spaces
 from afterwit.envs import trial
 from afterwit.envs.goal_functions import Rows, agree
 from afterwit.envs.goals import Goals, try_out
-from afterwit.envs.make import Env, EnvLike, EnvSource, time_limit
+from afterwit.envs.make import Env, EnvLike, EnvSource, single, time_limit
 from afterwit.envs.trial import Trial
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.movement import LEAST_MOVE
@@ -60,8 +60,8 @@ def check(env: EnvLike, *, env_kwargs: Mapping[str, Any] | None = None) -> Check
             said.append(("failure", str(error) if ours else f"The env raised {describe(error)}."))
         findings.extend(Finding(name, *one) for one in said)
 
-    with source.opened() as one:
-        played = goals = None
+    with source.opened() as opened:
+        one, played, goals = single(opened, "check"), None, None
         with topic("spaces") as said:
             said += _spaces(one)
             episodes = _EPISODES_OF_AN_INSTANCE if source.is_instance else _EPISODES
@@ -98,7 +98,13 @@ def _spaces(env: Env) -> Iterator[_Said]:
     sizes = f"Observations have {spaces.state_width} numbers"
     sizes += f" and {len(spaces.images)} images" if spaces.images else ""
     sizes += f", goals {spaces.goal_width}, and actions {spaces.action_width}."
-    if spaces.goal_shape is not None:
+    if not spaces.has_real_actions:
+        yield (
+            "warning",
+            "Its actions are whole numbers: ppo, a2c, trpo and acktr train on it, but her, ddpg, "
+            "td3, sac and tqc need continuous ones.",
+        )
+    elif spaces.goal_shape is not None:
         yield "ok", sizes
     elif isinstance(seen, gym.spaces.Dict) and any("goal" in str(key) for key in seen):
         raise InputError(
@@ -108,13 +114,13 @@ def _spaces(env: Env) -> Iterator[_Said]:
     else:
         yield (
             "warning",
-            "This is no goal env: ddpg, td3, sac and tqc train on it, but her needs observations "
-            f"that are dicts with {' and '.join(GOAL_KEYS)}.",
+            "This is no goal env: ddpg, sac, ppo and others train on it, but her needs "
+            f"observations that are dicts with {' and '.join(GOAL_KEYS)}.",
         )
-    if has_open_bounds(env.action_space):  # type: ignore[arg-type]
+    if spaces.has_open_bounds:
         yield (
             "warning",
-            f"Some actions have no bound, so they are kept from {spaces.action_low} to "
+            f"Some actions have no bound, so her keeps them from {spaces.action_low} to "
             f"{spaces.action_high}; give the action space bounds to choose others.",
         )
 

@@ -26,6 +26,7 @@ class Collector:
         self.vector = vector
         self.started = started  # Episodes begun so far; each is seeded by its number.
         self.dropped = dropped
+        self.steps = 0  # Taken by the last call of `collect`.
         self._seed = seed
         self._observation = vector.spaces.zeros(vector.size, dtype=np.float64)
         self._ended = np.ones(vector.size, dtype=bool)
@@ -34,11 +35,10 @@ class Collector:
         self._succeeded = np.zeros(vector.size, dtype=bool)
         self._blow_ups_in_a_row = 0
 
-    def collect(self, explore: Explorer, length: int) -> tuple[Steps, list[Episode]]:
-        """Returns `length` steps of every env, and the episodes that ended well within them.
-
-        On a borrowed env it stops early, where an episode ends.
-        """
+    def collect(
+        self, explore: Explorer, length: int, *, one_episode: bool = False
+    ) -> tuple[Steps, list[Episode]]:
+        """Returns `length` steps of every env, and the episodes that ended well within them."""
         everyone = list(range(self.vector.size))
         rows, episodes = [], []
         for _ in range(length):
@@ -53,41 +53,42 @@ class Collector:
             self._lengths += 1
             self._succeeded |= outcome.success == 1
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
-            for env in np.flatnonzero(self._ended):
-                if outcome.broken[env]:
-                    self._drop()
-                else:
+            for env in self._ended.nonzero()[0]:
+                if not outcome.broken[env]:
                     self._blow_ups_in_a_row = 0
                     totals = self._rewards[env].item(), self._lengths[env].item()
                     successes = outcome.success[env].item(), self._succeeded[env].item()
                     episodes.append(Episode(*totals, *successes))
-            if self.vector.borrowed and self._ended.all():
+                elif not self.vector.resets_late:
+                    self._drop()
+            if one_episode and self._ended.all():
                 break
-        return Steps.join(rows, np.stack), episodes
+        steps = Steps.join(rows, np.array)
+        self.steps = steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
+        return steps, episodes
 
     def abandon_episodes(self) -> None:
         self._ended = np.ones(self.vector.size, dtype=bool)
 
     def _restart(self, ended: Array) -> Observation:
         """The present observations, after resetting the envs whose episodes have ended."""
-        if not ended.any():
+        if not (envs := ended.nonzero()[0].tolist()):
             return self._observation
         observation = Observation(*map(np.copy, self._observation))  # The last step keeps its own.
-        for env in np.flatnonzero(ended).tolist():
-            start = self._finite_start(env)
+        while envs:
+            start = self.vector.reset(envs, [self._next_seed() for _ in envs])
             for part, values in zip(observation, start, strict=True):
-                part[env] = values[0]
+                part[envs] = values
+            envs = np.compress(~start.is_finite(), envs).tolist()
+            if envs:
+                self.dropped += len(envs) - 1
+                self._drop()
         self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = 0
         return observation
 
-    def _finite_start(self, env: int) -> Observation:
-        while True:
-            seed = seeds.env_seed(self._seed, seeds.Use.TRAINING_EPISODE, self.started)
-            self.started += 1
-            start = self.vector.reset([env], [seed])
-            if start.is_finite():
-                return start
-            self._drop()
+    def _next_seed(self) -> int:
+        self.started += 1
+        return seeds.env_seed(self._seed, seeds.Use.TRAINING_EPISODE, self.started - 1)
 
     def _drop(self) -> None:
         self.dropped += 1

@@ -15,6 +15,8 @@ from afterwit.training.agent import Recipe
 
 _LARGEST_FILE = 1_000_000
 _NEVER_OFF = ("count_coasting", "target_entropy", "importance_exponent", "image_size")
+_MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup Pusher Reacher Swimmer Walker2d"
+_GROUPS = {"mujoco": [f"{task}-v*" for task in (*_MUJOCO.split(), "Inverted*Pendulum")]}
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 
@@ -37,10 +39,8 @@ def resolve(
                 )
         from_file = {name: v for name, v in from_file.items() if name not in ABOUT_THE_RUN}
     chosen, records = {**from_file, **given}, recipe.records
-    start = preset_values(algorithm, recipe, preset, source.id, chosen.get("hindsight"))
-    values = Settings(
-        records, {**start, **recipe.defaults(chosen, source.is_instance), **chosen}
-    ).values()
+    start = preset_values(algorithm, recipe, preset, source.id, chosen)
+    values = Settings(records, {**start, **recipe.defaults(chosen, source), **chosen}).values()
     # A params.json lists the idle settings too. Switching a thing off is never in vain.
     own = given if is_params else chosen
     asked = [name for name in own if values[name] or name in _NEVER_OFF]
@@ -48,27 +48,36 @@ def resolve(
 
 
 def preset_values(
-    algorithm: str, recipe: Recipe, preset: str | None, env_id: str | None, hindsight: Any
+    algorithm: str,
+    recipe: Recipe,
+    preset: str | None,
+    env_id: str | None,
+    chosen: Mapping[str, Any],
 ) -> dict[str, Any]:
     """A preset's values for this env, on top of those of the preset that it builds on."""
-    values = _read_preset(algorithm, preset, env_id)
-    if bases := values.pop("builds_on", None):
-        relabels = (hindsight or values["hindsight"]) != "none"
-        file, name = bases["with_hindsight" if relabels else "without"].split(".")
+    about = {"envs": (env_id or "").rpartition(":")[2], "networks": str(chosen.get("network"))}
+    values = _read_preset(algorithm, preset, about)
+    if base := values.pop("builds_on", None):
+        if not isinstance(base, str):
+            relabels = (chosen.get("hindsight") or values["hindsight"]) != "none"
+            base = base["with_hindsight" if relabels else "without"]
+        file, name = base.split(".")
         known = {name for record in recipe.records for name in names(record)}
-        return {n: v for n, v in _read_preset(file, name, env_id).items() if n in known} | values
+        return {n: v for n, v in _read_preset(file, name, about).items() if n in known} | values
     return values
 
 
-def _read_preset(algorithm: str, preset: str | None, env_id: str | None) -> dict[str, Any]:
+def _read_preset(algorithm: str, preset: str | None, about: Mapping[str, str]) -> dict[str, Any]:
+    """A preset may have changes for the envs, and then the networks, whose names fit a pattern."""
     file = resources.files("afterwit.training") / "presets" / f"{algorithm}.toml"
-    presets = tomllib.loads(file.read_text(encoding="utf-8"))
+    presets = tomllib.loads(file.read_text(encoding="utf-8") if file.is_file() else "[default]")
     if preset is not None and preset not in presets:
         raise unknown(f"{algorithm} preset", str(preset), presets)
     values = dict(presets[preset or "default"])
-    for pattern, changes in values.pop("envs", {}).items():
-        if env_id and fnmatch.fnmatchcase(env_id.rpartition(":")[2], pattern):
-            values |= changes
+    for kind, name in about.items():
+        for group, changes in values.pop(kind, {}).items():
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in _GROUPS.get(group, [group])):
+                values |= changes
     return values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from afterwit.core.steps import Episode
 from afterwit.envs.vector import Vector
-from afterwit.networks.policy import Policy, unit_action
+from afterwit.networks.policy import Policy
 from afterwit.training.collection import require_some_whole_episodes
 
 ENVS = 10  # Episodes played side by side.
@@ -102,14 +102,13 @@ def _play_side_by_side(policy: Policy, vector: Vector, seeds: Sequence[int]) -> 
     running = np.arange(len(seeds))
     rewards, succeeded = np.zeros(len(seeds)), np.zeros(len(seeds), dtype=bool)
     ended: dict[int, Episode] = {}
-    policy.reset()
     observation = vector.reset(running.tolist(), seeds)
-    going_on = observation.is_finite()
+    going_on, memory = observation.is_finite(), policy._actor.blank_memory(len(seeds))
     length = 0
     while going_on.any():
         running, observation = running[going_on], observation.at(going_on)
-        action = vector.spaces.to_env_action(unit_action(policy, observation))
-        outcome = vector.step(running.tolist(), action)
+        action, memory = policy._actor.choose(observation, tuple(m[going_on] for m in memory), None)
+        outcome = vector.step(running.tolist(), vector.spaces.to_env_action(action))
         observation, length = outcome.observation, length + 1
         rewards[running] += outcome.reward
         succeeded[running] |= outcome.success == 1

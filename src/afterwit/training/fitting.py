@@ -9,10 +9,10 @@ import numpy as np
 from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
-from afterwit.core.spaces import Spaces, goal_shape, has_open_bounds
+from afterwit.core.spaces import Spaces, goal_shape
 from afterwit.envs import trial
 from afterwit.envs.goals import Goals, try_out
-from afterwit.envs.make import Env, time_limit
+from afterwit.envs.make import Env, EnvSource, time_limit
 from afterwit.envs.trial import Trial
 from afterwit.networks.inputs import InputSettings
 from afterwit.replay import hindsight
@@ -40,10 +40,10 @@ _NEED_SPARSE_REWARD: dict[str, Any] = {
 }
 
 
-def defaults(chosen: Mapping[str, Any], is_instance: bool) -> dict[str, Any]:
+def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
     """What follows from the user's choices, unless they have chosen that too."""
     values: dict[str, Any] = {}
-    if is_instance:  # It learns between episodes, so that nothing delays a robot's next action.
+    if source.is_instance:  # It learns between episodes, so nothing delays a robot's next action.
         values |= {"num_envs": 1, "cycle_length": LONGEST_PIECE, "overlap": False}
     if code.is_function(chosen.get("hindsight")):
         values |= dict.fromkeys(hindsight.ADDITIONS, 0)
@@ -64,7 +64,11 @@ def fit(
     if has_goals and not relabels:
         notices.append("This env has goals, and hindsight is off; --hindsight future turns it on.")
     spaces = Spaces.of(env)
-    if has_open_bounds(env.action_space):  # type: ignore[arg-type]
+    if not spaces.has_real_actions:
+        raise InputError(
+            f"her, ddpg, td3, sac and tqc need continuous actions, not {env.action_space}; try ppo."
+        )
+    if spaces.has_open_bounds:
         notices.append(
             f"Some actions have no bound, so they are kept from {spaces.action_low} to "
             f"{spaces.action_high}; give the action space bounds to choose others."

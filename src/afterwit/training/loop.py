@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from afterwit.core import cores, seeds
-from afterwit.core.steps import Episode, Steps
+from afterwit.core.steps import Episode
 from afterwit.envs.vector import Vector
 from afterwit.training import evaluation
 from afterwit.training.agent import Agent
@@ -25,8 +25,8 @@ def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder
     with stop_requests() as stop, ThreadPoolExecutor(1, "afterwit-learn") as learner:
         while tally.steps < settings.steps and not tally.solved and not stop.is_set():
             before = tally.steps
-            steps, episodes, metrics = _cycle(agent, collector, learner, tally, settings.steps)
-            tally.add_cycle(steps.reward.size, episodes, metrics)
+            episodes, metrics = _cycle(agent, collector, learner, tally, settings.steps)
+            tally.add_cycle(collector.steps, episodes, metrics)
             tally.episodes_started, tally.episodes_dropped = collector.started, collector.dropped
             recorder.cycle(episodes)
 
@@ -35,7 +35,7 @@ def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder
                 or tally.steps >= settings.steps
             ):
                 recorder.report(_test(agent, test_envs, settings, tally) if test_envs else None)
-                if test_envs and envs.borrowed:  # Replay has cut any long episode just here.
+                if test_envs and envs.borrowed:  # The agent has cut any episode just here.
                     collector.abandon_episodes()
             if _passed(settings.save_interval, before, tally.steps):
                 recorder.keep_policy()
@@ -47,23 +47,23 @@ def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder
 
 def _cycle(
     agent: Agent, collector: Collector, learner: Executor, tally: Tally, budget: int
-) -> tuple[Steps, list[Episode], Mapping[str, float]]:
+) -> tuple[list[Episode], Mapping[str, float]]:
     """Collects and learns. The envs stay on this thread, as simulators with a window require."""
     length = min(agent.cycle_length, math.ceil((budget - tally.steps) / agent.num_envs))
     explore = agent.explorer(tally.cycles)
     if not agent.overlap:
-        steps, episodes = collector.collect(explore, length)
+        steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
         agent.observe(steps)
-        return steps, episodes, agent.learn(tally.cycles, tally.progress(budget))
+        return episodes, agent.learn(tally.cycles, tally.progress(budget))
 
     # Each side waits for the other at the end, so results never depend on which is faster.
     collector.vector.threads = max(1, cores.available() - cores.for_learning())
     learning = learner.submit(agent.learn, tally.cycles, tally.progress(budget))
     learning.add_done_callback(lambda _: setattr(collector.vector, "threads", cores.available()))
-    steps, episodes = collector.collect(explore, length)
+    steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
     metrics = learning.result()
     agent.observe(steps)
-    return steps, episodes, metrics
+    return episodes, metrics
 
 
 def _test(agent: Agent, envs: Vector, settings: RunSettings, tally: Tally) -> Score:

@@ -12,7 +12,7 @@ from typing import Any
 from afterwit.core.errors import InputError
 from afterwit.core.settings import whole_number
 from afterwit.envs.make import EnvLike, EnvSource, versions
-from afterwit.envs.vector import make_vector
+from afterwit.envs.vectors import make_vector
 from afterwit.networks.policy import Policy, read_policy
 from afterwit.training import evaluation, folder
 from afterwit.training.evaluation import Score
@@ -61,8 +61,8 @@ def evaluate(
     elif network is not None:
         raise InputError("network would have no effect, because the policy is already loaded.")
     source = env_of(policy.info, env, env_kwargs)
-    with contextlib.closing(make_vector(source, min(count, evaluation.ENVS))) as vector:
-        policy._spaces.require_same(vector.spaces)
+    with contextlib.closing(make_vector(source, min(count, evaluation.ENVS), tests=True)) as vector:
+        policy._actor.spaces.require_same(vector.spaces)
         seeds = itertools.count(first_seed)
         score = Score.of(evaluation.play(policy, vector, seeds, count))
     return dataclasses.replace(score, dropped_episodes=next(seeds) - first_seed - count)

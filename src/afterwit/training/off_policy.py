@@ -1,7 +1,6 @@
 """An actor-critic joined to replay and exploration."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -11,17 +10,17 @@ import numpy as np
 
 from afterwit.algorithms.actor_critic import ActorCritic
 from afterwit.core import cores, files, seeds
-from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import Settings, setting
 from afterwit.core.steps import Array, Batch, Steps, ValueScale
 from afterwit.envs.goals import Goals
 from afterwit.networks.build import Network
-from afterwit.networks.policy import Policy, actor_outputs
+from afterwit.networks.policy import Policy
+from afterwit.networks.squashed import SquashedActor
 from afterwit.replay.buffer import Buffer
 from afterwit.replay.priorities import PrioritySettings
 from afterwit.replay.sampler import Replay
 from afterwit.training import runtime
-from afterwit.training.agent import Explorer
+from afterwit.training.agent import Explorer, require_finite, unfit_model
 from afterwit.training.exploration import Exploration, ExplorationSettings
 from afterwit.training.run_settings import RunSettings
 
@@ -53,7 +52,10 @@ class OffPolicySettings:
 class OffPolicyAgent:
     """An `Agent`."""
 
-    def __init__(self, settings: Settings, learner: ActorCritic, goals: Goals | None) -> None:
+    def __init__(
+        self, settings: Settings, learner: ActorCritic, goals: Goals | None, *, one_episode: bool
+    ) -> None:
+        self.one_episode = one_episode
         self._all_settings, self._learner = settings, learner
         self._settings = own = settings[OffPolicySettings]
         assert own.cycle_length is not None, "an automatic length is resolved with the env"
@@ -82,8 +84,8 @@ class OffPolicyAgent:
         rng = seeds.generator(self._seed, seeds.Use.EXPLORATION, cycle)
         if self._settings.learning_starts and not (self._fine_tuning or self._state.updates):
             return lambda _, fresh: self._exploration.wander(rng, fresh)
-        policy = self._policy_of(self._state.online.actor)
-        return lambda seen, fresh: self._exploration.act(rng, actor_outputs(policy, seen), fresh)
+        actor = self._actor_of(self._state.online.actor)
+        return lambda seen, fresh: self._exploration.act(rng, actor.outputs(seen), fresh)
 
     def observe(self, steps: Steps) -> None:
         shrink = self._learner.encoder.shrink
@@ -110,7 +112,7 @@ class OffPolicyAgent:
             metrics, errors = jax.device_get(report)  # Waiting keeps learning on its own cores.
             for name, values in metrics.items():
                 means[name] = means.get(name, 0) + float(values.sum()) / updates
-            _require_finite(means)
+            require_finite(means)
             if errors is not None:
                 self._replay.reprioritise(rows[:count], errors[:count])
         self._state = state
@@ -119,7 +121,8 @@ class OffPolicyAgent:
 
     def policy(self) -> Policy:
         averaged = self._learner.shared.test_network == "averaged"
-        return self._policy_of(self._state.averaged_actor if averaged else self._state.online.actor)
+        network = self._state.averaged_actor if averaged else self._state.online.actor
+        return Policy(self._actor_of(network), runtime.to_arrays(self._extras()))
 
     def state(self) -> dict[str, Array]:
         return {
@@ -135,28 +138,27 @@ class OffPolicyAgent:
         self._steps, self._fine_tuning = int(steps), bool(fine_tuning)
 
     def start_from(self, policy: Policy) -> None:
-        policy._spaces.require_same(self._learner.spaces)
-        fresh, values = self.policy(), self._all_settings.values()
+        saved, values = policy._actor, self._all_settings.values()
+        saved.spaces.require_same(self._learner.spaces)
         try:
-            if policy._encoder.settings != fresh._encoder.settings:
-                raise ValueError(f"it has {policy._encoder.settings}")
+            if not isinstance(saved, SquashedActor):
+                raise ValueError("it is an on-policy algorithm's")
+            if saved.encoder.settings != self._learner.encoder.settings:
+                raise ValueError(f"it has {saved.encoder.settings}")
             for name in _GIVE_WEIGHTS_THEIR_MEANING:
                 if policy.info.get(name) != values.get(name):
                     raise ValueError(f"its {name} is {policy.info.get(name)}")
-            actor = runtime.from_arrays(fresh._actor, runtime.to_arrays(policy._actor))
+            actor = runtime.from_arrays(self._state.online.actor, runtime.to_arrays(saved.network))
             extras = runtime.from_arrays(self._extras(), policy._extras)
         except (KeyError, ValueError) as error:
-            raise InputError(
-                f"The model given as init does not fit this run's networks ({error}); "
-                "use the settings that it was trained with."
-            ) from None
+            raise unfit_model(error) from None
         change_moments = extras.pop("change_moments")
         weights = self._state.online._replace(actor=actor, **extras)
         self._state = self._state._replace(
             online=weights,
             target=weights,
             averaged_actor=actor,
-            input_moments=policy._moments,
+            input_moments=saved.moments,
             change_moments=change_moments,
         )
         self._fine_tuning = True
@@ -166,10 +168,9 @@ class OffPolicyAgent:
         moments = self._state.change_moments
         return {"critics": critics, "log_temperature": log_temperature, "change_moments": moments}
 
-    def _policy_of(self, actor: Network) -> Policy:
-        moments, actor = jax.device_get((self._state.input_moments, actor))
-        extras = runtime.to_arrays(self._extras())
-        return Policy(self._learner.spaces, self._learner.encoder, moments, actor, extras)
+    def _actor_of(self, network: Network) -> SquashedActor:
+        moments, network = jax.device_get((self._state.input_moments, network))
+        return SquashedActor(self._learner.spaces, self._learner.encoder, moments, network)
 
     def _compile(self) -> Any:
         """Ahead of time, so that a changed shape is an error and never a silent recompile."""
@@ -188,9 +189,3 @@ class OffPolicyAgent:
     def _scalars(self, count: int, scale: ValueScale, progress: float) -> tuple[Any, ...]:
         seed = np.int32(seeds.env_seed(self._seed, seeds.Use.LEARNING))
         return np.int32(count), ValueScale._make(np.array(scale, "f4")), np.float32(progress), seed
-
-
-def _require_finite(metrics: Mapping[str, float]) -> None:
-    for name in sorted(metrics, key=lambda name: name != "critic_loss"):  # Where it starts.
-        if not math.isfinite(value := metrics[name]):
-            raise Error(f"{name} became {value}; try a lower learning_rate or smaller rewards.")

@@ -84,7 +84,7 @@ class Recorder:
 
     def save(self) -> None:
         self._seconds()
-        spaces = dataclasses.asdict(self.agent.policy()._spaces)
+        spaces = dataclasses.asdict(self.agent.policy()._actor.spaces)
         header = {"params": self.params, "tally": vars(self.tally), "spaces": spaces}
         self.checkpoint.save(self.agent, header)
         self._save_policy(self.path / folder.MODEL)

@@ -13,6 +13,9 @@ class RunSettings:
     until_success: float | None = setting(
         None, "Stop once the policy has this success rate over 100 fresh episodes.", above=0, most=1
     )
+    workers: int = setting(
+        0, "Subprocesses that share the envs; 0 steps them in this process.", least=0, most=512
+    )
     eval_interval: int = setting(4000, "Steps between tests, each with a row in the logs.", least=1)
     eval_episodes: int = setting(10, "Episodes in a test; 0 for no tests.", least=0)
     save_interval: int = setting(100_000, "Steps between kept policies; 0 keeps none.", least=0)

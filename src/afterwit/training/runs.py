@@ -12,8 +12,9 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
-from afterwit.envs.make import EnvLike, EnvSource, versions
-from afterwit.envs.vector import Vector, make_vector
+from afterwit.envs.make import AnyEnv, EnvLike, EnvSource, single, versions
+from afterwit.envs.vector import Vector
+from afterwit.envs.vectors import make_vector
 from afterwit.logs.progress import require_formats
 from afterwit.networks.policy import Policy
 from afterwit.training import evaluation, folder, loop, models
@@ -114,7 +115,9 @@ def resume(
         chosen = recipe(params["algorithm"])
         saved = {name: value for name, value in params.items() if name not in about}
         for name, again in {"network": network, "hindsight": hindsight}.items():
-            if again is not None and again != saved[name]:
+            if again is not None and again != saved.get(name):
+                if name not in saved:
+                    raise InputError(f"{params['algorithm']} has no setting {name}.")
                 was_function = saved[name] == code.UNSAVED or code.is_function(saved[name])
                 if not (was_function and code.is_function(again)):
                     raise InputError(f"This run's {name} is {saved[name]}, and cannot be changed.")
@@ -156,12 +159,15 @@ class _Parts:
         notices: list[str] = []
         spare = stack.enter_context(source.opened())
         agent, settings = chosen.build(settings, spare, source.is_instance, notices)
-        envs = make_vector(source, agent.num_envs, keep_info=agent.needs_info)
+        if own.workers:
+            _require_work_for(own.workers, agent, source, spare)
+        envs = make_vector(source, agent.num_envs, keep_info=agent.needs_info, workers=own.workers)
         stack.callback(envs.close)
         test_envs = None
         if own.eval_episodes:
             size = min(own.eval_episodes, evaluation.ENVS)
-            test_envs = stack.enter_context(contextlib.closing(make_vector(source, size)))
+            test_envs = make_vector(source, size, workers=min(size, own.workers), tests=True)
+            stack.callback(test_envs.close)
             if own.until_success and not evaluation.reports_success(agent.policy(), test_envs):
                 raise InputError("until_success needs an env whose info has is_success or success.")
         return _Parts(settings, agent, envs, test_envs, notices)
@@ -186,6 +192,14 @@ class _Parts:
                 )
         solved = None if own.until_success is None else tally.solved
         return Run(labelled(self.agent, params, tally.steps), path, tally.steps, solved)
+
+
+def _require_work_for(workers: int, agent: Agent, source: EnvSource, spare: AnyEnv) -> None:
+    single(spare, "workers")
+    if source.is_instance:
+        raise InputError("workers need copies of the env; pass a function that returns a new one.")
+    if workers > agent.num_envs:
+        raise InputError(f"workers must be at most num_envs, {agent.num_envs}, not {workers}.")
 
 
 def _with_budget(settings: Settings, steps: int | str, tally: Tally) -> Settings:

@@ -1,0 +1,141 @@
+"""Actor-critic with experience replay, for discrete actions (Wang et al., arXiv 1611.01224).
+
+It learns from a replayed rollout as from a fresh one, where every probability ratio is 1.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from afterwit.algorithms.policy_gradient import (
+    Metrics,
+    PolicyGradient,
+    RMSPropSettings,
+    State,
+    ValueLossSettings,
+    compiled,
+    descend,
+    explained_variance,
+    mean,
+)
+from afterwit.core.errors import InputError
+from afterwit.core.settings import Settings, setting
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Array, Rollout
+from afterwit.maths.moments import Tensor
+from afterwit.maths.returns import retrace
+from afterwit.networks.layers import Weights
+from afterwit.networks.policy_value import PolicyValue
+
+_TINY = 1e-6  # Keeps ratios and logarithms of probabilities finite.
+
+
+@dataclasses.dataclass(frozen=True)
+class ACERSettings:
+    truncation: float = setting(10.0, "Bound on importance weights; the paper's c.", above=0)
+    trust_region: bool = setting(True, "Hold each step near a moving average of the policy.")
+    trust_bound: float = setting(1.0, "How near; the paper's delta.", least=0)
+    average_decay: float = setting(0.99, "Of that average; the paper's alpha.", least=0, below=1)
+
+    def idle(self) -> dict[str, str]:
+        names = () if self.trust_region else ("trust_bound", "average_decay")
+        return dict.fromkeys(names, "trust_region is off")
+
+
+class Slow(NamedTuple):
+    rmsprop: Any
+    average: Weights
+
+
+class ACER(PolicyGradient):
+    records = (ValueLossSettings, RMSPropSettings, ACERSettings)
+
+    def __init__(self, settings: Settings, network: PolicyValue) -> None:
+        super().__init__(settings, network)
+        self.own = settings[ACERSettings]
+        self.rmsprop = settings[RMSPropSettings].optimiser()
+
+    @classmethod
+    def fit(cls, settings: Settings, spaces: Spaces, length: int, envs: int) -> Settings:
+        if len(spaces.action_classes) != 1:
+            kind = "several choices at once" if spaces.discrete_actions else "a Box"
+            raise InputError(
+                f"acer learns a Q for each action, so it needs Discrete actions, not {kind}; "
+                "ppo, a2c, trpo and acktr take Box, MultiDiscrete and MultiBinary ones."
+            )
+        return settings
+
+    @classmethod
+    def value_width(cls, spaces: Spaces) -> int:
+        return spaces.action_classes[0]
+
+    def state_value(self, policy: Array, values: Array) -> Array:
+        odds = np.exp(policy - policy.max(axis=-1, keepdims=True))
+        value: Array = (odds * values).sum(axis=-1) / odds.sum(axis=-1)
+        return value
+
+    def initial_state(self, weights: Weights) -> State:
+        return State(weights, Slow(self.rmsprop.init(weights), weights))
+
+    def learn(
+        self, state: State, rollout: Rollout, progress: float, rng: np.random.Generator
+    ) -> tuple[State, Metrics]:
+        return self.update(state, rollout, self.shared.rate(progress))
+
+    @compiled
+    def update(self, state: State, rollout: Rollout, rate: Tensor) -> tuple[State, Metrics]:
+        slow = state.optimiser
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.weights, slow.average, rollout)
+        direction, rmsprop = self.rmsprop.update(self.shared.clip(gradients), slow.rmsprop)
+        weights = descend(state.weights, direction, rate)
+        average = optax.incremental_update(weights, slow.average, 1 - self.own.average_decay)
+        return State(weights, Slow(rmsprop, average)), metrics
+
+    def loss(self, weights: Weights, average: Weights, rollout: Rollout) -> tuple[Tensor, Metrics]:
+        logits, q, _ = self.outputs(weights, rollout)
+        policy = jax.nn.softmax(logits)
+        taken = jax.nn.one_hot(rollout.action[..., 0], policy.shape[-1])
+        target, ascent = self.targets(*jax.lax.stop_gradient((policy, q)), taken, rollout)
+        if self.own.trust_region:
+            averaged = jax.nn.softmax(self.outputs(average, rollout).policy)
+            ascent = within_trust_region(ascent, policy, averaged, self.own.trust_bound)
+
+        # Its gradient carries the ascent from the probabilities back to the weights.
+        policy_loss = -mean((jax.lax.stop_gradient(ascent) * policy).sum(-1), rollout)
+        taken_q = (taken * q).sum(-1)
+        value_loss = mean((taken_q - target) ** 2, rollout) / 2
+        metrics = {
+            "value_loss": value_loss,
+            "entropy": mean(self.distribution.entropy(logits), rollout),
+        }
+        metrics |= explained_variance(taken_q, target, rollout)
+        return policy_loss + self.settings[ValueLossSettings].value_weight * value_loss, metrics
+
+    def targets(
+        self, policy: Tensor, q: Tensor, taken: Tensor, rollout: Rollout
+    ) -> tuple[Tensor, Tensor]:
+        """Retrace's Q, and the gradient of the gain by the probabilities (the paper's equation 9)."""
+        ratios, c = policy / (jax.nn.softmax(rollout.behaviour) + _TINY), self.own.truncation
+        value, ratio = (policy * q).sum(-1), (taken * ratios).sum(-1)
+        target = retrace(rollout.reward, rollout.discount, (taken * q).sum(-1), value, ratio)
+
+        truncated = taken * (jnp.minimum(c, ratio) * (target - value))[..., None]
+        correction = policy * jnp.maximum(0, 1 - c / (ratios + _TINY)) * (q - value[..., None])
+
+        def gain(probabilities: Tensor) -> Tensor:
+            logs = jnp.log(probabilities + _TINY)
+            entropy = -(probabilities * logs).sum()
+            return ((truncated + correction) * logs).sum() + self.shared.entropy_weight * entropy
+
+        return target, jax.grad(gain)(policy)
+
+
+def within_trust_region(ascent: Tensor, policy: Tensor, averaged: Tensor, bound: float) -> Tensor:
+    """The nearest direction that raises KL(averaged || policy) by at most `bound` (equation 12)."""
+    k = -averaged / (policy + _TINY)
+    excess = ((k * ascent).sum(-1) - bound) / ((k * k).sum(-1) + _TINY)
+    return ascent - jnp.maximum(0, excess)[..., None] * k

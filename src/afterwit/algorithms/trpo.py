@@ -1,0 +1,174 @@
+"""Trust region policy optimisation (Schulman et al., arXiv 1502.05477)."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from afterwit.algorithms.policy_gradient import (
+    AdvantageSettings,
+    Estimates,
+    Metrics,
+    PolicyGradient,
+    State,
+    as_single_steps,
+    compiled,
+    descend,
+    explained_variance,
+    mean,
+    shuffled,
+)
+from afterwit.core.errors import InputError
+from afterwit.core.settings import Settings, setting
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Array, Rollout
+from afterwit.maths.conjugate_gradient import conjugate_gradient
+from afterwit.maths.moments import Tensor
+from afterwit.maths.schedules import Schedule, share_left
+from afterwit.networks.layers import Weights
+from afterwit.networks.policy_value import PolicyValue
+from afterwit.networks.trunks import TrunkSettings
+
+Steps = tuple[Rollout, Estimates]
+_ADAM = optax.scale_by_adam()
+_KL_SLACK = 1.5  # The step is sized by a quadratic model, which the true divergence may pass.
+
+
+@dataclasses.dataclass(frozen=True)
+class TRPOSettings:
+    max_kl: float = setting(0.01, "The mean KL divergence that a step aims at.", above=0)
+    kl_schedule: Schedule = setting("linear", "How that falls over the budget, to at least 1/20.")
+    cg_iterations: int = setting(10, "Of the conjugate gradient method.", least=1, most=1000)
+    damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", above=0)
+    fisher_stride: int = setting(5, "Fisher products use one in so many steps.", least=1)
+    line_search_steps: int = setting(10, "Sizes to try, each half the last.", least=1, most=100)
+    epochs: int = setting(5, "Passes of the value fit over each rollout.", least=1, most=1000)
+    batch_size: int = setting(64, "Steps in a minibatch of the value fit.", least=1)
+
+
+class TRPO(PolicyGradient):
+    records = (AdvantageSettings, TRPOSettings)
+    takes_recurrent_networks = False
+
+    def __init__(self, settings: Settings, network: PolicyValue) -> None:
+        super().__init__(settings, network)
+        self.own = settings[TRPOSettings]
+        self.value_epoch = self.over_minibatches(self.value_update)
+
+    @classmethod
+    def fit(cls, settings: Settings, spaces: Spaces, length: int, envs: int) -> Settings:
+        if settings[TrunkSettings].value_network == "shared":
+            raise InputError("trpo fits its values apart, so value_network must be separate.")
+        if settings[TRPOSettings].batch_size > length * envs:
+            if settings.was_asked("batch_size"):
+                raise InputError(f"batch_size must be at most the rollout's {length * envs} steps.")
+            return settings.replace(batch_size=length * envs)
+        return settings
+
+    def initial_state(self, weights: Weights) -> State:
+        return State(weights, _ADAM.init(_split(weights)[1]))
+
+    def learn(
+        self, state: State, rollout: Rollout, progress: float, rng: np.random.Generator
+    ) -> tuple[State, Metrics]:
+        steps, metrics = self.prepare(state.weights, rollout)
+        max_kl = self.own.max_kl * share_left(self.own.kl_schedule, progress, end=0.05)
+        weights, policy_metrics = self.improve_policy(state.weights, steps, max_kl, rng)
+
+        state, losses = state._replace(weights=weights), []
+        for _ in range(self.own.epochs):
+            picks = shuffled(rng, rollout.reward.size, self.own.batch_size)
+            state, report = self.value_epoch(state, steps, picks, self.shared.rate(progress))
+            losses.append(report["value_loss"])
+        return state, {**metrics, **policy_metrics, "value_loss": np.mean(losses)}
+
+    @compiled
+    def prepare(self, weights: Weights, rollout: Rollout) -> tuple[Steps, Metrics]:
+        policy, values, _ = self.outputs(weights, rollout)
+        estimates = self.estimate(values, rollout)
+        estimates = estimates._replace(advantage=self.standardised(estimates.advantage, rollout))
+        # The trust region is centred on these very weights, under the present normaliser.
+        steps = as_single_steps((rollout._replace(behaviour=policy), estimates))
+        return steps, explained_variance(estimates.value, estimates.target, rollout)
+
+    def improve_policy(
+        self, weights: Weights, steps: Steps, max_kl: float, rng: np.random.Generator
+    ) -> tuple[Weights, Metrics]:
+        """The natural gradient, sized to `max_kl`, and halved until it truly gains within that."""
+        # Drawn, since every fifth row would be the same few envs whenever five divides their number.
+        sample = rng.permutation(steps[0].reward.size)[:: self.own.fisher_stride]
+
+        def fisher_times(vector: Array) -> Array:
+            return np.asarray(self.fisher_product(weights, steps[0], sample, vector))
+
+        gradient, before = jax.device_get(self.gradient(weights, steps))
+        direction = conjugate_gradient(fisher_times, gradient, self.own.cg_iterations)
+        if (curvature := direction @ fisher_times(direction)) > 0:
+            full_step = direction * np.sqrt(2 * max_kl / curvature)
+            for size in 0.5 ** np.arange(self.own.line_search_steps, dtype=np.float32):
+                moved, after = self.try_step(weights, steps, size * full_step)
+                gains = before["surrogate"] <= after["surrogate"] < np.inf
+                if gains and after["kl"] <= _KL_SLACK * max_kl:
+                    return moved, after | {"step_size": size}
+        return weights, before | {"step_size": 0.0}
+
+    def surrogate(self, weights: Weights, steps: Steps) -> tuple[Tensor, Metrics]:
+        rollout, estimates = steps
+        old, new = rollout.behaviour, self.outputs(weights, rollout).policy
+        log_probability = self.distribution.log_probability
+        log_ratio = log_probability(new, rollout.action) - log_probability(old, rollout.action)
+        entropy = mean(self.distribution.entropy(new), rollout)
+        gain = mean(jnp.exp(log_ratio * rollout.weight) * estimates.advantage, rollout)
+        gain += self.shared.entropy_weight * entropy
+        kl = mean(self.distribution.divergence(old, new), rollout)
+        return gain, {"surrogate": gain, "kl": kl, "entropy": entropy}
+
+    @compiled
+    def gradient(self, weights: Weights, steps: Steps) -> tuple[Tensor, Metrics]:
+        gradients, metrics = jax.grad(self.surrogate, has_aux=True)(weights, steps)
+        return ravel_pytree(_split(gradients)[0])[0], metrics
+
+    @compiled
+    def fisher_product(
+        self, weights: Weights, rollout: Rollout, sample: Tensor, vector: Tensor
+    ) -> Tensor:
+        """The Hessian of the KL divergence, damped, times a vector."""
+        rollout = jax.tree.map(lambda values: values[:, sample], rollout)
+
+        def divergence(step: Tensor) -> Tensor:
+            new = self.outputs(_moved(weights, step), rollout).policy
+            return mean(self.distribution.divergence(rollout.behaviour, new), rollout)
+
+        _, product = jax.jvp(jax.grad(divergence), (jnp.zeros_like(vector),), (vector,))
+        return product + self.own.damping * vector
+
+    @compiled
+    def try_step(self, weights: Weights, steps: Steps, step: Tensor) -> tuple[Weights, Metrics]:
+        moved = _moved(weights, step)
+        return moved, self.surrogate(moved, steps)[1]
+
+    def value_update(self, state: State, steps: Steps, rate: Tensor) -> tuple[State, Metrics]:
+        (rollout, estimates), (policy_weights, value_weights) = steps, _split(state.weights)
+
+        def loss(value_weights: Weights) -> Tensor:
+            value = self.outputs(policy_weights | value_weights, rollout).values[..., 0]
+            return mean((value - estimates.target) ** 2, rollout)
+
+        value_loss, gradients = jax.value_and_grad(loss)(value_weights)
+        direction, optimiser = _ADAM.update(self.shared.clip(gradients), state.optimiser)
+        weights = policy_weights | descend(value_weights, direction, rate)
+        return State(weights, optimiser), {"value_loss": value_loss}
+
+
+def _split(weights: Weights) -> tuple[Weights, Weights]:
+    """Those of the policy, and those of the values."""
+    values = {name: layer for name, layer in weights.items() if name.startswith("value")}
+    return {name: layer for name, layer in weights.items() if name not in values}, values
+
+
+def _moved(weights: Weights, step: Tensor) -> Weights:
+    flat, unflatten = ravel_pytree(_split(weights)[0])
+    return {**weights, **unflatten(flat + step)}

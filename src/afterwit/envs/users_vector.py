@@ -1,0 +1,96 @@
+"""A Gymnasium vector env, in any autoreset mode, as a `Vector`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from afterwit.core.errors import Error, InputError
+from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Array, Observation
+from afterwit.envs.make import VectorEnv
+from afterwit.envs.vector import SUCCESS_KEYS, Outcome
+
+
+class UsersVector:
+    """Every step moves all its envs, so those that were not asked for play on unseen."""
+
+    time_limit = None
+
+    def __init__(self, env: VectorEnv, *, borrowed: bool, tests: bool) -> None:
+        """For `tests`, every reset restarts all the envs."""
+        self.spaces, self.size, self.threads = Spaces.of(env), env.num_envs, 1
+        self._env, self.borrowed, self._tests = env, borrowed, tests
+        # Sync and Async vectors share their metadata with others of their env, which may change it.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self.resets_late = self._mode is AutoresetMode.NEXT_STEP
+        self._present = self.spaces.zeros(self.size)
+        self._ended = np.zeros(self.size, dtype=bool)
+
+    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
+        if self._tests or len(envs) == self.size:
+            self._present = self._flatten(self._env.reset(seed=seeds[0])[0])
+            self._ended = np.zeros(self.size, dtype=bool)
+        else:
+            self._restart_ended()
+        return self._present.at(envs)
+
+    def step(self, envs: Sequence[int], actions: Array) -> Outcome:
+        self._restart_ended()
+        for_all = np.repeat(actions[:1], self.size, axis=0)
+        for_all[envs] = actions
+        raw, reward, terminated, truncated, info = self._env.step(for_all)
+        reward, resetting = np.array(reward, np.float64), self._ended & self.resets_late
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        self._present = observation = self._flatten(raw)
+        self._ended, success = terminated | truncated, _successes(info, self.size)
+        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
+            observation = self._with_final_observations(info)
+            last_steps = _successes(info.get("final_info", {}), self.size)
+            success = np.where(self._ended, last_steps, success)
+        if not (observation.is_finite() & np.isfinite(reward))[envs].all():
+            raise _blow_up()
+        columns = (reward, terminated, truncated, success, resetting, np.full(self.size, None))
+        return Outcome(observation.at(envs), *(column[envs] for column in columns))
+
+    def close(self) -> None:
+        if not self.borrowed:
+            self._env.close()
+
+    def _restart_ended(self) -> None:
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            self._present = self._flatten(self._env.reset(options={"reset_mask": self._ended})[0])
+            self._ended = np.zeros(self.size, dtype=bool)
+
+    def _with_final_observations(self, info: Mapping[str, Any]) -> Observation:
+        if "final_obs" not in info:
+            raise InputError("A vector env that resets in the same step needs final_obs in info.")
+        rows = np.flatnonzero(self._ended)
+        finals = self.spaces.flatten([info["final_obs"][row] for row in rows], each=True)
+        observation = Observation(*map(np.copy, self._present))
+        for part, values in zip(observation, finals, strict=True):
+            part[rows] = values
+        return observation
+
+    def _flatten(self, raw: Any) -> Observation:
+        observation = self.spaces.flatten(raw)
+        if not self._tests and not observation.is_finite().all():
+            raise _blow_up()
+        return observation
+
+
+def _successes(info: Mapping[str, Any], size: int) -> Array:
+    """Zeros stand in for the envs that lacked a key, and a mask tells them apart."""
+    for key in SUCCESS_KEYS:
+        if key in info:
+            return np.where(info.get(f"_{key}", True), np.asarray(info[key], bool), np.nan)
+    return np.full(size, np.nan)
+
+
+def _blow_up() -> Error:
+    return Error(
+        "The vector env gave NaN or infinity, and one of its envs cannot be restarted alone; "
+        "pass a function that returns one copy, and such episodes are dropped."
+    )

@@ -1,0 +1,18 @@
+"""The schedules of OpenAI Baselines."""
+
+from typing import Literal
+
+Schedule = Literal["constant", "linear", "middle_drop", "double_linear_con", "double_middle_drop"]
+
+
+def share_left(schedule: Schedule, progress: float, end: float = 0.0) -> float:
+    """The factor on a value, `progress` of the way through a run. It never falls below `end`."""
+    left = 1 - progress
+    shares = {
+        "constant": 1.0,
+        "linear": left,
+        "middle_drop": left if left >= 0.75 else 0.075,
+        "double_linear_con": max(1 - 2 * progress, 0.125),
+        "double_middle_drop": left if left >= 0.75 else 0.075 if left >= 0.25 else 0.125,
+    }
+    return max(shares[schedule], end)
