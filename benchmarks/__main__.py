@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}, report (default: all)")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--only", default="", help="text in the commands or variants to run")
     parser.add_argument("--patience", type=float, default=20, help="the best peer's time, in ours")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     arguments = parser.parse_args()
@@ -45,12 +46,13 @@ def main() -> None:
         elif part == "peers":
             measure_peers(results, arguments.seeds, arguments.patience)
         elif part == "ablation":
-            results.ablate(ABLATIONS, arguments.seeds[:3])
+            variants = {name: f for name, f in ABLATIONS.items() if arguments.only in name}
+            results.ablate(variants, arguments.seeds[:3])
         elif part == "sampling":
             for name, prioritised in {"uniform": False, "prioritised": True}.items():
                 results.once({"part": part, "name": name}, partial(sampling.measure, prioritised))
         elif part in learning.PARTS:
-            learning.measure(results, part, arguments.seeds[:3])
+            learning.measure(results, part, arguments.seeds[:3], arguments.only)
     print(report.tables(results.all))
     report.plot(results.all, arguments.out / "success-against-time.png")
 

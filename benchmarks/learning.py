@@ -18,10 +18,12 @@ from afterwit.envs.goals import Goals, try_out
 from afterwit.envs.make import EnvSource
 from benchmarks.runs import Result, Results
 
-_TESTS = Path(__file__).parents[1] / "tests"  # The point tasks live there.
+_TESTS = Path(__file__).parents[1] / "tests"  # The toy tasks live there.
 _MAZE = "PointMaze_UMaze-v3 --steps 100k --until-success 0.9"
 _ENDING = """--env-kwargs '{"continuing_task": false}'"""
 _LEARNERS = ("td3", "sac", "tqc")
+_ON_POLICY = ("ppo", "a2c", "trpo", "acktr", "acer")
+_WALKERS = ("HalfCheetah", "Hopper", "Walker2d")
 _UNSOLVED = ("HandManipulateBlock-v1", "HandManipulateEgg-v1", "HandManipulatePen-v1")
 _VERIFIED_ROWS = 5000
 
@@ -41,6 +43,15 @@ COMMANDS = {
         *(f"{name} Pendulum-v1 --steps 20k --eval-episodes 0" for name in ("ddpg", *_LEARNERS)),
         *(f"{name} FetchReach-v4 --hindsight future --until-success 0.9" for name in _LEARNERS),
     ],
+    "cartpole": [f"{name} CartPole-v1 --steps 150k --eval-episodes 0" for name in _ON_POLICY],
+    "memory": [
+        f"{name} toy_tasks:Recall-v0 --network lstm --steps 100k --until-success 0.95"
+        for name in ("ppo", "a2c", "acer")
+    ],
+    "mujoco": [
+        *(f"{name} {env}-v4 --eval-episodes 0" for name in ("ppo", "trpo") for env in _WALKERS),
+        "acktr HalfCheetah-v4 --eval-episodes 0",
+    ],
     "rewards": [
         f"her {env} --steps 50k --eval-episodes 0" for env in (*_UNSOLVED, "AntMaze_UMaze-v5")
     ],
@@ -48,7 +59,7 @@ COMMANDS = {
 PARTS = ["forms", *COMMANDS]
 
 
-def measure(results: Results, part: str, seeds: list[int]) -> None:
+def measure(results: Results, part: str, seeds: list[int], only: str) -> None:
     sys.path.append(str(_TESTS))
     from point_forms import FORMS
 
@@ -60,6 +71,7 @@ def measure(results: Results, part: str, seeds: list[int]) -> None:
         )
         for seed in seeds
         for command in COMMANDS.get(part, forms)
+        if only in command
     )
 
 
@@ -78,7 +90,10 @@ def _run(part: str, command: str, seed: int) -> Result:
         result = {"steps": policy.info["steps"], "solved": not code, "seconds": round(seconds)}
         if part == "rewards":
             return result | {"wrong_rewards": _wrong_rewards(Path(out), policy.info["env"])}
-        score = afterwit.evaluate(policy, seed=1)
+        if part in ("cartpole", "mujoco"):  # Baselines' measure: the last 100 training episodes.
+            returns = np.loadtxt(Path(out) / "0.monitor.csv", delimiter=",", skiprows=2, usecols=0)
+            result["training_return"] = round(returns[-100:].mean(), 1)
+        score = afterwit.evaluate(policy, seed=1, episodes=20 if part == "mujoco" else 100)
         return result | {"success": score.success_rate, "return": round(score.mean_return, 1)}
 
 

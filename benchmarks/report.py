@@ -89,6 +89,8 @@ def _learning_table(runs: Sequence[Result]) -> str:
         "Seconds": lambda run: str(run["seconds"]),
         "Score": _score,
     }
+    if runs and "training_return" in runs[0]:
+        columns["Last 100 training episodes"] = lambda run: f"{run['training_return']:.0f}"
     rows = []
     for name in sorted({run["name"] for run in runs}):
         seeds = sorted((run for run in runs if run["name"] == name), key=lambda run: run["seed"])

@@ -30,6 +30,23 @@ TRAIN = ["train", "her", "toy_envs:Point-v0", *FLAGS]
         ("train her Pendulum-v1", "needs a goal env"),
         ("train her CartPole-v1", "needs a goal env"),
         ("train ddpg CartPole-v1", "continuous"),
+        ("train acer Pendulum-v1", "acer learns a Q for each action"),
+        ("train trpo CartPole-v1 --network lstm", "trpo cannot train the recurrent network lstm"),
+        ("train acktr CartPole-v1 --network lnlstm", "acktr cannot train the recurrent"),
+        ("train acktr CartPole-v1 --network toy_envs:small_network", "no network of your own"),
+        ("train trpo CartPole-v1 --value-network shared", "must be separate"),
+        ("train ppo CartPole-v1 --network cnn", "needs an image"),
+        ("train ppo toy_tasks:Picture-v0 --network cnn", "too small"),
+        ("train ppo CartPole-v1 --network lsmt", "did you mean 'lstm'"),
+        ("train ppo CartPole-v1 --lstm-width 8", "no effect, because network is mlp"),
+        ("train ppo CartPole-v1 --network lstm --batch-size 50", "whole sequences of 32"),
+        ("train ppo CartPole-v1 --batch-size 5000", "does not fit"),
+        ("train ppo CartPole-v1 --batch-size 8 --minibatches 2", "no effect"),
+        ("train ppo CartPole-v1 --initial-deviation 0.1", "discrete"),
+        ("train ppo CartPole-v1 --rollout-length 1e11", "this machine has"),
+        ("train ppo CartPole-v1 --workers 9", "at most num_envs"),
+        ("train acer CartPole-v1 --buffer-size 10", "two rollouts"),
+        ("train a2c CartPole-v1 --hindsight future", "Unknown setting"),
         ("train ddpg Pendulum-v1 --until-success 0.9", "is_success"),
         ("train her FetchPush-v4 --gama 0.9", "did you mean '--gamma'"),
         ("train her FetchPush-v4 --gamma 1.5", "gamma must be at least 0 and below 1"),
@@ -108,7 +125,8 @@ def test_help_loads_neither_jax_nor_mujoco():
     assert "mujoco" not in result.stderr
 
 
-def test_help_for_train_describes_the_settings(capsys):
+@pytest.mark.parametrize(("algorithm", "flag"), [("her", "--movement-bonus"), ("ppo2", "cnn_lstm")])
+def test_help_for_train_describes_the_settings(algorithm, flag, capsys):
     with pytest.raises(SystemExit, match="0"):
-        main(["train", "her", "--help"])
-    assert "--movement-bonus" in capsys.readouterr().out
+        main(["train", algorithm, "--help"])
+    assert flag in capsys.readouterr().out

@@ -39,9 +39,32 @@ def test_a_misshapen_observation_names_its_part():
         of().flatten({"a": [1], "b": (6, [7, 8])})
 
 
-def test_discrete_actions_are_refused():
-    with pytest.raises(InputError, match="must be continuous"):
-        of(actions=spaces.Discrete(2))
+def test_multi_discrete_observations_become_joined_one_hots():
+    seen = of(spaces.MultiDiscrete([[2], [3]], start=[[0], [-1]]))
+    assert seen.flatten([[1], [-1]]).state.tolist() == [0, 1, 1, 0, 0]
+    assert Spaces.from_json(json.loads(json.dumps(dataclasses.asdict(seen)))) == seen
+
+
+@pytest.mark.parametrize(
+    ("space", "flat", "expected"),
+    [
+        (spaces.Discrete(3, start=-1), [2], 1),
+        (spaces.MultiDiscrete([[2], [5]], np.int8, start=[[1], [-2]]), [0, 4], [[1], [2]]),
+        (spaces.MultiBinary([1, 2]), [1, 0], [[1, 0]]),
+        (spaces.Box(0, 10, (2,), np.uint8), [-0.06, 7], [5, 10]),
+        (spaces.Box(-2, 2, (), np.float64), [0.5], 1),
+        (spaces.Box(-np.inf, 4, (2,)), [-9, 9], [-6, 4]),
+    ],
+)
+def test_every_form_of_action(space, flat, expected):
+    action = of(actions=space).to_env_action(np.array(flat))
+    assert action.tolist() == expected
+    assert space.contains(action)
+
+
+def test_nested_actions_are_refused():
+    with pytest.raises(InputError, match="not a Tuple"):
+        of(actions=spaces.Tuple([spaces.Discrete(2)]))
 
 
 def test_open_bounds_are_closed_and_equal_ones_hold():

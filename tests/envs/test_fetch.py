@@ -4,7 +4,8 @@ import pytest
 
 from afterwit.envs.fetch import FetchVector
 from afterwit.envs.make import EnvSource
-from afterwit.envs.vector import GymVector, make_vector
+from afterwit.envs.vector import GymVector
+from afterwit.envs.vectors import make_vector
 
 TASKS = [
     f"Fetch{task}{reward}-v4"

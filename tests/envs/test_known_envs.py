@@ -9,7 +9,7 @@ import afterwit
 from afterwit.core import files
 from afterwit.envs.goal_functions import Rows
 from afterwit.envs.make import EnvSource
-from afterwit.envs.vector import make_vector
+from afterwit.envs.vectors import make_vector
 from afterwit.training.collection import Collector
 from afterwit.training.config import resolve
 from afterwit.training.recipes import RECIPES

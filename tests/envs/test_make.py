@@ -4,7 +4,7 @@ import pytest
 from afterwit import InputError
 from afterwit.envs import make
 from afterwit.envs.make import EnvSource
-from afterwit.envs.vector import make_vector
+from afterwit.envs.vectors import make_vector
 from toy_envs import Point
 
 

@@ -70,7 +70,7 @@ FAULTS = [
     ),
     ("spaces", "failure", "step() must return", OldInterface),
     ("spaces", "failure", "ZeroDivisionError", with_step(lambda *_: 1 / 0)),
-    ("spaces", "failure", "continuous", "CartPole-v1"),
+    ("spaces", "warning", "continuous", "CartPole-v1"),
     ("spaces", "warning", "no goal env", "Pendulum-v1"),
     ("spaces", "warning", "holds the desired goal", changed(observe=leaky)),
     ("seeding", "warning", "super().reset(seed=seed)", changed(reset=unseeded)),
@@ -111,5 +111,5 @@ def test_the_command_covers_every_topic_and_exits_by_the_verdict(capsys):
     topics = "spaces seeding batches hidden reward termination success movement speed"
     assert all(topic in printed for topic in topics.split())
     assert "sparse: 0 within 0.05 of the goal, else -1" in printed
-    assert main(["check", "CartPole-v1"]) == 1
+    assert main(["check", "toy_envs:Point-v0", "--env-kwargs", '{"hit": -1}']) == 1
     assert main(["check", "FetchPush-v1"]) == 2

@@ -44,9 +44,9 @@ def test_the_paper_preset_is_the_published_recipe_at_any_scale(envs, rows):
         "hindsight_ratio": 4,
     }
     assert {name: values[name] for name in published} == published
-    shapes = [layer.shape for layer in agent.policy()._actor.layers]
+    shapes = [layer.shape for layer in agent.policy()._actor.network.layers]
     assert shapes == [(256, 25 + 3 + 1), (256, 257), (256, 257), (4, 257)]
-    assert agent.policy()._spaces == Spaces.of(env)
+    assert agent.policy()._actor.spaces == Spaces.of(env)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_an_instance_refuses_what_needs_copies(setting, tmp_path):
 
 
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
-def test_a_vector_env_is_refused_in_every_autoreset_mode(mode, tmp_path):
+def test_her_refuses_a_vector_env_in_every_autoreset_mode(mode, tmp_path):
     with pytest.raises(afterwit.InputError, match="not be a vector env"):
         afterwit.train("her", gym.vector.SyncVectorEnv([point], autoreset_mode=mode), out=tmp_path)
 

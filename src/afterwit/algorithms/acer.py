@@ -118,7 +118,7 @@ class ACER(PolicyGradient):
     def targets(
         self, policy: Tensor, q: Tensor, taken: Tensor, rollout: Rollout
     ) -> tuple[Tensor, Tensor]:
-        """Retrace's Q, and the gradient of the gain by the probabilities (the paper's equation 9)."""
+        """Retrace's Q, and the gradient of the gain by the probabilities (equation 9)."""
         ratios, c = policy / (jax.nn.softmax(rollout.behaviour) + _TINY), self.own.truncation
         value, ratio = (policy * q).sum(-1), (taken * ratios).sum(-1)
         target = retrace(rollout.reward, rollout.discount, (taken * q).sum(-1), value, ratio)

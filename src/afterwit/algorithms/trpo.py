@@ -98,7 +98,7 @@ class TRPO(PolicyGradient):
         self, weights: Weights, steps: Steps, max_kl: float, rng: np.random.Generator
     ) -> tuple[Weights, Metrics]:
         """The natural gradient, sized to `max_kl`, and halved until it truly gains within that."""
-        # Drawn, since every fifth row would be the same few envs whenever five divides their number.
+        # Drawn, since evenly spaced rows can all come from the same few envs.
         sample = rng.permutation(steps[0].reward.size)[:: self.own.fisher_stride]
 
         def fisher_times(vector: Array) -> Array:

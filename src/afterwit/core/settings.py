@@ -78,8 +78,8 @@ class Settings:
     def __getitem__(self, record: type[T]) -> T:
         return typing.cast(T, self._records[record])
 
-    def __contains__(self, record: type) -> bool:
-        return record in self._records
+    def get(self, record: type[T]) -> T | None:
+        return self._records.get(record)
 
     def values(self) -> dict[str, Any]:
         return {n: getattr(one, n) for one in self._records.values() for n in names(one)}

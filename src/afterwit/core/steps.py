@@ -74,7 +74,7 @@ class Batch(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """What an on-policy network reads: the latest observations, oldest first along the last axis."""
+    """What an on-policy network reads: the latest observations, joined oldest first."""
 
     vector: Array  # Their state and goals.
     pixels: Array

@@ -16,7 +16,7 @@ from afterwit.envs.vector import SUCCESS_KEYS, Outcome
 class UsersVector:
     """Every step moves all its envs, so those that were not asked for play on unseen."""
 
-    time_limit = None
+    time_limit: int | None = None
 
     def __init__(self, env: VectorEnv, *, borrowed: bool, tests: bool) -> None:
         """For `tests`, every reset restarts all the envs."""

@@ -78,7 +78,8 @@ class PolicyValue:
         return layers.weights
 
     def __call__(self, weights: Weights, inputs: Inputs, fresh: Tensor, cells: Tensor) -> Outputs:
-        """Runs over [time, env, ...], from the `cells` before the first step."""
+        """Runs in JAX over [time, env, ...], from the `cells` before the first step."""
+        inputs = Inputs._make(map(jax.numpy.asarray, inputs))
         return self.run(Layers(weights, self._own), inputs, fresh, cells)
 
     def run(

@@ -1,4 +1,4 @@
-"""The actor of the on-policy algorithms: stacked, normalised inputs and a distribution of actions."""
+"""The actor of the on-policy algorithms: stacked, normalised inputs, and drawn actions."""
 
 import dataclasses
 import functools

@@ -61,8 +61,8 @@ class OnPolicyAgent:
         self._has_warned = False
 
         self._replay: SegmentReplay | None = None
-        if SegmentSettings in settings and settings[SegmentSettings].replay_ratio:
-            self._replay = SegmentReplay(settings[SegmentSettings].buffer_size, blank)
+        if (replay := settings.get(SegmentSettings)) and replay.replay_ratio:
+            self._replay = SegmentReplay(replay.buffer_size, blank)
         self.replay: Buffer | None = self._replay.buffer if self._replay else None
 
     def explorer(self, cycle: int) -> Explorer:
@@ -173,4 +173,4 @@ class OnPolicyAgent:
         outputs = np.zeros(sum(spaces.action_classes) or 2 * spaces.action_width, "f4")
         flag = np.zeros((), bool)
         played = Played(flag, action, outputs, np.zeros((), "f4"), flag, flag, flag)
-        return Segments(*jax.tree.map(blank, (seen, played)), seen)
+        return Segments(jax.tree.map(blank, seen), jax.tree.map(blank, played), seen)

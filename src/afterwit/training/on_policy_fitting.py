@@ -43,9 +43,9 @@ def fit(
         names = ("normalise_inputs", "input_clip")
         settings.refuse_if_asked(dict.fromkeys(names, "the env shows only images"))
     length, envs = settings[RolloutSettings].rollout_length or 0, settings[RolloutSettings].num_envs
-    if SegmentSettings in settings and settings[SegmentSettings].replay_ratio:
-        if settings[SegmentSettings].buffer_size < 2 * length * envs:
-            raise InputError(f"buffer_size must hold two rollouts, {2 * length * envs:,} steps.")
+    replay = settings.get(SegmentSettings)
+    if replay and replay.replay_ratio and replay.buffer_size < 2 * length * envs:
+        raise InputError(f"buffer_size must hold two rollouts, {2 * length * envs:,} steps.")
     return algorithm.fit(settings, spaces, length, envs)
 
 

@@ -99,7 +99,7 @@ def to_rollout(
     rewards: RewardScaler,
     state_value: Callable[[Array, Array], Array],
 ) -> Rollout:
-    """Normalises by the present moments, and values what follows each cut by the present weights."""
+    """Normalises, and values what follows each cut, as the present actor does."""
     seen, played, after_cuts = segments
     count, envs, values = len(after_cuts.cells), played.cut.shape[1], [np.zeros(0)]
     for first in range(0, count, envs):  # In batches of the size that acting has compiled.

@@ -1,0 +1,95 @@
+import typing
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import afterwit
+from afterwit.core.steps import Inputs
+from afterwit.networks.trunks import Name
+from on_policy import agent_for, prepared, rng
+from toy_envs import small_network
+from toy_tasks import Odd
+
+# Baselines' layers on 84 x 84 x 4, counted by hand. Our LSTM has a second bias.
+LSTM, LAYER_NORMS = (512 + 1 + 128 + 1) * 512, 2 * (512 + 512 + 128)
+CNN = 257 * 32 + 513 * 64 + 577 * 64 + 3137 * 512
+IMPALA = 37 * 16 + 4 * 145 * 16 + 145 * 32 + 9 * 289 * 32 + (11 * 11 * 32 + 1) * 256
+SIZES = {
+    "cnn": CNN,
+    "cnn_small": 257 * 8 + 129 * 16 + 1297 * 128,
+    "conv_only": CNN - 3137 * 512,
+    "impala_cnn": IMPALA,
+    "cnn_lstm": CNN + LSTM,
+    "cnn_lnlstm": CNN + LSTM + LAYER_NORMS,
+    "impala_cnn_lstm": IMPALA + 2 * 257 * 1024,
+}
+
+
+def showing(*shape, dtype=np.uint8):
+    return lambda: Odd(spaces.Discrete(3), spaces.Box(0, 255, shape, dtype))
+
+
+@pytest.mark.parametrize("network", SIZES)
+def test_the_sizes_on_atari_frames(network):
+    weights = agent_for("a2c", showing(84, 84), network=network, frame_stack=4)._state.weights
+    trunk = [layer for name, layer in weights.items() if name.startswith("trunk")]
+    assert sum(part.size for part in jax.tree.leaves(trunk)) == SIZES[network]
+
+
+@pytest.mark.parametrize("network", [*typing.get_args(Name), small_network])
+def test_acting_step_by_step_gives_what_learning_sees(network):
+    """Across an episode's end, with a state that is not blank, and so in NumPy as in JAX."""
+    more = {"num_envs": 1, "rollout_length": 12, "value_network": "separate", "frame_stack": 2}
+    side = 36 if network in ("cnn", "cnn_small", "cnn_lstm", "cnn_lnlstm") else 6
+    a2c, state, rollout = prepared("a2c", showing(side, side), network=network, **more)
+    later = jax.tree.map(lambda values: values[3:], rollout)
+    outputs = jax.jit(a2c.outputs)(state.weights, later)
+    assert later.fresh.sum() == 1
+    assert np.ptp(later.behaviour, axis=0).min() > 1e-5
+    np.testing.assert_allclose(outputs.policy, later.behaviour, atol=1e-7)
+
+
+def test_first_weights_are_orthogonal_and_every_head_exists():
+    weights = agent_for("ppo", "CartPole-v1", hidden=2)._state.weights
+    for name, gain in {"trunk_dense0": 2**0.5, "action": 0.01, "value": 1}.items():
+        gram = weights[name][0].T @ weights[name][0]
+        np.testing.assert_allclose(gram / gain**2, np.eye(len(gram)), atol=1e-5)
+
+
+def test_channels_may_come_first_or_last_and_be_bytes_or_floats():
+    image, outputs = rng().integers(256, size=(20, 20, 3), dtype=np.uint8), []
+    for pixels in (image, image.transpose(2, 0, 1), np.float32(image / 255)):
+        actor = agent_for(
+            "a2c", showing(*pixels.shape, dtype=pixels.dtype), network="cnn_small"
+        )._actor
+        flat = actor.spaces.flatten(pixels[None])
+        inputs = Inputs(flat.state.astype("f4"), flat.pixels)
+        outputs.append(actor.values(inputs, np.zeros((1, 0), "f4"))[1])
+    np.testing.assert_allclose(outputs[1:], [outputs[0]] * 2, atol=1e-5)
+
+
+def test_a_policy_remembers_each_row_until_it_is_reset():
+    policy = agent_for("ppo", "Pendulum-v1", network="lstm", frame_stack=2).policy()
+    first, second = rng().normal(size=(2, 2, 3))
+    fresh = policy.act(second)
+    policy.reset()
+    policy.act(first)
+    policy.reset([True, False])
+    then = policy.act(second)
+    assert (then[0] == fresh[0], then[1] == fresh[1]) == (True, False)
+    with pytest.raises(afterwit.InputError, match="call reset"):
+        policy.act(first[0])
+
+
+def test_actions_can_be_drawn_where_there_is_a_distribution(short_run):
+    policy, seen = (
+        agent_for("ppo", "Pendulum-v1", initial_deviation=0.1).policy(),
+        np.zeros((4000, 3)),
+    )
+    assert policy.act(seen, deterministic=False, rng=rng()).std() == pytest.approx(0.2, rel=0.05)
+    assert policy.act(seen).std() == 0
+    goals = dict.fromkeys(("observation", "achieved_goal", "desired_goal"), (0, 0))
+    with pytest.raises(afterwit.InputError, match="no distribution"):
+        short_run.policy.act(goals, deterministic=False)

@@ -1,0 +1,161 @@
+"""What holds for every algorithm in the project. A new one is tested by being in RECIPES."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import afterwit
+from afterwit.core import files
+from afterwit.core.settings import names
+from afterwit.training.recipes import RECIPES
+from toy_envs import point, small_network
+from toy_tasks import Odd
+
+# Each takes those that it has. Episodes end with cycles, so that resuming can be exact.
+SMALL = {
+    "num_envs": 2,
+    "rollout_length": 20,
+    "cycle_length": 20,
+    "hidden": 16,
+    "layers": 1,
+    "batch_size": 20,
+    "epochs": 2,
+    "learning_starts": 40,
+    "cold_updates": 2,
+    "eval_interval": 80,
+    "eval_episodes": 2,
+    "checkpoint_seconds": 0,
+}
+ACTIONS = {
+    "box": spaces.Box(np.array([[0, -np.inf], [5, -3]]), np.array([[1, 2], [5, 9]]), dtype=float),
+    "lone number": spaces.Box(-2, 7, ()),
+    "whole numbers": spaces.Box(-3, 3, (2,), np.int16),
+    "discrete": spaces.Discrete(3, start=-4),
+    "multi-discrete": spaces.MultiDiscrete([[2, 1], [4, 3]], start=[[1, 0], [-2, 7]]),
+    "multi-binary": spaces.MultiBinary([2, 2]),
+}
+TAKES = {
+    **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc"], ("box", "lone number")),
+    "acer": ("discrete",),
+}
+# Names that share a recipe share its code, and each compilation costs seconds.
+ONE_OF_EACH = ["td3", "sac", "tqc", "ppo", "a2c", "trpo", "acktr", "acer"]
+
+
+def train(algorithm, env, out, **changes):
+    known = {name for record in RECIPES[algorithm].records for name in names(record)}
+    settings = {**{n: v for n, v in SMALL.items() if n in known}, "steps": 240, **changes}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    return afterwit.train(algorithm, env, out=out, quiet=True, **settings)
+
+
+def weights(path):
+    arrays, _ = files.load_arrays(path / "model.safetensors", "model")
+    return {name: values.tobytes() for name, values in arrays.items()}
+
+
+def check_contract(algorithm, make, folder, own=None, **changes):
+    def failing():
+        def count(reward):
+            calls.append(1)
+            return reward / (len(calls) != 260)
+
+        return gym.wrappers.TransformReward(make(), count)
+
+    calls = []
+    whole = train(algorithm, make, folder / "whole", **changes)
+    with pytest.raises(ZeroDivisionError):
+        train(algorithm, failing, folder / "cut", **changes)
+    cut = afterwit.load(folder / "cut", network=own)
+    assert 0 < cut.info["steps"] < 240
+    assert weights(folder / "cut") != weights(whole.dir)
+    assert afterwit.resume(folder / "cut", env=make, network=own, quiet=True).steps == 240
+    assert weights(folder / "cut") == weights(whole.dir)
+
+    scores = [
+        afterwit.evaluate(p, make, episodes=3)
+        for p in (whole.policy, afterwit.load(whole.dir, network=own))
+    ]
+    assert scores[0] == scores[1]
+    return whole
+
+
+def test_the_short_list_has_every_recipe():
+    assert {id(RECIPES[name]) for name in ONE_OF_EACH} == set(map(id, RECIPES.values()))
+
+
+@pytest.mark.parametrize("algorithm", RECIPES)
+def test_the_seed_decides_the_weights_through_a_crash_and_a_model_file(algorithm, tmp_path):
+    make = (lambda: Odd(ACTIONS["discrete"])) if algorithm == "acer" else point
+    whole = check_contract(algorithm, make, tmp_path)
+    again = {"config": whole.dir / "params.json", "quiet": True}
+    other = afterwit.train(algorithm, make, seed=1, out=tmp_path / "other", **again)
+    assert weights(other.dir) != weights(whole.dir)
+    with pytest.raises(ZeroDivisionError):  # On the first reward after any checks.
+        rewards = iter(range(30, -1, -1))
+        afterwit.train(
+            algorithm,
+            lambda: gym.wrappers.TransformReward(make(), lambda r: r + 0 / next(rewards)),
+            init=whole.dir,
+            out=tmp_path / "init",
+            **again,
+        )
+    assert weights(tmp_path / "init") == weights(whole.dir)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "actions"),
+    # The other forms give an algorithm nothing new, so one of each family stands for all.
+    [
+        (algorithm, actions)
+        for algorithm in ONE_OF_EACH
+        for actions in (
+            ACTIONS if algorithm in ("td3", "a2c", "acer") else ("box", "multi-discrete")
+        )
+    ],
+)
+def test_odd_spaces_train_or_are_refused_by_name(algorithm, actions, tmp_path):
+    def make():
+        return Odd(ACTIONS[actions])
+
+    if actions not in TAKES.get(algorithm, ACTIONS):
+        with pytest.raises(afterwit.InputError, match=algorithm):
+            train(algorithm, make, tmp_path)
+        return
+    run = train(algorithm, make, tmp_path, steps=120)
+    env, policy = make(), afterwit.load(run.dir)
+    assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "acer"])
+def test_recurrent_networks_keep_the_contract(algorithm, tmp_path):
+    more = {"network": "lnlstm", "lstm_width": 4, "frame_stack": 2, "hidden": None, "layers": None}
+    check_contract(algorithm, lambda: Odd(ACTIONS["discrete"]), tmp_path, **more)
+
+
+def test_an_own_trunk_keeps_the_contract(tmp_path):
+    check_contract("trpo", point, tmp_path, small_network, network=small_network, layers=None)
+    with pytest.raises(afterwit.InputError, match="pass it as network"):
+        afterwit.load(tmp_path / "whole")
+
+
+def test_a_model_of_the_other_family_is_refused_as_init(short_run, tmp_path):
+    with pytest.raises(afterwit.InputError, match="an off-policy algorithm's"):
+        train("a2c", point, tmp_path, init=short_run.dir)
+    with pytest.raises(afterwit.InputError, match="an on-policy algorithm's"):
+        train("her", point, tmp_path / "b", init=train("a2c", point, tmp_path / "a").dir)
+
+
+def test_an_instance_gives_whole_rollouts_and_a_spent_schedule_is_pointed_out(tmp_path):
+    env, small = point(), {"hidden": 16, "layers": 1, "quiet": True}
+    run = afterwit.train("a2c", env, steps=160, learning_rate_end=0, out=tmp_path, **small)
+    assert (run.policy.info["num_envs"], run.policy.info["rollout_length"]) == (1, 80)
+    afterwit.resume(tmp_path, env=env, steps=320, quiet=True)
+    assert (tmp_path / "log.txt").read_text().count("learning rate to 0") == 1
+
+
+def test_a_weight_that_turns_nan_stops_the_run_and_spares_the_model(tmp_path):
+    with pytest.raises(afterwit.Error, match=r"became (nan|-?inf)"):
+        train("a2c", point, tmp_path, learning_rate=1e38)
+    assert np.isfinite(afterwit.load(tmp_path).act(point().reset(seed=0)[0])).all()
