@@ -4,15 +4,16 @@ Each finished measurement is kept in --out, so a stopped benchmark carries on wh
 """
 
 import argparse
+import itertools
 import statistics
 from functools import partial
 from pathlib import Path
 
-from benchmarks import learning, report, sampling
+from benchmarks import learning, ppo_speed, report, sampling
 from benchmarks.measure import use_two_cores
 from benchmarks.runs import ABLATIONS, RIVALS, TASKS, Results
 
-PARTS = [*TASKS, "peers", "sampling", "ablation", *learning.PARTS]
+PARTS = [*TASKS, "peers", "sampling", "ablation", "ppo-speed", *learning.PARTS]
 SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning. Untimed parts take the first three.
 
 
@@ -48,6 +49,12 @@ def main() -> None:
         elif part == "ablation":
             variants = {name: f for name, f in ABLATIONS.items() if arguments.only in name}
             results.ablate(variants, arguments.seeds[:3])
+        elif (
+            part == "ppo-speed"
+        ):  # In turns, so that a drift in the machine's speed hits all alike.
+            turns = itertools.product(range(3), ppo_speed.LAYOUTS, ppo_speed.NAMES)
+            for repeat, layout, name in turns:
+                results.ppo_speed(name, layout, repeat)
         elif part == "sampling":
             for name, prioritised in {"uniform": False, "prioritised": True}.items():
                 results.once({"part": part, "name": name}, partial(sampling.measure, prioritised))

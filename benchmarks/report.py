@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import learning, sampling
+from benchmarks import learning, ppo_speed, sampling
 from benchmarks.measure import stock_steps
 from benchmarks.runs import ABLATION_STEPS, ABLATIONS, TASKS, Result
 
@@ -48,6 +48,7 @@ def tables(results: Sequence[Result]) -> str:
             ["Replay", *(f"ms at {size:,} rows" for size in sampling.SIZES)],
             [[run["name"], *run["ms"]] for run in _of(results, "sampling")],
         ),
+        _speed_table(_of(results, "ppo-speed")),
         *(_learning_table(_of(results, part)) for part in learning.PARTS),
     ]
     return "\n\n".join(filter(None, parts))
@@ -96,6 +97,21 @@ def _learning_table(runs: Sequence[Result]) -> str:
         seeds = sorted((run for run in runs if run["name"] == name), key=lambda run: run["seed"])
         rows.append([f"`{name}`", *(", ".join(map(cell, seeds)) for cell in columns.values())])
     return _table(["`afterwit train`", *columns], rows)
+
+
+def _speed_table(runs: Sequence[Result]) -> str:
+    """Each cell has the median, and then every repeat."""
+
+    def cell(name: str, layout: tuple[int, int]) -> str:
+        rates = [
+            r["steps_per_second"] for r in runs if (r["name"], *r["layout"]) == (name, *layout)
+        ]
+        each = "; ".join(f"{rate:,}" for rate in rates)
+        return f"**{statistics.median(rates):,.0f}** ({each})" if rates else ""
+
+    layouts = ppo_speed.LAYOUTS if runs else ()
+    rows = [[*layout, *(cell(name, layout) for name in ppo_speed.NAMES)] for layout in layouts]
+    return _table(["Envs", "Workers", *ppo_speed.NAMES], rows)
 
 
 def _score(run: Result) -> str:

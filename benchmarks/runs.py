@@ -86,6 +86,24 @@ class Results:
 
         return self.once({"part": "peers", "name": name, "seed": seed, "times": times}, measure)
 
+    def ppo_speed(self, name: str, layout: tuple[int, int], repeat: int) -> Result:
+        def measure() -> Result:
+            python = sys.executable if name in ("simulator", "afterwit") else self._peer_python
+            command = [
+                python,
+                "-W",
+                "ignore",
+                "-m",
+                "benchmarks.ppo_speed",
+                name,
+                *map(str, layout),
+            ]
+            printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+            return {"steps_per_second": round(float(printed.split()[-1]))}
+
+        key = {"part": "ppo-speed", "name": name, "layout": list(layout), "repeat": repeat}
+        return self.once(key, measure)
+
     def ablate(self, variants: Mapping[str, str], seeds: Sequence[int]) -> None:
         """Counts steps and not seconds, so each core takes a run of its own."""
         self.side_by_side(

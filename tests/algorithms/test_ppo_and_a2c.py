@@ -42,6 +42,7 @@ def test_the_kl_stop_ends_the_updates_and_keeps_the_weights_from_before_it():
 
 def test_a2c_takes_a_step_of_tensorflows_rmsprop_on_the_returns():
     raw = {"normalise_rewards": False, "gamma": 0.5, "entropy_weight": 0, "learning_rate": 0.1}
+    raw |= {"rmsprop_start": 1, "rmsprop_epsilon": 1e-5}
     a2c, state, rollout = prepared("a2c", "CartPole-v1", max_gradient_norm=1, **TINY, **raw)
     rollout = rollout._replace(action=np.zeros((4, 1, 1), int), reward=np.ones((4, 1), "f4"))
     before = with_constant_outputs(state.weights, 0, 0)

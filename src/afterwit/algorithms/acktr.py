@@ -1,6 +1,7 @@
 """Actor-critic with a Kronecker-factored trust region (Wu et al., arXiv 1708.05144)."""
 
 import dataclasses
+import importlib
 from typing import NamedTuple
 
 import jax
@@ -37,9 +38,7 @@ class ACKTRSettings:
     )
     damping: float = setting(0.01, "Added to the Fisher matrix's eigenvalues.", above=0)
     factor_decay: float = setting(0.99, "Of the running Kronecker factors.", least=0, below=1)
-    inverse_interval: int | None = setting(
-        None, "Updates between their inversions; auto is 1, or 20 with convolutions.", least=1
-    )
+    inverse_interval: int = setting(10, "Updates between their inversions.", least=1)
     momentum: float = setting(0.9, "Of the steps.", least=0, below=1)
     cold_updates: int = setting(
         10, "First updates, by plain clipped gradients, while the factors are averaged.", least=0
@@ -64,6 +63,8 @@ class ACKTR(PolicyGradient):
     def __init__(self, settings: Settings, network: PolicyValue) -> None:
         super().__init__(settings, network)
         self.own = settings[ACKTRSettings]
+        # JAX's eigh would load it during the run, too late for the limit on its threads.
+        importlib.import_module("scipy.linalg")
 
     @classmethod
     def fit(cls, settings: Settings, spaces: Spaces, length: int, envs: int) -> Settings:
@@ -72,8 +73,7 @@ class ACKTR(PolicyGradient):
             raise InputError(
                 "acktr must see inside each layer, so it takes no network of your own."
             )
-        interval = settings[ACKTRSettings].inverse_interval or (20 if trunk.convolutions else 1)
-        return settings.replace(inverse_interval=interval)
+        return settings
 
     def initial_state(self, weights: Weights) -> State:
         factors, bases = {}, {}
@@ -92,7 +92,6 @@ class ACKTR(PolicyGradient):
     def learn(
         self, state: State, rollout: Rollout, progress: float, rng: np.random.Generator
     ) -> tuple[State, Metrics]:
-        assert self.own.inverse_interval is not None, "an automatic one is resolved with the env"
         noise, rate = rng.standard_normal(rollout.reward.shape, "f"), self.shared.rate(progress)
         warm_updates = int(state.optimiser.updates) - self.own.cold_updates
         gradients, curvature, metrics = self.measure(state, rollout, noise)

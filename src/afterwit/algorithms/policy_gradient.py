@@ -67,11 +67,11 @@ class ValueLossSettings:
 @dataclasses.dataclass(frozen=True)
 class RMSPropSettings:
     rmsprop_decay: float = setting(0.99, "Of the mean of squared gradients.", least=0, below=1)
-    rmsprop_epsilon: float = setting(1e-5, "Added to that mean before its root.", above=0)
+    rmsprop_epsilon: float = setting(1e-9, "Added to that mean before its root.", above=0)
+    rmsprop_start: float = setting(1e-4, "That mean at first; TensorFlow's is 1.", least=0)
 
     def optimiser(self) -> Any:
-        # TensorFlow's form, which the published settings were tuned on.
-        return optax.scale_by_rms(self.rmsprop_decay, self.rmsprop_epsilon, initial_scale=1.0)
+        return optax.scale_by_rms(self.rmsprop_decay, self.rmsprop_epsilon, self.rmsprop_start)
 
 
 class State(NamedTuple):

@@ -41,23 +41,17 @@ class PPOSettings:
     batch_size: int | None = setting(
         None, "Steps in a minibatch; auto follows minibatches.", least=2
     )
-    minibatches: int = setting(32, "In a pass, unless batch_size is set.", least=1)
+    minibatches: int = setting(8, "In a pass, unless batch_size is set.", least=1)
     clip_range: float = setting(0.2, "How far from 1 a probability ratio counts.", above=0)
     clip_schedule: Schedule = setting("constant", "How that range falls over the budget.")
     clip_values: bool = setting(False, "Also give values no credit for moving beyond that range.")
     kl_stop: float | None = setting(
         None, "End a rollout's updates once a minibatch's KL divergence passes this.", above=0
     )
-    refresh_advantages: bool = setting(
-        True, "Estimate advantages anew before each pass, as in arXiv 2006.05990."
-    )
     advantage_scope: Literal["minibatch", "rollout"] = setting(
         "minibatch", "Over which steps advantages are standardised."
     )
     adam_epsilon: float = setting(1e-5, "Added to the root of Adam's second moment.", above=0)
-
-    def idle(self) -> dict[str, str]:
-        return {"refresh_advantages": "epochs is 1"} if self.epochs == 1 else {}
 
 
 class PPO(PolicyGradient):
@@ -103,10 +97,7 @@ class PPO(PolicyGradient):
         length, sequences = data[0].reward.shape
         clip_range = np.float32(self.own.clip_range * share_left(self.own.clip_schedule, progress))
         carry, reports = (state, np.False_), []
-        for epoch in range(self.own.epochs):
-            if epoch and self.own.refresh_advantages:
-                (_, refreshed), _ = self.prepare(carry[0].weights, rollout)
-                data = data[0], refreshed._replace(value=data[1].value)
+        for _ in range(self.own.epochs):
             picks = shuffled(rng, sequences, self.own.batch_size // length)
             carry, report = self.epoch(carry, data, picks, self.shared.rate(progress), clip_range)
             reports.append(jax.device_get(report))

@@ -17,7 +17,7 @@ from afterwit.envs.vector import Vector
 from afterwit.envs.vectors import make_vector
 from afterwit.logs.progress import require_formats
 from afterwit.networks.policy import Policy
-from afterwit.training import evaluation, folder, loop, models
+from afterwit.training import evaluation, folder, loop, models, runtime
 from afterwit.training.agent import Agent, Recipe
 from afterwit.training.checkpoint import Checkpoint
 from afterwit.training.config import ABOUT_THE_RUN, read_config, resolve
@@ -159,6 +159,7 @@ class _Parts:
         notices: list[str] = []
         spare = stack.enter_context(source.opened())
         agent, settings = chosen.build(settings, spare, source.is_instance, notices)
+        stack.enter_context(runtime.one_blas_thread())
         if own.workers:
             _require_work_for(own.workers, agent, source, spare)
         envs = make_vector(source, agent.num_envs, keep_info=agent.needs_info, workers=own.workers)

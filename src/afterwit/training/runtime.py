@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from afterwit.core.steps import Array
 
@@ -30,6 +32,12 @@ def start_jax(threads: int) -> None:
     finally:
         if users is None:
             del os.environ["PJRT_NPROC"]
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """On small matrices, NumPy's threads only spin, which is ruinous when cores are shared."""
+    is_chosen = any(f"{name}_NUM_THREADS" in os.environ for name in ("OMP", "OPENBLAS", "MKL"))
+    return nullcontext() if is_chosen else threadpool_limits(1, "blas")
 
 
 def compiler_options() -> dict[str, Any]:
