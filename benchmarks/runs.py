@@ -60,6 +60,7 @@ ABLATIONS = {
     "online actor tested": "--test-network online",
     "uncorrelated noise": "--noise-correlation 0",
     "no overlap": "--no-overlap",
+    "lean recipe": "--movement-bonus 0 --goal-jitter 0 --no-magnify-inputs --no-logistic-critic",
 }
 
 

@@ -18,16 +18,17 @@ from toy_envs import BlowsUp, point
 from toy_tasks import Odd, Recall
 
 SCRIPT = """
-import sys, afterwit, gymnasium
+import sys, time, afterwit, gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
 class Mine(CartPoleEnv):
     def step(self, action):
         assert "jax" not in sys.modules
-        return super().step(action)
+        print("stuck", file=sys.stderr, flush=True)
+        time.sleep(600)
 
 gymnasium.register("Mine-v0", Mine)
-afterwit.train("a2c", "Mine-v0", workers=2, steps=1e9, eval_interval=80, eval_episodes=0)
+afterwit.train("a2c", lambda: gymnasium.make("Mine-v0"), workers=2, eval_episodes=0)
 """
 
 
@@ -78,7 +79,7 @@ def test_workers_need_no_guard_in_the_script_load_no_jax_and_end_with_a_killed_r
         [sys.executable, "script.py"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as run:
         try:
-            assert any("steps" in line and "left" in line for line in run.stderr)
+            assert any("stuck" in line for line in run.stderr)
             workers = workers_of(psutil.Process(run.pid))
         finally:
             run.kill()
@@ -133,6 +134,13 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode):
         np.testing.assert_equal(real.success, np.where(over, is_odd, np.nan))
     assert {episode[:2] for episode in episodes} == {(3, 2), (6, 3)}
     assert not envs.closed
+
+
+@pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
+def test_envs_that_end_together_are_reset_once(mode):
+    envs = gym.vector.SyncVectorEnv([lambda: Ladder(2)], autoreset_mode=mode)
+    steps, _ = collect(make_vector(EnvSource(envs), 1), 9)
+    assert steps.observation.state[~steps.broken][:6, 0].tolist() == [10, 11, 20, 21, 30, 31]
 
 
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)

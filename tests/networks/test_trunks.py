@@ -2,18 +2,20 @@ import typing
 
 import jax
 import numpy as np
+import optax
 import pytest
 from gymnasium import spaces
 
 import afterwit
 from afterwit.core.steps import Inputs
+from afterwit.networks.policy_value import image_axis
 from afterwit.networks.trunks import Name
 from on_policy import agent_for, prepared, rng
 from toy_envs import small_network
 from toy_tasks import Odd
 
-# Baselines' layers on 84 x 84 x 4, counted by hand. Our LSTM has a second bias.
-LSTM, LAYER_NORMS = (512 + 1 + 128 + 1) * 512, 2 * (512 + 512 + 128)
+# Baselines' layers on 84 x 84 x 4, counted by hand.
+LSTM, LAYER_NORMS = (512 + 128 + 1) * 512, 2 * (512 + 512 + 128) - 512
 CNN = 257 * 32 + 513 * 64 + 577 * 64 + 3137 * 512
 IMPALA = 37 * 16 + 4 * 145 * 16 + 145 * 32 + 9 * 289 * 32 + (11 * 11 * 32 + 1) * 256
 SIZES = {
@@ -23,7 +25,7 @@ SIZES = {
     "impala_cnn": IMPALA,
     "cnn_lstm": CNN + LSTM,
     "cnn_lnlstm": CNN + LSTM + LAYER_NORMS,
-    "impala_cnn_lstm": IMPALA + 2 * 257 * 1024,
+    "impala_cnn_lstm": IMPALA + 513 * 1024,
 }
 
 
@@ -68,6 +70,22 @@ def test_channels_may_come_first_or_last_and_be_bytes_or_floats():
         inputs = Inputs(flat.state.astype("f4"), flat.pixels)
         outputs.append(actor.values(inputs, np.zeros((1, 0), "f4"))[1])
     np.testing.assert_allclose(outputs[1:], [outputs[0]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((7, 7, 20), 0), ((20, 7, 7), 1), ((3, 60, 80), 1), ((3, 3, 60, 80), 2)]
+)
+def test_which_axes_are_height_and_width(shape, axis):
+    assert image_axis(shape) == axis
+
+
+def test_blank_inputs_do_not_explode_the_gradient_of_lnlstm():
+    a2c, state, rollout = prepared(
+        "a2c", "toy_tasks:FixedSequence-v0", network="lnlstm", lstm_width=32
+    )
+    rollout = rollout._replace(inputs=jax.tree.map(np.zeros_like, rollout.inputs))
+    gradients = jax.jit(jax.grad(lambda weights: a2c.outputs(weights, rollout).values.mean()))
+    assert optax.tree.norm(gradients(state.weights)) < 1000
 
 
 def test_a_policy_remembers_each_row_until_it_is_reset():

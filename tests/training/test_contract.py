@@ -152,7 +152,7 @@ def test_an_instance_gives_whole_rollouts_and_a_spent_schedule_is_pointed_out(tm
     run = afterwit.train("a2c", env, steps=160, learning_rate_end=0, out=tmp_path, **small)
     assert (run.policy.info["num_envs"], run.policy.info["rollout_length"]) == (1, 80)
     afterwit.resume(tmp_path, env=env, steps=320, quiet=True)
-    assert (tmp_path / "log.txt").read_text().count("learning rate to 0") == 1
+    assert (tmp_path / "log.txt").read_text().count("learning rate stays at 0;") == 1
 
 
 def test_a_weight_that_turns_nan_stops_the_run_and_spares_the_model(tmp_path):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import gymnasium as gym
 import jax
 import numpy as np
@@ -71,9 +73,17 @@ def test_frames_are_stacked_whole_and_never_across_episodes():
 def test_rewards_are_divided_by_the_deviation_of_their_discounted_sum():
     agent = agent_for("a2c", lambda: Counter(True), rollout_length=4, **RAW)
     play(agent, lambda: Counter(True))
-    scaler = RewardScaler(RewardSettings(0.5, reward_clip=5, reward_scale=3), 1)
+    scaler = RewardScaler(RewardSettings(0.5, reward_scale=3), 1)
     scaler.observe(agent._latest.played)
-    assert scaler(np.array([1, -99])) == pytest.approx([3 / np.std([1, 1.5, 1.75, 1]), -15])
+    assert scaler(np.ones(1)) == pytest.approx(3 / np.std([1, 1.5, 1.75, 1]))
+
+
+def test_rare_prizes_keep_their_proportions():
+    prizes = np.zeros((1200, 1))
+    prizes[399::400, 0] = 1, 2, 3
+    fresh, scaler = np.roll(prizes, 1) > 0, RewardScaler(RewardSettings(), 1)
+    scaler.observe(SimpleNamespace(reward=prizes, fresh=fresh, is_step=prizes >= 0))
+    assert scaler(np.array([1, 2, 3])) == pytest.approx([10 / 3, 20 / 3, 10])
 
 
 def test_the_normaliser_follows_training_and_nothing_else():

@@ -35,7 +35,9 @@ class OptimiserSettings:
     entropy_weight: float = setting(0.0, "Weight of the bonus for the policy's entropy.", least=0)
 
     def idle(self) -> dict[str, str]:
-        return {"learning_rate_end": "schedule is constant"} if self.schedule == "constant" else {}
+        lowest = min(share_left(self.schedule, progress) for progress in (0.5, 1))
+        reason = f"the schedule {self.schedule} never falls below {lowest:g}"
+        return {"learning_rate_end": reason} if lowest >= self.learning_rate_end else {}
 
     def rate(self, progress: float) -> np.float32:
         left = share_left(self.schedule, progress, self.learning_rate_end)
@@ -97,6 +99,7 @@ class PolicyGradient(abc.ABC):
 
     records: ClassVar[tuple[type, ...]]  # Its settings, besides those that all share.
     takes_recurrent_networks: ClassVar[bool] = True
+    takes_a_shared_trunk: ClassVar[bool] = True
 
     def __init__(self, settings: Settings, network: PolicyValue) -> None:
         self.settings, self.network = settings, network

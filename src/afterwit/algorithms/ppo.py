@@ -43,7 +43,9 @@ class PPOSettings:
     )
     minibatches: int = setting(8, "In a pass, unless batch_size is set.", least=1)
     clip_range: float = setting(0.2, "How far from 1 a probability ratio counts.", above=0)
-    clip_schedule: Schedule = setting("constant", "How that range falls over the budget.")
+    clip_schedule: Schedule = setting(
+        "constant", "How that falls over the budget, to at least 1/20."
+    )
     clip_values: bool = setting(False, "Also give values no credit for moving beyond that range.")
     kl_stop: float | None = setting(
         None, "End a rollout's updates once a minibatch's KL divergence passes this.", above=0
@@ -95,7 +97,9 @@ class PPO(PolicyGradient):
         assert self.own.batch_size is not None, "an automatic size is resolved with the env"
         data, metrics = self.prepare(state.weights, rollout)
         length, sequences = data[0].reward.shape
-        clip_range = np.float32(self.own.clip_range * share_left(self.own.clip_schedule, progress))
+        clip_range = np.float32(
+            self.own.clip_range * share_left(self.own.clip_schedule, progress, end=0.05)
+        )
         carry, reports = (state, np.False_), []
         for _ in range(self.own.epochs):
             picks = shuffled(rng, sequences, self.own.batch_size // length)

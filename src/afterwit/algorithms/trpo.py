@@ -30,7 +30,6 @@ from afterwit.maths.moments import Tensor
 from afterwit.maths.schedules import Schedule, share_left
 from afterwit.networks.layers import Weights
 from afterwit.networks.policy_value import PolicyValue
-from afterwit.networks.trunks import TrunkSettings
 
 Steps = tuple[Rollout, Estimates]
 _ADAM = optax.scale_by_adam()
@@ -51,7 +50,7 @@ class TRPOSettings:
 
 class TRPO(PolicyGradient):
     records = (AdvantageSettings, TRPOSettings)
-    takes_recurrent_networks = False
+    takes_recurrent_networks = takes_a_shared_trunk = False
 
     def __init__(self, settings: Settings, network: PolicyValue) -> None:
         super().__init__(settings, network)
@@ -60,8 +59,6 @@ class TRPO(PolicyGradient):
 
     @classmethod
     def fit(cls, settings: Settings, spaces: Spaces, length: int, envs: int) -> Settings:
-        if settings[TrunkSettings].value_network == "shared":
-            raise InputError("trpo fits its values apart, so value_network must be separate.")
         if settings[TRPOSettings].batch_size > length * envs:
             if settings.was_asked("batch_size"):
                 raise InputError(f"batch_size must be at most the rollout's {length * envs} steps.")

@@ -77,7 +77,7 @@ class FetchVector:
         self._broken = np.zeros(size, dtype=bool)
         self._jacobians = np.zeros((size, 3, 3, model.nv))  # Grip, object, object's rotation.
 
-    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
+    def reset(self, envs: Sequence[int], seeds: Sequence[int], ended: bool = False) -> Observation:
         for env, seed in zip(envs, seeds, strict=True):
             self._task.data = self._data[env]
             self._task.np_random, _ = seeding.np_random(seed)

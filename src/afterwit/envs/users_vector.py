@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from afterwit.core.errors import Error, InputError
 from afterwit.core.spaces import Spaces
@@ -18,23 +18,28 @@ class UsersVector:
 
     time_limit: int | None = None
 
-    def __init__(self, env: VectorEnv, *, borrowed: bool, tests: bool) -> None:
-        """For `tests`, every reset restarts all the envs."""
+    def __init__(self, env: VectorEnv, *, borrowed: bool) -> None:
         self.spaces, self.size, self.threads = Spaces.of(env), env.num_envs, 1
-        self._env, self.borrowed, self._tests = env, borrowed, tests
+        self._env, self.borrowed = env, borrowed
         # Sync and Async vectors share their metadata with others of their env, which may change it.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.resets_late = self._mode is AutoresetMode.NEXT_STEP
+        base = env.unwrapped
+        if self.resets_late and isinstance(base, AsyncVectorEnv) and not base.shared_memory:
+            raise InputError(
+                "Without shared_memory, AsyncVectorEnv still resets in the step after a reset(); "
+                "turn that on, or choose another autoreset_mode."
+            )
         self._present = self.spaces.zeros(self.size)
         self._ended = np.zeros(self.size, dtype=bool)
 
-    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
-        if self._tests or len(envs) == self.size:
+    def reset(self, envs: Sequence[int], seeds: Sequence[int], ended: bool = False) -> Observation:
+        if ended:
+            self._restart_ended()
+        else:
             self._present = self._flatten(self._env.reset(seed=seeds[0])[0])
             self._ended = np.zeros(self.size, dtype=bool)
-        else:
-            self._restart_ended()
         return self._present.at(envs)
 
     def step(self, envs: Sequence[int], actions: Array) -> Outcome:
@@ -50,7 +55,7 @@ class UsersVector:
             observation = self._with_final_observations(info)
             last_steps = _successes(info.get("final_info", {}), self.size)
             success = np.where(self._ended, last_steps, success)
-        if not (observation.is_finite() & np.isfinite(reward))[envs].all():
+        if not (observation.is_finite() & np.isfinite(reward)).all():
             raise _blow_up()
         columns = (reward, terminated, truncated, success, resetting, np.full(self.size, None))
         return Outcome(observation.at(envs), *(column[envs] for column in columns))
@@ -76,7 +81,7 @@ class UsersVector:
 
     def _flatten(self, raw: Any) -> Observation:
         observation = self.spaces.flatten(raw)
-        if not self._tests and not observation.is_finite().all():
+        if not observation.is_finite().all():
             raise _blow_up()
         return observation
 

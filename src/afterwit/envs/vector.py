@@ -42,7 +42,8 @@ class Vector(Protocol):
     resets_late: bool
     threads: int  # The most cores that `step` may use. Results do not depend on it.
 
-    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation: ...
+    def reset(self, envs: Sequence[int], seeds: Sequence[int], ended: bool = False) -> Observation:
+        """Unless the last step `ended` their episodes, a user's vector restarts the others too."""
 
     def step(self, envs: Sequence[int], actions: Array) -> Outcome: ...
 
@@ -71,7 +72,7 @@ class GymVector:
         # Live views of MuJoCo's counters, with what they held at the reset.
         self._instabilities = [(np.zeros(0), b"")] * self.size
 
-    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
+    def reset(self, envs: Sequence[int], seeds: Sequence[int], ended: bool = False) -> Observation:
         starts = []
         for env, seed in zip(envs, seeds, strict=True):
             starts.append(reset_safely(self._envs[env], self.spaces, seed))

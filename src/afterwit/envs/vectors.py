@@ -9,14 +9,14 @@ from afterwit.envs.workers import WorkerVector
 
 
 def make_vector(
-    source: EnvSource, size: int, *, keep_info: bool = False, workers: int = 0, tests: bool = False
+    source: EnvSource, size: int, *, keep_info: bool = False, workers: int = 0
 ) -> Vector:
     """An instance, or a Gymnasium vector env, has its own size. Stock Fetch is batched."""
     if workers:
         return WorkerVector(source, size, workers, keep_info)
     first = source.make()
     if isinstance(first, gym.vector.VectorEnv):
-        return UsersVector(first, borrowed=source.is_instance, tests=tests)
+        return UsersVector(first, borrowed=source.is_instance)
     envs = [first]
     if source.is_instance:
         return GymVector(envs, keep_info, borrowed=True)

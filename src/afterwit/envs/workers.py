@@ -11,6 +11,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
@@ -40,10 +42,10 @@ class WorkerVector:
     def __init__(self, source: EnvSource, size: int, workers: int, keep_info: bool) -> None:
         with source.opened() as env:
             self.spaces, self.time_limit = Spaces.of(env), time_limit(single(env, "workers"))
+            # The user's script may have registered its id, and workers do not run that script.
+            spec = gym.registry.get(env.unwrapped.spec.id) if env.unwrapped.spec else None
         self.size, self.threads = size, 1
         self._workers: list[tuple[subprocess.Popen[bytes], Connection[Any, Any]]] = []
-        # The user's script may have registered the id, and workers do not run that script.
-        spec = gym.registry.get((source.id or "").rpartition(":")[2])
         try:
             recipe = cloudpickle.dumps((source.env, source.kwargs, spec))
         except Exception as error:
@@ -60,7 +62,7 @@ class WorkerVector:
                 self.close()
                 raise
 
-    def reset(self, envs: Sequence[int], seeds: Sequence[int]) -> Observation:
+    def reset(self, envs: Sequence[int], seeds: Sequence[int], ended: bool = False) -> Observation:
         self._shared.seeds[envs] = seeds
         self._ask("reset", envs)
         return self._shared.observation.at(envs)
@@ -145,12 +147,13 @@ def serve() -> None:
     """A worker's life. It ends when the pipe closes, as it also does if the run is killed."""
     # A scheduler signals every process, and the run needs its workers to finish the cycle.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
     connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         recipe, size, own, keep_info = connection.recv()
         with _errors_sent_to(connection):
             env, kwargs, spec = cloudpickle.loads(recipe)
-            if spec and ":" not in env:
+            if spec and not (isinstance(env, str) and ":" in env):  # Or its module registers it.
                 gym.registry[spec.id] = spec
             source = EnvSource(env, kwargs)
             envs = [single(stack.enter_context(source.opened()), "workers") for _ in own]
@@ -169,6 +172,14 @@ def serve() -> None:
                 for column, values in zip((*shared.observation, *shared.results), results):  # noqa: B905
                     column[rows] = values
                 connection.send(infos if keep_info else None)
+
+
+def _die_with(parent: int) -> None:
+    """For an env that is stuck in a step when the run is killed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_SECONDS_TO_CLOSE)
+    os.killpg(0, signal.SIGKILL)  # Its own session's processes.
 
 
 @contextlib.contextmanager

@@ -33,6 +33,10 @@ class Layers:
         matrix, bias = self._layer(name, x.shape[-1], width, gain)
         return self._seen(name, lambda: x, x @ matrix + bias)
 
+    def product(self, name: str, x: Tensor, width: int, gain: float) -> Tensor:
+        """A dense layer with no bias."""
+        return x @ self._layer(name, x.shape[-1], width, gain, has_bias=False)[0]
+
     def vector(self, name: str, like: Tensor, width: int) -> Tensor:
         """Weights that depend on no input, once for each row."""
         return self.dense(name, like[:, :0], width)
@@ -68,7 +72,13 @@ class Layers:
         return Custom(self.weights[name], self._own[name])(x)
 
     def _layer(
-        self, name: str, inputs: int, outputs: int, gain: float | None, area: int = 1
+        self,
+        name: str,
+        inputs: int,
+        outputs: int,
+        gain: float | None,
+        area: int = 1,
+        has_bias: bool = True,
     ) -> list[Tensor]:
         return self.weights[name]
 
@@ -90,7 +100,13 @@ class NewLayers(Layers):
         return module(x)
 
     def _layer(
-        self, name: str, inputs: int, outputs: int, gain: float | None, area: int = 1
+        self,
+        name: str,
+        inputs: int,
+        outputs: int,
+        gain: float | None,
+        area: int = 1,
+        has_bias: bool = True,
     ) -> list[Tensor]:
         if name not in self.weights:
             if gain is None:
@@ -98,7 +114,9 @@ class NewLayers(Layers):
                 matrix = self._rng.uniform(-bound, bound, (inputs, outputs))
             else:
                 matrix = gain * _orthogonal(self._rng, inputs, outputs)
-            self.weights[name] = [np.ascontiguousarray(matrix, "f4"), np.zeros(outputs, "f4")]
+            self.weights[name] = [np.ascontiguousarray(matrix, "f4"), np.zeros(outputs, "f4")][
+                : 1 + has_bias
+            ]
         return self.weights[name]
 
 

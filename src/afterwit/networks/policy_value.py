@@ -51,9 +51,7 @@ class PolicyValue:
 
     @functools.cached_property
     def pictures(self) -> list[Part]:
-        """What convolutions read: the arrays of bytes, or if there are none, those of numbers."""
-        grids = (part for part in self.spaces.state if len(part.shape) > 1 and not part.classes)
-        return list(self.spaces.images or grids) if self.settings.convolutions else []
+        return pictures_in(self.spaces) if self.settings.convolutions else []
 
     @property
     def may_convolve(self) -> bool:
@@ -75,6 +73,10 @@ class PolicyValue:
         jax.eval_shape(functools.partial(self.run, layers), *blank)
         if "deviation" in layers.weights:
             layers.weights["deviation"][1] += math.log(self.settings.initial_deviation)
+        for name, layer in layers.weights.items():
+            # With blank inputs an LSTM would stay at zero, where layer norm's gradient explodes.
+            if name.endswith("drive_norm_shift"):
+                layer[1] += rng.normal(0, 0.1, len(layer[1]))
         return layers.weights
 
     def __call__(self, weights: Weights, inputs: Inputs, fresh: Tensor, cells: Tensor) -> Outputs:
@@ -172,6 +174,14 @@ class PolicyValue:
         return images, vector if are_bytes else vector[:, ~np.tile(is_picture, self.frames)]
 
 
+def pictures_in(spaces: Spaces) -> list[Part]:
+    """What convolutions read: the arrays of bytes, or if there are none, those of numbers."""
+    grids = (part for part in spaces.state if len(part.shape) > 1 and not part.classes)
+    return list(spaces.images or grids)
+
+
 def image_axis(shape: tuple[int, ...]) -> int:
-    """Height and width are the neighbouring axes that span most; any others are channels."""
-    return int(np.argmax(np.multiply(shape[:-1], shape[1:])))
+    """Where height and width begin. Any other axes are channels."""
+    areas, is_square = np.multiply(shape[:-1], shape[1:]), np.equal(shape[:-1], shape[1:])
+    # A board may have more channels than squares along its side.
+    return int(np.argmax(is_square if len(shape) == 3 and is_square.any() else areas))

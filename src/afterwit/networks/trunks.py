@@ -52,6 +52,7 @@ class TrunkSettings:
     lstm_width: int | None = setting(
         None, "Units of an LSTM; auto is 128, or 256 after impala_cnn.", least=1, most=4096
     )
+    forget_bias: float = setting(3.0, "Added to an LSTM's forget gate; more holds memories longer.")
     initial_deviation: float = setting(
         0.6, "Of continuous actions at the start, as a share of half their range.", above=0
     )
@@ -67,7 +68,7 @@ class TrunkSettings:
             "hidden": self.network == "mlp" or self.is_own,
             **dict.fromkeys(("layers", "activation", "layer_norm"), self.network == "mlp"),
             "convs": self.network == "conv_only",
-            "lstm_width": self.is_recurrent,
+            **dict.fromkeys(("lstm_width", "forget_bias"), self.is_recurrent),
         }
         reason = f"network is {'your own' if self.is_own else self.network}"
         return {name: reason for name, is_used in users.items() if not is_used}
@@ -125,20 +126,26 @@ def lstm(
     """Runs over [time, env, feature] from `cells`. Returns its outputs and the last cells."""
     xp, width = x.__array_namespace__(), settings.cell_width // 2
 
+    is_normalised = str(settings.network).endswith("lnlstm")
+
     def norm(part: str, values: Tensor) -> Tensor:
-        is_normalised = str(settings.network).endswith("lnlstm")
         return layers.norm(f"{name}_{part}_norm", values) if is_normalised else values
+
+    def sigmoid(values: Tensor) -> Tensor:
+        return 0.5 + xp.tanh(values / 2) / 2
 
     def step(cells: Tensor, now: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         drive, begins = now
-        cell, output = xp.split(xp.where(begins[:, None], 0, cells), 2, axis=-1)
-        gates = drive + norm("echo", layers.dense(f"{name}_echo", output, 4 * width, 1.0))
-        admit, keep, show = xp.split(0.5 + xp.tanh(gates[:, :-width] / 2) / 2, 3, axis=-1)
-        cell = keep * cell + admit * xp.tanh(gates[:, -width:])
-        output = show * xp.tanh(norm("cell", cell))
+        cells = xp.where(begins[:, None], 0, cells)
+        cell, output = cells[:, :width], cells[:, width:]
+        gates = drive + norm("echo", layers.product(f"{name}_echo", output, 4 * width, 1.0))
+        admit, keep, show, news = (gates[:, i * width : (i + 1) * width] for i in range(4))
+        cell = sigmoid(keep + settings.forget_bias) * cell + sigmoid(admit) * xp.tanh(news)
+        output = sigmoid(show) * xp.tanh(norm("cell", cell))
         return xp.concatenate([cell, output], axis=-1), output
 
-    drives = layers.dense(f"{name}_drive", x.reshape(-1, x.shape[-1]), 4 * width, 1.0)
+    project = layers.product if is_normalised else layers.dense  # A norm adds its own bias.
+    drives = project(f"{name}_drive", x.reshape(-1, x.shape[-1]), 4 * width, 1.0)
     drives = norm("drive", drives).reshape(*x.shape[:2], -1)
     if len(x) == 1:
         cells, output = step(cells, (drives[0], fresh[0]))

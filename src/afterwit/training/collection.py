@@ -34,6 +34,7 @@ class Collector:
         self._lengths = np.zeros(vector.size, dtype=int)
         self._succeeded = np.zeros(vector.size, dtype=bool)
         self._blow_ups_in_a_row = 0
+        self._is_under_way = False
 
     def collect(
         self, explore: Explorer, length: int, *, one_episode: bool = False
@@ -69,6 +70,7 @@ class Collector:
 
     def abandon_episodes(self) -> None:
         self._ended = np.ones(self.vector.size, dtype=bool)
+        self._is_under_way = False
 
     def _restart(self, ended: Array) -> Observation:
         """The present observations, after resetting the envs whose episodes have ended."""
@@ -76,13 +78,14 @@ class Collector:
             return self._observation
         observation = Observation(*map(np.copy, self._observation))  # The last step keeps its own.
         while envs:
-            start = self.vector.reset(envs, [self._next_seed() for _ in envs])
+            start = self.vector.reset(envs, [self._next_seed() for _ in envs], self._is_under_way)
             for part, values in zip(observation, start, strict=True):
                 part[envs] = values
             envs = np.compress(~start.is_finite(), envs).tolist()
             if envs:
                 self.dropped += len(envs) - 1
                 self._drop()
+        self._is_under_way = True
         self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = 0
         return observation
 

@@ -61,7 +61,7 @@ def evaluate(
     elif network is not None:
         raise InputError("network would have no effect, because the policy is already loaded.")
     source = env_of(policy.info, env, env_kwargs)
-    with contextlib.closing(make_vector(source, min(count, evaluation.ENVS), tests=True)) as vector:
+    with contextlib.closing(make_vector(source, min(count, evaluation.ENVS))) as vector:
         policy._actor.spaces.require_same(vector.spaces)
         seeds = itertools.count(first_seed)
         score = Score.of(evaluation.play(policy, vector, seeds, count))

@@ -22,7 +22,6 @@ from afterwit.training.rollouts import Player, RewardScaler, RewardSettings, to_
 from afterwit.training.run_settings import RunSettings
 
 _COPIES = 6  # Of a rollout's observations, while it is collected and learned from.
-_NO_RATE = "The schedule has brought the learning rate to 0; to learn more, start anew with init."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,9 +83,13 @@ class OnPolicyAgent:
     def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
         if (fresh := self._latest) is None:
             return {}
-        if not self._learner.shared.rate(progress) and not self._has_warned:
+        shared = self._learner.shared
+        if progress >= 1 and shared.schedule != "constant" and not self._has_warned:
             self._has_warned = True
-            self._notices.append(_NO_RATE)
+            self._notices.append(
+                f"The schedule has ended, so the learning rate stays at {shared.rate(1):.2g}; "
+                "for a new schedule, start a run with this one as init."
+            )
         rng = seeds.generator(self._seed, seeds.Use.LEARNING, cycle)
         # The normaliser moves after learning, so the learner sees the inputs that were acted on.
         # The very first policy hardly depends on its inputs, so it need not learn on raw ones.
@@ -105,7 +108,7 @@ class OnPolicyAgent:
         return metrics
 
     def policy(self) -> Policy:
-        return Policy(self._actor, files.prefixed("returns", self._rewards.moments._asdict()))
+        return Policy(self._actor, files.prefixed("rewards", self._rewards.state()))
 
     def state(self) -> dict[str, Array]:
         return runtime.to_arrays(self._saved())
@@ -113,7 +116,7 @@ class OnPolicyAgent:
     def restore(self, state: Mapping[str, Array]) -> None:
         saved = runtime.from_arrays(self._saved(), state)
         self._state, self._steps = saved["learner"], int(saved["steps"])
-        self._rewards.moments = saved["returns"]
+        self._rewards.restore(saved["rewards"])
         self._change_actor(moments=saved["inputs"], weights=self._state.weights)
         if self._replay:
             self._replay.restore()
@@ -121,6 +124,7 @@ class OnPolicyAgent:
     def start_from(self, policy: Policy) -> None:
         saved, own = policy._actor, self._actor
         saved.spaces.require_same(own.spaces)
+        self._learner.settings.refuse_if_asked({"initial_deviation": "init has a deviation"})
         try:
             if not isinstance(saved, StochasticActor):
                 raise ValueError("it is an off-policy algorithm's")
@@ -133,7 +137,7 @@ class OnPolicyAgent:
         except (KeyError, ValueError) as error:
             raise unfit_model(error) from None
         self._state = self._learner.initial_state(weights)
-        self._rewards.moments = Moments(**files.group(policy._extras, "returns"))
+        self._rewards.restore(files.group(policy._extras, "rewards"))
         self._change_actor(moments=saved.moments, weights=weights)
 
     def _update(
@@ -158,7 +162,7 @@ class OnPolicyAgent:
         self._actor = dataclasses.replace(self._actor, **changes)
 
     def _saved(self) -> dict[str, Any]:
-        moments = {"inputs": self._actor.moments, "returns": self._rewards.moments}
+        moments = {"inputs": self._actor.moments, "rewards": self._rewards.state()}
         return {"learner": self._state, "steps": np.array(self._steps), **moments}
 
     def _blank_segments(self) -> Segments:

@@ -11,12 +11,14 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.envs.make import AnyEnv, EnvSource
-from afterwit.networks.policy_value import image_axis
+from afterwit.networks.policy_value import image_axis, pictures_in
 from afterwit.networks.trunks import TrunkSettings
 from afterwit.replay.segments import SegmentSettings
 from afterwit.training.on_policy import RolloutSettings
+from afterwit.training.run_settings import RunSettings
 
 _SMALLEST_FOR_CNN = 36
+_SHORTEST_ROLLOUT, _SHORTEST_TO_REMEMBER = 5, 32
 
 
 def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
@@ -32,11 +34,15 @@ def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
 
 
 def fit(
-    algorithm: type[PolicyGradient], settings: Settings, env: AnyEnv, is_instance: bool
+    algorithm: type[PolicyGradient],
+    settings: Settings,
+    env: AnyEnv,
+    is_instance: bool,
+    notices: list[str],
 ) -> Settings:
     """Resolves what is automatic, and refuses what the algorithm cannot do."""
     spaces = Spaces.of(env)
-    settings = _fit_network(algorithm, _fit_rollout(settings, env, is_instance), spaces)
+    settings = _fit_network(algorithm, _fit_rollout(settings, env, is_instance), spaces, notices)
     if spaces.discrete_actions:
         settings.refuse_if_asked({"initial_deviation": "the env's actions are discrete"})
     if not spaces.state and spaces.goal_shape is None:
@@ -46,6 +52,8 @@ def fit(
     replay = settings.get(SegmentSettings)
     if replay and replay.replay_ratio and replay.buffer_size < 2 * length * envs:
         raise InputError(f"buffer_size must hold two rollouts, {2 * length * envs:,} steps.")
+    if replay and replay.replay_ratio and replay.learning_starts > settings[RunSettings].steps:
+        notices.append("The budget ends before replay starts; see learning_starts.")
     return algorithm.fit(settings, spaces, length, envs)
 
 
@@ -60,22 +68,30 @@ def _fit_rollout(settings: Settings, env: AnyEnv, is_instance: bool) -> Settings
     if own.rollout_length is not None:
         settings.refuse_if_asked({"rollout_steps": "rollout_length is set"})
     envs = given or own.num_envs
-    length = own.rollout_length or math.ceil(own.rollout_steps / envs)
+    shortest = _SHORTEST_TO_REMEMBER if settings[TrunkSettings].is_recurrent else _SHORTEST_ROLLOUT
+    shortest *= not settings.was_asked("rollout_steps")
+    length = own.rollout_length or max(shortest, math.ceil(own.rollout_steps / envs))
     return settings.replace(num_envs=envs, rollout_length=length)
 
 
-def _fit_network(algorithm: type[PolicyGradient], settings: Settings, spaces: Spaces) -> Settings:
+def _fit_network(
+    algorithm: type[PolicyGradient], settings: Settings, spaces: Spaces, notices: list[str]
+) -> Settings:
     if settings[TrunkSettings].network is None:
-        sides = [min(i.shape[image_axis(i.shape) :][:2]) for i in spaces.images]
-        is_large = min(sides, default=0) >= _SMALLEST_FOR_CNN
-        settings = settings.replace(network="cnn" if is_large else "mlp")
-    trunk = settings[TrunkSettings]
+        shapes = (picture.shape for picture in pictures_in(spaces))
+        are_large = [min(s[image_axis(s) :][:2]) >= _SMALLEST_FOR_CNN for s in shapes]
+        settings = settings.replace(network="cnn" if are_large and all(are_large) else "mlp")
+        if any(are_large) and not all(are_large):
+            notices.append("An image is too small for cnn, so network is mlp; try impala_cnn.")
+    trunk, name = settings[TrunkSettings], algorithm.__name__.lower()
     if trunk.is_recurrent and not algorithm.takes_recurrent_networks:
         raise InputError(
-            f"{algorithm.__name__.lower()} cannot train the recurrent network {trunk.network}; "
+            f"{name} cannot train the recurrent network {trunk.network}; "
             "use ppo, a2c or acer, or give it frame_stack."
         )
-    is_costly = trunk.is_recurrent or trunk.convolutions
+    if trunk.value_network == "shared" and not algorithm.takes_a_shared_trunk:
+        raise InputError(f"{name} fits its values apart, so value_network must be separate.")
+    shares = (trunk.is_recurrent or trunk.convolutions) and algorithm.takes_a_shared_trunk
     return settings.replace(
-        value_network=trunk.value_network or ("shared" if is_costly else "separate")
+        value_network=trunk.value_network or ("shared" if shares else "separate")
     )

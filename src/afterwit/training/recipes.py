@@ -70,7 +70,7 @@ def on_policy(algorithm: type[PolicyGradient], *more_records: type) -> Recipe:
         settings: Settings, env: AnyEnv, is_instance: bool, notices: list[str]
     ) -> tuple[Agent, Settings]:
         settings, spaces = (
-            on_policy_fitting.fit(algorithm, settings, env, is_instance),
+            on_policy_fitting.fit(algorithm, settings, env, is_instance, notices),
             Spaces.of(env),
         )
         frames, values = settings[ObservationSettings].frame_stack, algorithm.value_width(spaces)

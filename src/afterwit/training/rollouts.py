@@ -1,7 +1,7 @@
 """Acting for an on-policy algorithm, and turning the steps into its rollouts."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -19,11 +19,11 @@ class RewardSettings:
     normalise_rewards: bool = setting(
         True, "Divide rewards by the running deviation of their discounted sum."
     )
-    reward_clip: float = setting(10.0, "Bound on rewards after that.", above=0)
+    largest_reward: float = setting(10.0, "Or by more, so that none is larger than this.", above=0)
     reward_scale: float = setting(1.0, "Factor on rewards, after any normalising.", above=0)
 
     def idle(self) -> dict[str, str]:
-        return {} if self.normalise_rewards else {"reward_clip": "normalise_rewards is off"}
+        return {} if self.normalise_rewards else {"largest_reward": "normalise_rewards is off"}
 
 
 class RewardScaler:
@@ -31,7 +31,8 @@ class RewardScaler:
 
     def __init__(self, settings: RewardSettings, num_envs: int) -> None:
         self.settings = settings
-        self.moments = Moments(np.zeros(()), np.zeros(1), np.ones(1))
+        self._moments = Moments(np.zeros(()), np.zeros(1), np.ones(1))
+        self._largest = 0.0
         self._sums = np.zeros(num_envs)
 
     def observe(self, played: Played) -> None:
@@ -39,18 +40,22 @@ class RewardScaler:
             sums, decays = np.zeros(played.reward.shape), self.settings.gamma * ~played.fresh
             for time, (decay, reward) in enumerate(zip(decays, played.reward, strict=True)):
                 sums[time] = self._sums = decay * self._sums + reward
-            self.moments = self.moments.updated(sums[played.is_step][:, None])
+            self._moments = self._moments.updated(sums[played.is_step][:, None])
+            self._largest = max(self._largest, float(np.abs(played.reward).max()))
 
     def __call__(self, reward: Array) -> Array:
         if self.settings.normalise_rewards:
-            # A constant sum has no deviation, but its size still sets a scale.
-            deviation = max(
-                self.moments.variance.item() ** 0.5, abs(self.moments.mean.item()) / 100
-            )
-            reward = (reward / (deviation or 1)).clip(
-                -self.settings.reward_clip, self.settings.reward_clip
-            )
+            # Not clipped, which would make rare prizes of different sizes look alike.
+            least = self._largest / self.settings.largest_reward
+            reward = reward / (max(self._moments.variance.item() ** 0.5, least) or 1)
         return reward * self.settings.reward_scale
+
+    def state(self) -> dict[str, Array]:
+        return {**self._moments._asdict(), "largest": np.array(self._largest)}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._moments = Moments._make(state[name] for name in Moments._fields)
+        self._largest = float(state["largest"])
 
 
 class Player:

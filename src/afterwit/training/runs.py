@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
-from afterwit.envs.make import AnyEnv, EnvLike, EnvSource, single, versions
+from afterwit.envs.make import EnvLike, EnvSource, versions
+from afterwit.envs.users_vector import UsersVector
 from afterwit.envs.vector import Vector
 from afterwit.envs.vectors import make_vector
 from afterwit.logs.progress import require_formats
@@ -52,6 +55,8 @@ def train(
     **settings: Any,
 ) -> Run:
     """Trains `algorithm` on `env`: a Gymnasium id, a function that returns a new env, or one env.
+
+    On-policy algorithms also take a Gymnasium vector env.
 
     Args:
         out: The run folder; by default a new one under runs/.
@@ -158,17 +163,26 @@ class _Parts:
             raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
         notices: list[str] = []
         spare = stack.enter_context(source.opened())
+
+        def vector(size: int, *, keep_info: bool = False) -> Vector:
+            envs = make_vector(source, size, keep_info=keep_info, workers=min(size, own.workers))
+            return stack.enter_context(contextlib.closing(envs))
+
+        envs: Vector | None = None
+        test_envs, test_size = None, min(own.eval_episodes, evaluation.ENVS)
+        if isinstance(spare, gym.vector.VectorEnv):
+            if own.workers:
+                raise InputError("workers would have no effect, because env is already a vector.")
+            # Making one may fork, which is safe only until the agent starts JAX.
+            envs = UsersVector(spare, borrowed=source.is_instance)
+            test_envs = vector(test_size) if test_size else None
         agent, settings = chosen.build(settings, spare, source.is_instance, notices)
         stack.enter_context(runtime.one_blas_thread())
         if own.workers:
-            _require_work_for(own.workers, agent, source, spare)
-        envs = make_vector(source, agent.num_envs, keep_info=agent.needs_info, workers=own.workers)
-        stack.callback(envs.close)
-        test_envs = None
-        if own.eval_episodes:
-            size = min(own.eval_episodes, evaluation.ENVS)
-            test_envs = make_vector(source, size, workers=min(size, own.workers), tests=True)
-            stack.callback(test_envs.close)
+            _require_work_for(own.workers, agent, source)
+        envs = envs or vector(agent.num_envs, keep_info=agent.needs_info)
+        if test_size:
+            test_envs = test_envs or vector(test_size)
             if own.until_success and not evaluation.reports_success(agent.policy(), test_envs):
                 raise InputError("until_success needs an env whose info has is_success or success.")
         return _Parts(settings, agent, envs, test_envs, notices)
@@ -195,8 +209,7 @@ class _Parts:
         return Run(labelled(self.agent, params, tally.steps), path, tally.steps, solved)
 
 
-def _require_work_for(workers: int, agent: Agent, source: EnvSource, spare: AnyEnv) -> None:
-    single(spare, "workers")
+def _require_work_for(workers: int, agent: Agent, source: EnvSource) -> None:
     if source.is_instance:
         raise InputError("workers need copies of the env; pass a function that returns a new one.")
     if workers > agent.num_envs:
