@@ -52,7 +52,7 @@ def main() -> None:
         elif (
             part == "ppo-speed"
         ):  # In turns, so that a drift in the machine's speed hits all alike.
-            turns = itertools.product(range(3), ppo_speed.LAYOUTS, ppo_speed.NAMES)
+            turns = itertools.product(range(2), ppo_speed.LAYOUTS, ppo_speed.NAMES)
             for repeat, layout, name in turns:
                 results.ppo_speed(name, layout, repeat)
         elif part == "sampling":

@@ -92,7 +92,7 @@ def _run(part: str, command: str, seed: int) -> Result:
             return result | {"wrong_rewards": _wrong_rewards(Path(out), policy.info["env"])}
         if part in ("cartpole", "mujoco"):  # Baselines' measure: the last 100 training episodes.
             returns = np.loadtxt(Path(out) / "0.monitor.csv", delimiter=",", skiprows=2, usecols=0)
-            result["training_return"] = round(returns[-100:].mean(), 1)
+            result["training_return"] = round(float(returns[-100:].mean()), 1)
         score = afterwit.evaluate(policy, seed=1, episodes=20 if part == "mujoco" else 100)
         return result | {"success": score.success_rate, "return": round(score.mean_return, 1)}
 

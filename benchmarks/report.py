@@ -100,14 +100,13 @@ def _learning_table(runs: Sequence[Result]) -> str:
 
 
 def _speed_table(runs: Sequence[Result]) -> str:
-    """Each cell has the median, and then every repeat."""
+    """Each cell has a figure for each repeat."""
 
     def cell(name: str, layout: tuple[int, int]) -> str:
         rates = [
             r["steps_per_second"] for r in runs if (r["name"], *r["layout"]) == (name, *layout)
         ]
-        each = "; ".join(f"{rate:,}" for rate in rates)
-        return f"**{statistics.median(rates):,.0f}** ({each})" if rates else ""
+        return "; ".join(f"{rate:,}" for rate in rates)
 
     layouts = ppo_speed.LAYOUTS if runs else ()
     rows = [[*layout, *(cell(name, layout) for name in ppo_speed.NAMES)] for layout in layouts]

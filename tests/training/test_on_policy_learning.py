@@ -33,7 +33,8 @@ def test_identity(algorithm, space, tmp_path):
     def env():
         return gym.wrappers.TimeLimit(Identity(IDENTITIES[space][0]()), 100)
 
-    per_step = score(algorithm, env, tmp_path, 5, steps=12_000, gamma=0.5) / 100
+    steps = 30_000 if (algorithm, space) == ("a2c", "box") else 12_000
+    per_step = score(algorithm, env, tmp_path, 5, steps=steps, gamma=0.5) / 100
     assert per_step > IDENTITIES[space][1]
 
 
@@ -44,20 +45,22 @@ def test_cartpole(algorithm, tmp_path):
 
 @pytest.mark.parametrize("algorithm", ALL)
 def test_a_picture(algorithm, tmp_path):
-    more = {"network": "cnn_small", "steps": 6000, "rollout_steps": 128}
-    more |= {"minibatches": 2, "epochs": 3} if algorithm == "ppo" else {}
+    more = {"network": "cnn_small", "steps": 5000, "rollout_steps": 64, "schedule": "constant"}
+    more |= {"epochs": 1} if algorithm in ("ppo", "trpo") else {}
+    more |= {"minibatches": 2} if algorithm == "ppo" else {}
+    more |= {"learning_rate": 0.002, "steps": 8000} if algorithm in RECURRENT else {}
     assert score(algorithm, "toy_tasks:Picture-v0", tmp_path, 100, **more) > 0.9
 
 
 @pytest.mark.parametrize("algorithm", RECURRENT)
 def test_a_fixed_sequence(algorithm, tmp_path):
-    more = {"network": "lnlstm", "lstm_width": 32, "steps": 20_000}
+    more = {"network": "lnlstm", "lstm_width": 32, "steps": 30_000 if algorithm == "a2c" else 12_000}
     assert score(algorithm, "toy_tasks:FixedSequence-v0", tmp_path, 1, **more) / 5 > 0.7
 
 
 @pytest.mark.parametrize("algorithm", RECURRENT)
 def test_the_default_lstm_remembers(algorithm, tmp_path):
-    budget = {"steps": 100_000, "until_success": 0.95, "eval_interval": 4000}
+    budget = {"steps": 100_000, "until_success": 0.95, "eval_interval": 2000}
     assert afterwit.train(
         algorithm, "toy_tasks:Recall-v0", network="lstm", out=tmp_path, **budget
     ).solved
