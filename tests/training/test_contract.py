@@ -88,15 +88,20 @@ def test_the_short_list_has_every_recipe():
 @pytest.mark.parametrize("algorithm", RECIPES)
 def test_the_seed_decides_the_weights_through_a_crash_and_a_model_file(algorithm, tmp_path):
     make = (lambda: Odd(ACTIONS["discrete"])) if algorithm == "acer" else point
-    whole = check_contract(algorithm, make, tmp_path)
+    check_contract(algorithm, make, tmp_path)
+
+
+@pytest.mark.parametrize("algorithm", ["her", "a2c"])  # The agents do this, and there are two.
+def test_another_seed_changes_the_weights_and_init_takes_them(algorithm, tmp_path):
+    whole = train(algorithm, point, tmp_path / "whole")
     again = {"config": whole.dir / "params.json", "quiet": True}
-    other = afterwit.train(algorithm, make, seed=1, out=tmp_path / "other", **again)
+    other = afterwit.train(algorithm, point, seed=1, out=tmp_path / "other", **again)
     assert weights(other.dir) != weights(whole.dir)
     with pytest.raises(ZeroDivisionError):  # On the first reward after any checks.
         rewards = iter(range(30, -1, -1))
         afterwit.train(
             algorithm,
-            lambda: gym.wrappers.TransformReward(make(), lambda r: r + 0 / next(rewards)),
+            lambda: gym.wrappers.TransformReward(point(), lambda r: r + 0 / next(rewards)),
             init=whole.dir,
             out=tmp_path / "init",
             **again,

@@ -33,8 +33,9 @@ def test_identity(algorithm, space, tmp_path):
     def env():
         return gym.wrappers.TimeLimit(Identity(IDENTITIES[space][0]()), 100)
 
-    steps = 30_000 if (algorithm, space) == ("a2c", "box") else 12_000
-    per_step = score(algorithm, env, tmp_path, 5, steps=steps, gamma=0.5) / 100
+    # While its deviation is wide, clipping makes it best to aim too far, so that must shrink.
+    more = {"learning_rate": 0.015} if (algorithm, space) == ("a2c", "box") else {}
+    per_step = score(algorithm, env, tmp_path, 5, steps=12_000, gamma=0.5, **more) / 100
     assert per_step > IDENTITIES[space][1]
 
 
@@ -54,7 +55,11 @@ def test_a_picture(algorithm, tmp_path):
 
 @pytest.mark.parametrize("algorithm", RECURRENT)
 def test_a_fixed_sequence(algorithm, tmp_path):
-    more = {"network": "lnlstm", "lstm_width": 32, "steps": 30_000 if algorithm == "a2c" else 12_000}
+    more = {
+        "network": "lnlstm",
+        "lstm_width": 32,
+        "steps": 30_000 if algorithm == "a2c" else 12_000,
+    }
     assert score(algorithm, "toy_tasks:FixedSequence-v0", tmp_path, 1, **more) / 5 > 0.7
 
 

@@ -147,8 +147,8 @@ class OnPolicyAgent:
         state, report = self._learner.learn(self._state, rollout, progress, rng)
         metrics = {name: float(value) for name, value in report.items()}
         weights = {name: list(map(np.asarray, layer)) for name, layer in state.weights.items()}
-        total = sum(float(part.sum()) for layer in weights.values() for part in layer)
-        require_finite(metrics | {"A weight": total})
+        are_finite = all(np.isfinite(part).all() for layer in weights.values() for part in layer)
+        require_finite(metrics | {"A weight": 0 if are_finite else np.nan})
         self._state = state
         self._change_actor(weights=weights)
         return metrics
