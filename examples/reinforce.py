@@ -30,7 +30,7 @@ class Reinforce(PolicyGradient):
 
     @compiled
     def update(self, state, rollout, rate):
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.weights, rollout)
+        gradients, metrics = self.gradients(self.loss, state.weights, rollout, over=rollout)
         direction, optimiser = ADAM.update(self.shared.clip(gradients), state.optimiser)
         return State(descend(state.weights, direction, rate), optimiser), metrics
 

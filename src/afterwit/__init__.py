@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from afterwit.networks.policy import Policy
     from afterwit.replay.hindsight import ReplayedSteps
     from afterwit.tools.check import Checkup, check
+    from afterwit.tools.record import record
     from afterwit.training.evaluation import Score
-    from afterwit.training.models import evaluate, load
+    from afterwit.training.models import evaluate, load, make_env
     from afterwit.training.runs import Run, resume, train
 
 __version__ = "0.1.0"
@@ -25,6 +26,8 @@ __all__ = [
     "check",
     "evaluate",
     "load",
+    "make_env",
+    "record",
     "resume",
     "train",
 ]
@@ -34,8 +37,9 @@ _HOMES = {
     "Policy": "networks.policy",
     "ReplayedSteps": "replay.hindsight",
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
+    "record": "tools.record",
     "Score": "training.evaluation",
-    **dict.fromkeys(["evaluate", "load"], "training.models"),
+    **dict.fromkeys(["evaluate", "load", "make_env"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),
 }
 

@@ -1,6 +1,5 @@
 """Advantage actor-critic: the synchronous form of Mnih et al. (arXiv 1602.01783)."""
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.policy_gradient import (
@@ -34,7 +33,7 @@ class A2C(PolicyGradient):
         def loss(weights: Weights) -> tuple[Tensor, Metrics]:
             return self.actor_critic_loss(self.outputs(weights, rollout), rollout)
 
-        gradients, metrics = jax.grad(loss, has_aux=True)(state.weights)
+        gradients, metrics = self.gradients(loss, state.weights, over=rollout)
         rmsprop = self.settings[RMSPropSettings].optimiser()
         direction, optimiser = rmsprop.update(self.shared.clip(gradients), state.optimiser)
         return State(descend(state.weights, direction, rate), optimiser), metrics

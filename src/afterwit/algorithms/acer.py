@@ -89,7 +89,9 @@ class ACER(PolicyGradient):
     @compiled
     def update(self, state: State, rollout: Rollout, rate: Tensor) -> tuple[State, Metrics]:
         slow = state.optimiser
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.weights, slow.average, rollout)
+        gradients, metrics = self.gradients(
+            self.loss, state.weights, slow.average, rollout, over=rollout
+        )
         direction, rmsprop = self.rmsprop.update(self.shared.clip(gradients), slow.rmsprop)
         weights = descend(state.weights, direction, rate)
         average = optax.incremental_update(weights, slow.average, 1 - self.own.average_decay)

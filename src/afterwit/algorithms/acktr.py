@@ -127,8 +127,9 @@ class ACKTR(PolicyGradient):
         gradients, _ = backward(by_outputs)
         _, at_layers = backward(jax.grad(log_likelihood)(outputs))
 
-        old, shares = state.optimiser, rollout.weight.ravel() / rollout.weight.sum()
+        old, shares = state.optimiser, rollout.weight.ravel() / rollout.weight.sum().clip(1)
         new = {name: kfac.factors(x, at_layers[name], shares) for name, x in tapped.inputs.items()}
+        gradients, new, metrics = self.pooled((gradients, new, metrics), rollout)
         is_early = old.updates < max(1, self.own.cold_updates)
         share = jnp.where(is_early, 1 / (old.updates + 1), 1 - self.own.factor_decay)
         factors = optax.incremental_update(new, old.factors, share)

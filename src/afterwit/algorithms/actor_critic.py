@@ -10,20 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from afterwit.algorithms.replay_learner import ImitationSettings, Report, over_batches
 from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, ValueScale
+from afterwit.maths.clipping import shortened
 from afterwit.maths.moments import Moments, Tensor
+from afterwit.maths.pooling import Pool
 from afterwit.networks.build import Network, NetworkSettings
 from afterwit.networks.inputs import Encoder
 
 _ADAM = optax.scale_by_adam()
+Metrics = dict[str, Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
 class LearnerSettings:
     critics: int = setting(1, "Critics that learn side by side.", least=1, most=20)
     learning_rate: float = setting(3e-3, "Adam's, for all networks, at the start.", above=0)
+    actor_learning_rate: float | None = setting(None, "The actor's, if it differs.", above=0)
+    max_gradient_norm: float | None = setting(None, "Longer gradients are shortened.", above=0)
     learning_rate_end: float = setting(
         0.2, "Share of the learning rate left at the end of the budget; it falls linearly.", least=0
     )
@@ -65,11 +71,7 @@ class State(NamedTuple):
     input_moments: Moments
     change_moments: Moments  # Of the state's change, which the critics predict.
     updates: Tensor
-
-
-class Report(NamedTuple):
-    metrics: dict[str, Tensor]
-    errors: Tensor  # Each row's TD error, in wasted steps.
+    return_moments: Moments | None = None  # Of the targets, if the critics learn them normalised.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +82,9 @@ class ActorCritic(abc.ABC):
     networks: NetworkSettings
     spaces: Spaces
     encoder: Encoder
+    _: dataclasses.KW_ONLY
+    imitation: ImitationSettings = dataclasses.field(default_factory=ImitationSettings)
+    pool: Pool = dataclasses.field(default_factory=Pool)
 
     @abc.abstractmethod
     def initial_weights(self, rng: np.random.Generator, inputs: int) -> Weights: ...
@@ -111,27 +116,20 @@ class ActorCritic(abc.ABC):
     ) -> tuple[State, Report]:
         """Makes an update from each of the first `count` batches, and reports on each."""
         state = state._replace(
-            input_moments=state.input_moments.updated(self.encoder.features(batches.observation)),
-            change_moments=state.change_moments.updated(batches.state_change),
+            input_moments=self.pool.updated(
+                state.input_moments, self.encoder.features(batches.observation)
+            ),
+            change_moments=self.pool.updated(state.change_moments, batches.state_change),
         )
         rate = self.shared.learning_rate * (1 - progress * (1 - self.shared.learning_rate_end))
         if not self.shared.scale_values:
             scale = scale._replace(step_cost=1.0)
 
-        def update(index: Tensor, state: State) -> tuple[State, Report]:
-            batch = jax.tree.map(lambda values: values[index], batches)
+        def update(state: State, batch: Batch) -> tuple[State, Report]:
             key = jax.random.fold_in(jax.random.key(seed), state.updates)
-            state, report = self.update(state, batch, scale, rate, key)
-            return state, report if batch.weight is not None else report._replace(errors=None)
+            return self.update(state, batch, scale, rate, key)
 
-        def body(index: Tensor, carry: tuple[State, Report]) -> tuple[State, Report]:
-            state, report = update(index, carry[0])
-            return state, jax.tree.map(lambda old, new: old.at[index].set(new), carry[1], report)
-
-        _, one = jax.eval_shape(update, 0, state)
-        blank = jax.tree.map(lambda value: jnp.zeros((len(batches.reward), *value.shape)), one)
-        state, reports = jax.lax.fori_loop(0, count, body, (state, blank))
-        return state, reports
+        return over_batches(update, state, batches, count)
 
     def update(
         self, state: State, batch: Batch, scale: ValueScale, rate: Tensor, key: Tensor
@@ -141,8 +139,12 @@ class ActorCritic(abc.ABC):
         gradients, report = jax.grad(self.loss, has_aux=True)(
             state.online, state, batch, scale, key
         )
+        gradients, metrics = self.pool.mean((gradients, report.metrics), len(batch.reward))
+        report = report._replace(metrics=metrics)
+        gradients = Weights._make(shortened(part, shared.max_gradient_norm) for part in gradients)
+        actors_rate = rate * ((shared.actor_learning_rate or 0) / shared.learning_rate or 1)
 
-        def decayed_step(weights: Any, direction: Any) -> Any:
+        def decayed_step(weights: Any, direction: Any, rate: Tensor) -> Any:
             return jax.tree.map(
                 lambda weight, step: weight - rate * (step + shared.weight_decay * weight),
                 weights,
@@ -150,12 +152,12 @@ class ActorCritic(abc.ABC):
             )
 
         direction, critic_optimiser = _ADAM.update(gradients.critics, state.critic_optimiser)
-        waiting = state.online._replace(critics=decayed_step(state.online.critics, direction))
+        waiting = state.online._replace(critics=decayed_step(state.online.critics, direction, rate))
 
         direction, actor_optimiser = _ADAM.update(
             gradients._replace(critics=()), state.actor_optimiser
         )
-        online = waiting._replace(actor=decayed_step(waiting.actor, direction.actor))
+        online = waiting._replace(actor=decayed_step(waiting.actor, direction.actor, actors_rate))
         if online.log_temperature is not None:
             cooled = online.log_temperature - rate * direction.log_temperature
             online = online._replace(log_temperature=cooled)
@@ -197,6 +199,15 @@ class ActorCritic(abc.ABC):
         losses = optax.huber_loss(predictions - change)
         return self.shared.prediction_weight * losses.mean()
 
+    def cloning_loss(self, action: Tensor, q: Tensor, shown_q: Tensor, batch: Batch) -> Metrics:
+        """For the actor's rows: its actions, their values, and the values of those in the batch."""
+        if batch.demonstrated is None or not self.imitation.cloning_weight:
+            return {}
+        is_shown = self.for_actor(batch.demonstrated)
+        counts = is_shown * (self.for_actor(shown_q) > q) if self.imitation.q_filter else is_shown
+        errors = ((action - self.for_actor(batch.action)) ** 2).sum(-1)
+        return {"cloning_loss": (counts * errors).sum() / jnp.maximum(is_shown.sum(), 1)}
+
     def for_actor(self, inputs: Tensor) -> Tensor:
         return inputs[: math.ceil(self.shared.actor_share * len(inputs))]
 
@@ -205,8 +216,3 @@ def criticise(critics: tuple[Network, ...], inputs: Tensor, action: Tensor) -> T
     """The outputs as [critic, row, output]."""
     joined = jnp.concatenate([inputs, action], axis=-1)
     return jnp.stack([critic(joined) for critic in critics])
-
-
-def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
-    """Over losses of [critic, row]."""
-    return (losses if batch.weight is None else losses * batch.weight).mean()

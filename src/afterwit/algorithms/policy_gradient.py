@@ -15,8 +15,11 @@ from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Rollout
 from afterwit.maths import returns
+from afterwit.maths.clipping import shortened
 from afterwit.maths.moments import Tensor
+from afterwit.maths.pooling import Pool
 from afterwit.maths.schedules import Schedule, share_left
+from afterwit.networks import compiling
 from afterwit.networks.layers import Weights
 from afterwit.networks.policy_value import Outputs, PolicyValue
 
@@ -44,13 +47,7 @@ class OptimiserSettings:
         return np.float32(self.learning_rate * left)
 
     def clip(self, gradients: T) -> T:
-        if self.max_gradient_norm is None:
-            return gradients
-        factor = self.max_gradient_norm / jnp.maximum(
-            optax.tree.norm(gradients), self.max_gradient_norm
-        )
-        clipped: T = optax.tree.scale(factor, gradients)
-        return clipped
+        return shortened(gradients, self.max_gradient_norm)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +88,11 @@ class Estimates(NamedTuple):
 
 def compiled(method: Callable[..., T]) -> "functools.cached_property[Callable[..., T]]":
     """Compiles a method once for each algorithm, whose settings are then constants."""
-    return functools.cached_property(lambda self: jax.jit(functools.partial(method, self)))
+    return functools.cached_property(
+        lambda self: compiling.jit(
+            functools.partial(method, self), convolves=self.network.may_convolve
+        )
+    )
 
 
 class PolicyGradient(abc.ABC):
@@ -105,6 +106,7 @@ class PolicyGradient(abc.ABC):
         self.settings, self.network = settings, network
         self.shared = settings[OptimiserSettings]
         self.distribution = network.distribution
+        self.pool = Pool()  # A run of several ranks replaces it.
 
     @classmethod
     def fit(cls, settings: Settings, spaces: Spaces, length: int, envs: int) -> Settings:
@@ -131,6 +133,25 @@ class PolicyGradient(abc.ABC):
     def outputs(self, weights: Weights, rollout: Rollout) -> Outputs:
         return self.network(weights, rollout.inputs, rollout.fresh, rollout.cells[0])
 
+    def pooled(self, means: T, rollout: Rollout) -> T:
+        """From means over this rank's steps to means over those of all ranks."""
+        return self.pool.mean(means, rollout.weight.sum())
+
+    def gradients(
+        self, loss: Callable[..., tuple[Tensor, Metrics]], *arguments: Any, over: Rollout
+    ) -> tuple[Weights, Metrics]:
+        """Of a loss that is a mean `over` some steps, by its first argument; and its metrics."""
+        return self.pooled(jax.grad(loss, has_aux=True)(*arguments), over)
+
+    def shuffled(self, rng: np.random.Generator, count: int, size: int) -> Array:
+        """An epoch over this rank's `count` rows, as [minibatch, row]. Any rest is left out.
+
+        A minibatch has `size` rows over all ranks.
+        """
+        minibatches = int(count / self.pool.share) // size
+        own = max(1, int(size * self.pool.share))
+        return np.resize(rng.permutation(count), (minibatches, own)).astype(np.int32)
+
     def estimate(self, values: Tensor, rollout: Rollout) -> Estimates:
         value, gae_lambda = (
             jax.lax.stop_gradient(values[..., 0]),
@@ -142,14 +163,18 @@ class PolicyGradient(abc.ABC):
     def standardised(self, advantage: Tensor, rollout: Rollout) -> Tensor:
         if not self.settings[AdvantageSettings].normalise_advantages:
             return advantage
-        return (advantage - mean(advantage, rollout)) / (variance(advantage, rollout) ** 0.5 + 1e-8)
+        centred = advantage - self.pooled(mean(advantage, rollout), rollout)
+        return centred / (self.pooled(mean(centred**2, rollout), rollout) ** 0.5 + 1e-8)
+
+    def standard_estimates(self, values: Tensor, rollout: Rollout) -> Estimates:
+        estimates = self.estimate(values, rollout)
+        return estimates._replace(advantage=self.standardised(estimates.advantage, rollout))
 
     def actor_critic_loss(self, outputs: Outputs, rollout: Rollout) -> tuple[Tensor, Metrics]:
         """The loss of Mnih et al. (arXiv 1602.01783), for weights that chose the actions."""
-        estimates = self.estimate(outputs.values, rollout)
+        estimates = self.standard_estimates(outputs.values, rollout)
         log_probability = self.distribution.log_probability(outputs.policy, rollout.action)
-        advantage = self.standardised(estimates.advantage, rollout)
-        policy_loss = -mean(advantage * log_probability, rollout)
+        policy_loss = -mean(estimates.advantage * log_probability, rollout)
         value_loss = mean((outputs.values[..., 0] - estimates.target) ** 2, rollout)
         entropy = mean(self.distribution.entropy(outputs.policy), rollout)
         loss = policy_loss - self.shared.entropy_weight * entropy
@@ -169,7 +194,7 @@ class PolicyGradient(abc.ABC):
         def at_once(carry: T, data: Any, picks: Tensor, *more: Any) -> tuple[T, Metrics]:
             return jax.lax.scan(lambda carry, pick: one(carry, data, pick, *more), carry, picks)
 
-        compiled_one = jax.jit(one)
+        compiled_one = compiling.jit(one, convolves=self.network.may_convolve)
 
         def one_by_one(carry: T, data: Any, picks: Array, *more: Any) -> tuple[T, Metrics]:
             data, reports = jax.device_put(data), []
@@ -179,7 +204,7 @@ class PolicyGradient(abc.ABC):
             return carry, jax.tree.map(lambda *values: np.array(values), *reports)
 
         # On a CPU, the gradient of a convolution is some twenty times slower inside a scan.
-        return one_by_one if self.network.may_convolve else jax.jit(at_once)
+        return one_by_one if self.network.may_convolve and compiling.on_cpu() else jax.jit(at_once)
 
 
 def mean(values: Tensor, rollout: Rollout) -> Tensor:
@@ -205,8 +230,3 @@ def as_single_steps(data: T) -> T:
     """From [time, env, ...] to [1, time * env, ...], so that minibatches can mix steps freely."""
     steps: T = jax.tree.map(lambda v: v.reshape(1, v.shape[0] * v.shape[1], *v.shape[2:]), data)
     return steps
-
-
-def shuffled(rng: np.random.Generator, count: int, size: int) -> Array:
-    """An epoch as [minibatch, size]. What does not fill a minibatch is left out."""
-    return rng.permutation(count)[: count // size * size].reshape(-1, size).astype(np.int32)

@@ -20,7 +20,6 @@ from afterwit.algorithms.policy_gradient import (
     descend,
     explained_variance,
     mean,
-    shuffled,
 )
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, setting
@@ -102,11 +101,12 @@ class PPO(PolicyGradient):
         )
         carry, reports = (state, np.False_), []
         for _ in range(self.own.epochs):
-            picks = shuffled(rng, sequences, self.own.batch_size // length)
+            picks = self.shuffled(rng, sequences, self.own.batch_size // length)
             carry, report = self.epoch(carry, data, picks, self.shared.rate(progress), clip_range)
-            reports.append(jax.device_get(report))
+            reports.append(report)
             if self.own.kl_stop and carry[1]:
                 break
+        reports = jax.device_get(reports)
         history = {name: np.concatenate([one[name] for one in reports]) for name in reports[0]}
         updates = history.pop("updates").sum()
         means = {name: values[: updates + 1].mean() for name, values in history.items()}
@@ -114,11 +114,10 @@ class PPO(PolicyGradient):
 
     @compiled
     def prepare(self, weights: Weights, rollout: Rollout) -> tuple[Minibatch, Metrics]:
-        estimates = self.estimate(self.outputs(weights, rollout).values, rollout)
-        if self.own.advantage_scope == "rollout":
-            estimates = estimates._replace(
-                advantage=self.standardised(estimates.advantage, rollout)
-            )
+        estimate = (
+            self.standard_estimates if self.own.advantage_scope == "rollout" else self.estimate
+        )
+        estimates = estimate(self.outputs(weights, rollout).values, rollout)
         data = (
             (rollout, estimates)
             if self.network.cell_width
@@ -130,7 +129,9 @@ class PPO(PolicyGradient):
         self, carry: tuple[State, Tensor], batch: Minibatch, rate: Tensor, clip_range: Tensor
     ) -> tuple[tuple[State, Tensor], Metrics]:
         state, stopped = carry
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.weights, batch, clip_range)
+        gradients, metrics = self.gradients(
+            self.loss, state.weights, batch, clip_range, over=batch[0]
+        )
         direction, optimiser = self.adam.update(self.shared.clip(gradients), state.optimiser)
         moved = State(descend(state.weights, direction, rate), optimiser)
         if self.own.kl_stop:

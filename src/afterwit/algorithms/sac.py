@@ -13,12 +13,11 @@ import optax
 
 from afterwit.algorithms.actor_critic import (
     ActorCritic,
-    Report,
     State,
     Weights,
     criticise,
-    weighted_mean,
 )
+from afterwit.algorithms.replay_learner import Report, weighted_mean
 from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, ValueScale
@@ -79,16 +78,18 @@ class SAC(ActorCritic):
         inputs, temperature = self.for_actor(inputs), jnp.exp(state.online.log_temperature)
         action, log_density = self._act(online, inputs, actor_key)
         fixed_critics = jax.lax.stop_gradient(online.critics)
-        q = self.actors_value(criticise(fixed_critics, inputs, action)[..., :count]).mean()
-        entropy = -log_density.mean()
+        each_q = self.actors_value(criticise(fixed_critics, inputs, action)[..., :count])
+        q, entropy = each_q.mean(), -log_density.mean()
+        cloning = self.cloning_loss(action, each_q, self.actors_value(values), batch)
         actor_loss = -q - temperature * entropy
+        actor_loss += self.imitation.cloning_weight * sum(cloning.values())
 
         surplus = entropy - self.settings.target_entropy * self.spaces.action_width
         temperature_loss = online.log_temperature * jax.lax.stop_gradient(surplus)
         total = critic_loss + actor_loss + self.settings.learn_temperature * temperature_loss
         metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
         metrics |= {"mean_Q": q * scale.step_cost, "temperature": temperature}
-        return total, Report(metrics, errors)
+        return total, Report(metrics | cloning, errors)
 
     def targets(self, state: State, batch: Batch, scale: ValueScale, key: Tensor) -> Tensor:
         """r + discount * (Q'(s', a') - temperature * log pi(a' | s')), as [row, value]."""

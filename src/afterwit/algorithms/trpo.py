@@ -19,7 +19,6 @@ from afterwit.algorithms.policy_gradient import (
     descend,
     explained_variance,
     mean,
-    shuffled,
 )
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, setting
@@ -77,7 +76,7 @@ class TRPO(PolicyGradient):
 
         state, losses = state._replace(weights=weights), []
         for _ in range(self.own.epochs):
-            picks = shuffled(rng, rollout.reward.size, self.own.batch_size)
+            picks = self.shuffled(rng, rollout.reward.size, self.own.batch_size)
             state, report = self.value_epoch(state, steps, picks, self.shared.rate(progress))
             losses.append(report["value_loss"])
         return state, {**metrics, **policy_metrics, "value_loss": np.mean(losses)}
@@ -85,8 +84,7 @@ class TRPO(PolicyGradient):
     @compiled
     def prepare(self, weights: Weights, rollout: Rollout) -> tuple[Steps, Metrics]:
         policy, values, _ = self.outputs(weights, rollout)
-        estimates = self.estimate(values, rollout)
-        estimates = estimates._replace(advantage=self.standardised(estimates.advantage, rollout))
+        estimates = self.standard_estimates(values, rollout)
         # The trust region is centred on these very weights, under the present normaliser.
         steps = as_single_steps((rollout._replace(behaviour=policy), estimates))
         return steps, explained_variance(estimates.value, estimates.target, rollout)
@@ -125,7 +123,7 @@ class TRPO(PolicyGradient):
 
     @compiled
     def gradient(self, weights: Weights, steps: Steps) -> tuple[Tensor, Metrics]:
-        gradients, metrics = jax.grad(self.surrogate, has_aux=True)(weights, steps)
+        gradients, metrics = self.gradients(self.surrogate, weights, steps, over=steps[0])
         return ravel_pytree(_split(gradients)[0])[0], metrics
 
     @compiled
@@ -140,12 +138,12 @@ class TRPO(PolicyGradient):
             return mean(self.distribution.divergence(rollout.behaviour, new), rollout)
 
         _, product = jax.jvp(jax.grad(divergence), (jnp.zeros_like(vector),), (vector,))
-        return product + self.own.damping * vector
+        return self.pooled(product, rollout) + self.own.damping * vector
 
     @compiled
     def try_step(self, weights: Weights, steps: Steps, step: Tensor) -> tuple[Weights, Metrics]:
         moved = _moved(weights, step)
-        return moved, self.surrogate(moved, steps)[1]
+        return moved, self.pooled(self.surrogate(moved, steps)[1], steps[0])
 
     def value_update(self, state: State, steps: Steps, rate: Tensor) -> tuple[State, Metrics]:
         (rollout, estimates), (policy_weights, value_weights) = steps, _split(state.weights)
@@ -154,7 +152,7 @@ class TRPO(PolicyGradient):
             value = self.outputs(policy_weights | value_weights, rollout).values[..., 0]
             return mean((value - estimates.target) ** 2, rollout)
 
-        value_loss, gradients = jax.value_and_grad(loss)(value_weights)
+        value_loss, gradients = self.pooled(jax.value_and_grad(loss)(value_weights), rollout)
         direction, optimiser = _ADAM.update(self.shared.clip(gradients), state.optimiser)
         weights = policy_weights | descend(value_weights, direction, rate)
         return State(weights, optimiser), {"value_loss": value_loss}

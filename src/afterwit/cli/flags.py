@@ -17,34 +17,34 @@ def algorithms() -> str:
 def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     """Adds the settings of the algorithm that `arguments` name. Values stay text."""
     from afterwit.training.config import preset_values
-    from afterwit.training.recipes import RECIPES
+    from afterwit.training.recipes import RECIPES, recipe
 
     algorithm = next((word for word in arguments if word in RECIPES), "her")
     preset = preset_values(algorithm, RECIPES[algorithm], None, None, {})
+    # GAIL takes the flags of either optimiser, and the run refuses those of the other.
+    records = (*recipe(algorithm, {"optimiser": "ppo"}).records, *RECIPES[algorithm].records)
+    fields = {field.name: field for record in records for field in dataclasses.fields(record)}
     group = parser.add_argument_group(f"settings of {algorithm} (presets may change the defaults)")
-    for record in RECIPES[algorithm].records:
-        for field in dataclasses.fields(record):
-            default = preset.get(field.name, field.default)
-            shown = (
-                ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+    for field in fields.values():
+        default = preset.get(field.name, field.default)
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+        text = f"{field.metadata['help']} [{shown}]".replace("%", "%%")
+        name = field.name.replace("_", "-")
+        shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
+        if field.type in (bool, bool | None):
+            group.add_argument(
+                f"--{name}", nargs="?", const=True, metavar="true|false", help=text, **shared
             )
-            text = f"{field.metadata['help']} [{shown}]".replace("%", "%%")
-            name = field.name.replace("_", "-")
-            shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
-            if field.type in (bool, bool | None):
-                group.add_argument(
-                    f"--{name}", nargs="?", const=True, metavar="true|false", help=text, **shared
-                )
-                group.add_argument(
-                    f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared
-                )
-            elif typing.get_origin(field.type) is tuple:
-                group.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
-            else:
-                kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
-                choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
-                metavar = "|".join(next(choices, ["N"]))
-                group.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
+            group.add_argument(
+                f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared
+            )
+        elif typing.get_origin(field.type) is tuple:
+            group.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
+        else:
+            kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
+            choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
+            metavar = "|".join(next(choices, ["PATH" if str in kinds else "N"]))
+            group.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
 
 
 def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> dict[str, Any]:

@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     commands = {"train": _train, "resume": _resume, "eval": _evaluate, "check": _check}
+    commands |= {"record": _record}
     if arguments and not arguments[0].startswith("-"):
         name, *rest = arguments
         if name not in commands:
@@ -86,12 +87,7 @@ def _resume(parser: _Parser, arguments: list[str]) -> int:
 
 def _evaluate(parser: _Parser, arguments: list[str]) -> int:
     """Score a policy without exploration."""
-    parser.add_argument("model", metavar="MODEL", help=_MODEL)
-    parser.add_argument("--env", help="default: the env that it was trained on")
-    _add_env_kwargs(parser)
-    parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
-    parser.add_argument("--seed", metavar="S", default=0, help="default: 0")
-    parser.add_argument("--network", metavar="MODULE:NAME", help="if it was trained with your own")
+    _add_playing(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = flags.parse(parser, arguments)
     as_json = options.pop("json")
@@ -101,13 +97,18 @@ def _evaluate(parser: _Parser, arguments: list[str]) -> int:
         names += ["success_rate", "success_interval", "any_step_success_rate"]
         print(json.dumps({name: getattr(score, name) for name in names}))
         return 0
-    print(f"episodes  {score.episodes}")
-    if score.dropped_episodes:
-        print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
-    if score.success_rate is not None:
-        print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
-        print(f"          on the last step; {score.any_step_success_rate:.1%} on any step")
-    print(f"return    {_with_interval(score.mean_return, score.return_interval, '.2f')}")
+    _print_score(score)
+    return 0
+
+
+def _record(parser: _Parser, arguments: list[str]) -> int:
+    """Write a policy's episodes as demonstrations."""
+    _add_playing(parser)
+    parser.add_argument("--out", metavar="FILE", required=True, help="the .npz file to write")
+    parser.add_argument("--stochastic", action="store_true", help="draw the actions")
+    parser.add_argument("--only-successes", action="store_true", help="play on until N succeed")
+    options = flags.parse(parser, arguments)
+    _print_score(afterwit.record(options.pop("model"), **options))
     return 0
 
 
@@ -121,6 +122,25 @@ def _check(parser: _Parser, arguments: list[str]) -> int:
     outlook = "It will run, but see the warnings." if warned else "It will train."
     print(f"{checkup}\n\n{outlook if checkup.ok else 'Mend the failures first.'}")
     return 0 if checkup.ok else 1
+
+
+def _print_score(score: "afterwit.Score") -> None:
+    print(f"episodes  {score.episodes}")
+    if score.dropped_episodes:
+        print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
+    if score.success_rate is not None:
+        print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
+        print(f"          on the last step; {score.any_step_success_rate:.1%} on any step")
+    print(f"return    {_with_interval(score.mean_return, score.return_interval, '.2f')}")
+
+
+def _add_playing(parser: _Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("--env", help="default: the env that it was trained on")
+    _add_env_kwargs(parser)
+    parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
+    parser.add_argument("--seed", metavar="S", default=0, help="default: 0")
+    parser.add_argument("--network", metavar="MODULE:NAME", help="if it was trained with your own")
 
 
 def _add_env_kwargs(parser: _Parser) -> None:

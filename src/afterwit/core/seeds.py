@@ -13,10 +13,17 @@ class Use(enum.IntEnum):
     TEST_EPISODE = 4
     PROBE = 5
     LEARNING = 6
+    DISCRIMINATOR = 7
+    PRETRAINING = 8
 
 
 def generator(seed: int, use: Use, *counters: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(use, *counters)))
+
+
+def of_rank(rank: int, seed: int, use: Use, *counters: int) -> np.random.Generator:
+    """Rank 0 draws what a lone process does."""
+    return generator(seed, use, *counters, *[rank] * bool(rank))
 
 
 def env_seed(seed: int, use: Use, *counters: int) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 import typing
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
@@ -90,6 +91,9 @@ class Settings:
     def replace(self, **changes: Any) -> "Settings":
         return Settings(self._records, self.values() | changes, self._asked)
 
+    def without_asking(self) -> "Settings":
+        return Settings(self._records, self.values())
+
     def was_asked(self, name: str) -> bool:
         return name in self._asked
 
@@ -124,7 +128,8 @@ def whole_number(name: str, value: Any, *, least: int | None = None) -> int:
 def _convert(name: str, kind: Any, value: Any) -> Any:
     options = typing.get_args(kind)
     if type(None) in options:
-        absent = value is None or str(value).lower() in ("none", "auto")
+        words = {"none", "auto"} - set(typing.get_args(options[0]))  # Unless it is a choice.
+        absent = value is None or str(value).lower() in words
         return None if absent else _convert(name, options[0], value)
     if typing.get_origin(kind) is Literal:
         if value not in options:
@@ -139,6 +144,10 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
         if str(value).lower() not in _SWITCHES:
             raise InputError(f"{name} must be true or false, not {value!r}.")
         return _SWITCHES[str(value).lower()]
+    if kind is str:
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{name} must be text or a path, not {value!r}.")
+        return str(value)
     if kind is int:
         return whole_number(name, value)
     return _real_number(name, value)

@@ -160,6 +160,18 @@ class Spaces:
             scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape((*action.shape[:-1], *self.action_shape))
 
+    def from_env_action(self, action: Array) -> Array:
+        """The inverse of `to_env_action`."""
+        origin, unit, _, _ = self._action_map
+        leading = action.shape[: action.ndim - len(self.action_shape)]
+        flat = action.reshape(*leading, self.action_width) - origin
+        return np.asarray(flat / np.where(unit, unit, 1))
+
+    @property
+    def action_bounds(self) -> tuple[Array, Array]:
+        """The env's own, flat, which may be infinite."""
+        return self._action_map[2:]
+
     def random_action(self, rng: np.random.Generator) -> Array:
         if self.discrete_actions:
             return rng.integers(self.action_classes)

@@ -71,6 +71,7 @@ class Batch(NamedTuple):
     next_observation: Observation
     state_change: Array  # Over the first step.
     weight: Array | None = None  # Undoes the bias of prioritised replay.
+    demonstrated: Array | None = None  # 1 on rows from demonstrations, and else 0.
 
 
 class Inputs(NamedTuple):

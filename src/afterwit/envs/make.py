@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import io
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,11 +15,15 @@ import gymnasium as gym
 
 from afterwit.core import code
 from afterwit.core.errors import InputError, describe, unknown
+from afterwit.core.settings import Settings
+from afterwit.envs import atari, games, retro
+from afterwit.envs.games import GameSettings
 
 Env = gym.Env[Any, Any]
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 AnyEnv = Env | VectorEnv
 EnvLike = str | Callable[[], AnyEnv] | AnyEnv
+BIT_FLIPPING = "BitFlipping-v0"
 _ENVS = (gym.Env, gym.vector.VectorEnv)
 
 
@@ -28,6 +33,7 @@ class EnvSource:
 
     env: EnvLike
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    game: GameSettings | None = None  # How it is prepared, if it is the id of a game.
     _made: weakref.WeakValueDictionary[int, AnyEnv] = dataclasses.field(
         default_factory=weakref.WeakValueDictionary, compare=False
     )
@@ -50,6 +56,14 @@ class EnvSource:
         """Such an env, perhaps a real robot, is never copied or closed."""
         return isinstance(self.env, _ENVS)
 
+    def prepared(self, settings: Settings) -> tuple["EnvSource", Settings]:
+        """Both, with any game's preparation settled."""
+        if settings.get(GameSettings) is None:
+            return self, settings
+        settings = games.fit(settings, self.id, self.kwargs)
+        game = settings[GameSettings]
+        return dataclasses.replace(self, game=None if game.preprocess == "none" else game), settings
+
     @contextlib.contextmanager
     def opened(self) -> Iterator[AnyEnv]:
         env = self.make()
@@ -62,7 +76,10 @@ class EnvSource:
     def make(self) -> AnyEnv:
         if isinstance(self.env, _ENVS):
             return self.env
-        env = _make_by_id(self.env, self.kwargs) if isinstance(self.env, str) else self.env()
+        if isinstance(self.env, str):
+            env: AnyEnv = _make_by_id(self.env, self.kwargs, self.game)
+        else:
+            env = self.env()
         if not isinstance(env, _ENVS):
             raise InputError(
                 f"The env function returned {type(env).__name__}, not a gymnasium.Env."
@@ -103,13 +120,31 @@ def method(env: Env, name: str) -> Any:
 def versions() -> dict[str, str]:
     """Versions that decide what a run computes. One env id is not one task across simulators."""
     packages = ("afterwit", "jax", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")
-    return {package: importlib.metadata.version(package) for package in packages}
+    loaded = [name for name in ("ale-py", "stable-retro") if name.replace("-", "_") in sys.modules]
+    return {package: importlib.metadata.version(package) for package in (*packages, *loaded)}
 
 
-def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Env:
+def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | None) -> Env:
     module, _, name = env_id.rpartition(":")
     if module:
         code.import_module(module)
+    kind = games.kind_of(name)
+    kwargs = {key: v for key, v in kwargs.items() if not (game and key in games.TWINS.values())}
+    if kind == "retro" and name not in gym.registry:
+        env = retro.make(name, kwargs, game)
+    elif kind == "atari" and (game or name not in gym.registry):
+        ale = games.emulator_package(kind)
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or it prints a banner.
+        env = _make_registered(name, {**kwargs, **atari.BARE} if game else kwargs)
+        env = atari.Atari(env, game) if game else env
+    else:
+        return _make_registered(name, kwargs)
+    return gym.wrappers.TimeLimit(env, game.max_game_steps) if game and game.max_game_steps else env
+
+
+def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Env:
+    if BIT_FLIPPING not in gym.registry:
+        gym.register(BIT_FLIPPING, "afterwit.envs.bit_flipping:make", disable_env_checker=True)
     if name not in gym.registry:
         # The import prints a notice about unrelated envs.
         with contextlib.redirect_stderr(io.StringIO()):

@@ -2,19 +2,35 @@
 
 import gymnasium as gym
 
-from afterwit.envs.make import EnvSource, single
+from afterwit.envs.make import AnyEnv, EnvSource, single
+from afterwit.envs.retro import is_retro
 from afterwit.envs.users_vector import UsersVector
 from afterwit.envs.vector import GymVector, Vector
 from afterwit.envs.workers import WorkerVector
 
 
 def make_vector(
-    source: EnvSource, size: int, *, keep_info: bool = False, workers: int = 0
+    source: EnvSource,
+    size: int,
+    *,
+    keep_info: bool = False,
+    workers: int = 0,
+    like: AnyEnv | None = None,
 ) -> Vector:
-    """An instance, or a Gymnasium vector env, has its own size. Stock Fetch is batched."""
-    if workers:
-        return WorkerVector(source, size, workers, keep_info)
+    """An instance, or a Gymnasium vector env, has its own size. Stock Fetch is batched.
+
+    `like` is a copy that the caller holds, if any.
+    """
+
+    def workers_for(env: AnyEnv) -> int:
+        return size if is_retro(env) and not source.is_instance else workers
+
+    if like is not None and workers_for(like):
+        return WorkerVector(source, single(like, "workers"), size, workers_for(like), keep_info)
     first = source.make()
+    if workers_for(first):
+        first.close()
+        return make_vector(source, size, keep_info=keep_info, workers=workers, like=first)
     if isinstance(first, gym.vector.VectorEnv):
         return UsersVector(first, borrowed=source.is_instance)
     envs = [first]

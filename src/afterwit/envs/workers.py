@@ -25,7 +25,7 @@ import numpy as np
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
-from afterwit.envs.make import EnvSource, single, time_limit
+from afterwit.envs.make import Env, EnvSource, single, time_limit
 from afterwit.envs.vector import GymVector, Outcome
 
 _SECONDS_TO_CLOSE = 3
@@ -39,15 +39,17 @@ class WorkerVector:
 
     borrowed = resets_late = False
 
-    def __init__(self, source: EnvSource, size: int, workers: int, keep_info: bool) -> None:
-        with source.opened() as env:
-            self.spaces, self.time_limit = Spaces.of(env), time_limit(single(env, "workers"))
-            # The user's script may have registered its id, and workers do not run that script.
-            spec = gym.registry.get(env.unwrapped.spec.id) if env.unwrapped.spec else None
+    def __init__(
+        self, source: EnvSource, like: Env, size: int, workers: int, keep_info: bool
+    ) -> None:
+        """`like` is a copy of the env, which is only looked at."""
+        self.spaces, self.time_limit = Spaces.of(like), time_limit(like)
+        # The user's script may have registered its id, and workers do not run that script.
+        spec = gym.registry.get(like.unwrapped.spec.id) if like.unwrapped.spec else None
         self.size, self.threads = size, 1
         self._workers: list[tuple[subprocess.Popen[bytes], Connection[Any, Any]]] = []
         try:
-            recipe = cloudpickle.dumps((source.env, source.kwargs, spec))
+            recipe = cloudpickle.dumps((source.env, source.kwargs, source.game, spec))
         except Exception as error:
             raise InputError(f"The env cannot be sent to workers ({describe(error)}).") from None
         with tempfile.TemporaryFile() as file:  # It has no name, so nothing can be left behind.
@@ -91,7 +93,9 @@ class WorkerVector:
             handles = (theirs.fileno(), memory)
             command = [sys.executable, "-c", _START, *map(str, handles), *sys.path]
             # In a session of its own, it is spared the Ctrl-C that asks the run to save.
-            process = subprocess.Popen(command, pass_fds=handles, start_new_session=True)
+            process = subprocess.Popen(
+                command, pass_fds=handles, start_new_session=True, env=_environment()
+            )
         self._workers.append((process, ours))
         return ours
 
@@ -152,10 +156,10 @@ def serve() -> None:
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         recipe, size, own, keep_info = connection.recv()
         with _errors_sent_to(connection):
-            env, kwargs, spec = cloudpickle.loads(recipe)
+            env, kwargs, game, spec = cloudpickle.loads(recipe)
             if spec and not (isinstance(env, str) and ":" in env):  # Or its module registers it.
                 gym.registry[spec.id] = spec
-            source = EnvSource(env, kwargs)
+            source = EnvSource(env, kwargs, game)
             envs = [single(stack.enter_context(source.opened()), "workers") for _ in own]
             vector = GymVector(envs, keep_info)
             shared = _Shared(vector.spaces, size, int(sys.argv[2]))
@@ -172,6 +176,12 @@ def serve() -> None:
                 for column, values in zip((*shared.observation, *shared.results), results):  # noqa: B905
                     column[rows] = values
                 connection.send(infos if keep_info else None)
+
+
+def _environment() -> dict[str, str]:
+    """A worker has one core's work, and is no rank: with a launcher's variables it can hang."""
+    kept = {n: v for n, v in os.environ.items() if not n.startswith(("OMPI_", "PMI_", "PMIX_"))}
+    return {"OMP_NUM_THREADS": "1", **kept}
 
 
 def _die_with(parent: int) -> None:

@@ -17,12 +17,15 @@ class Moments(NamedTuple):
         return Moments(np.zeros((), "f4"), np.zeros(width, "f4"), np.ones(width, "f4"))
 
     def updated(self, values: Tensor) -> "Moments":
-        """Takes in more rows, by the pairwise update of Chan, Golub and LeVeque."""
+        """Takes in more rows."""
         values = values.reshape(np.prod(values.shape[:-1]), values.shape[-1])
-        rows = self.rows + len(values)
-        share = len(values) / rows
-        shift = values.mean(axis=0) - self.mean
-        within = (1 - share) * self.variance + share * values.var(axis=0)
+        return self.merged(Moments(len(values), values.mean(axis=0), values.var(axis=0)))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The pairwise update of Chan, Golub and LeVeque."""
+        rows = self.rows + other.rows
+        share, shift = other.rows / rows, other.mean - self.mean
+        within = (1 - share) * self.variance + share * other.variance
         return Moments(rows, self.mean + share * shift, within + share * (1 - share) * shift**2)
 
     def standardise(self, values: Tensor, least_deviation: float) -> Tensor:

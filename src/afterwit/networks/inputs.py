@@ -6,7 +6,7 @@ import numpy as np
 
 from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Observation
+from afterwit.core.steps import Observation, Steps
 from afterwit.maths.moments import Moments, Tensor
 
 
@@ -66,6 +66,10 @@ class Encoder:
                     image = sums / np.diff(edges).reshape(-1, *[1] * (len(part.shape) - axis))
             small.append(image.round().astype(np.uint8).reshape(*leading, -1))
         return observation._replace(pixels=np.concatenate(small, axis=-1))
+
+    def shrink_steps(self, steps: Steps) -> Steps:
+        seen, then = self.shrink(steps.observation), self.shrink(steps.next_observation)
+        return steps._replace(observation=seen, next_observation=then)
 
     def features(self, observation: Observation) -> Tensor:
         settings, (state, achieved, desired, pixels) = self.settings, observation

@@ -62,10 +62,17 @@ class Layers:
         kernel = matrix.reshape(channels, size, size, filters).transpose(1, 2, 0, 3)
         layout: dict[str, Any] = {"window_strides": (stride, stride), "padding": padding}
         layout["dimension_numbers"] = ("NHWC", "HWIO", "NHWC")
+        if stride > 1 and padding == "VALID" and size % stride == 0:
+            # The same sums with a stride of 1, whose gradient a CPU finds much sooner.
+            blocks = _in_blocks(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0)
+            unstrided = {**layout, "window_strides": (1, 1)}
+            outputs = jax.lax.conv_general_dilated(_in_blocks(x, stride), blocks, **unstrided)
+        else:
+            outputs = jax.lax.conv_general_dilated(x, kernel, **layout)
         return self._seen(
             name,
             lambda: jax.lax.conv_general_dilated_patches(x, (size, size), **layout),
-            jax.lax.conv_general_dilated(x, kernel, **layout) + bias,
+            outputs + bias,
         )
 
     def own(self, name: str, x: Tensor, width: int, builder: Any) -> Tensor:
@@ -132,6 +139,13 @@ class TappedLayers(Layers):
     def _seen(self, name: str, inputs: Callable[[], Tensor], outputs: Tensor) -> Tensor:
         self.inputs[name], self.zero_nudges[name] = inputs(), jnp.zeros(outputs.shape)
         return outputs + self._nudges.get(name, 0)
+
+
+def _in_blocks(x: Tensor, side: int) -> Tensor:
+    """Makes each square block of [row, height, width, channel] one pixel. Any rest is cut off."""
+    rows, height, width = x.shape[0], x.shape[1] // side, x.shape[2] // side
+    x = x[:, : height * side, : width * side].reshape(rows, height, side, width, side * x.shape[3])
+    return x.transpose(0, 1, 3, 2, 4).reshape(rows, height, width, side * x.shape[4])
 
 
 def _orthogonal(rng: np.random.Generator, inputs: int, outputs: int) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from afterwit.maths.moments import Tensor
 
-Activation = Literal["relu", "hard_swish"]
+Activation = Literal["relu", "hard_swish", "tanh"]
 
 
 class MLP(eqx.Module):
@@ -18,6 +18,7 @@ class MLP(eqx.Module):
     layers: list[Tensor]
     activation: Activation = eqx.field(static=True)
     rms_norm: bool = eqx.field(static=True)
+    centres: bool = eqx.field(static=True, default=False)  # With rms_norm, that is layer norm.
 
     @staticmethod
     def initial(
@@ -27,6 +28,7 @@ class MLP(eqx.Module):
         *,
         rms_norm: bool,
         output_scale: float,
+        centres: bool = False,
     ) -> "MLP":
         """Xavier's uniform weights and zero biases. Drawn by NumPy, which compiles nothing."""
         layers = []
@@ -34,7 +36,7 @@ class MLP(eqx.Module):
             weights = rng.uniform(-1, 1, (outputs, inputs)) * np.sqrt(6 / (inputs + outputs))
             layers.append(np.c_[weights, np.zeros(outputs)].astype(np.float32))
         layers[-1] *= output_scale
-        return MLP(layers, activation, rms_norm)
+        return MLP(layers, activation, rms_norm, centres)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Maps [rows, inputs] to [rows, outputs]."""
@@ -43,6 +45,8 @@ class MLP(eqx.Module):
         x, ones = inputs.T, xp.ones((1, len(inputs)), inputs.dtype)
         for layer in self.layers[:-1]:
             x = layer @ xp.concatenate([x, ones])
+            if self.centres:
+                x = x - x.mean(axis=0)
             if self.rms_norm:
                 x = x * ((x * x).mean(axis=0) + 1e-6) ** -0.5
             x = self._activate(x)
@@ -51,4 +55,6 @@ class MLP(eqx.Module):
     def _activate(self, x: Tensor) -> Tensor:
         if self.activation == "hard_swish":
             return x * (x / 4 + 0.5).clip(0, 1)  # Close to SiLU, without its exponential.
+        if self.activation == "tanh":
+            return x.__array_namespace__().tanh(x)
         return np.maximum(x, 0) if isinstance(x, np.ndarray) else jax.nn.relu(x)

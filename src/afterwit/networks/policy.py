@@ -13,6 +13,8 @@ from afterwit.core import files
 from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
+from afterwit.envs import frames
+from afterwit.networks.q_network import GreedyActor
 from afterwit.networks.squashed import SquashedActor
 from afterwit.networks.stochastic import StochasticActor
 
@@ -21,6 +23,7 @@ Memory = tuple[Array, ...]  # Each array has a row for each env. Empty if nothin
 _KINDS: dict[str, type[SquashedActor | StochasticActor]] = {
     "squashed": SquashedActor,
     "stochastic": StochasticActor,
+    "greedy": GreedyActor,
 }
 
 
@@ -64,7 +67,7 @@ class Policy:
         if deterministic and rng is not None:
             raise InputError("rng would have no effect, because deterministic is true.")
         spaces = self._actor.spaces
-        flat = spaces.flatten(observation)
+        flat = spaces.flatten(self._prepared(observation))
         if not flat.is_finite().all():
             raise InputError("The observation holds NaN or infinity.")
         rows = math.prod(leading := flat.state.shape[:-1])
@@ -100,6 +103,13 @@ class Policy:
         header |= {"spaces": dataclasses.asdict(self._actor.spaces), "info": self.info}
         arrays |= files.prefixed("extras", self._extras)
         files.save_arrays(Path(path), "model", arrays, header)
+
+    def _prepared(self, observation: Any) -> Any:
+        """A game's colour screens are made small and grey, as they were in training."""
+        if self.info.get("preprocess", "none") == "none" or np.shape(observation)[-1:] != (3,):
+            return observation
+        size = self.info["frame_size"]
+        return frames.resized(frames.grey(np.asarray(observation)), size, size)
 
     def __repr__(self) -> str:
         return f"Policy(env={self.info.get('env')!r}, steps={self.info.get('steps')})"

@@ -14,7 +14,7 @@ from afterwit.core.spaces import Part, Spaces
 from afterwit.core.steps import Array, Inputs
 from afterwit.maths.distributions import Categorical, Distribution, Gaussian
 from afterwit.maths.moments import Tensor
-from afterwit.networks import trunks
+from afterwit.networks import compiling, trunks
 from afterwit.networks.layers import Layers, NewLayers, Weights
 from afterwit.networks.trunks import TrunkSettings
 
@@ -123,7 +123,7 @@ class PolicyValue:
 
     @functools.cached_property
     def _compiled_step(self) -> Callable[..., Outputs]:
-        return jax.jit(self._step)
+        return compiling.jit(self._step, convolves=True)
 
     @property
     def _parts(self) -> tuple[Part, ...]:

@@ -54,6 +54,7 @@ class SquashedActor:
             "actor": {
                 "depth": len(self.network.layers),
                 "activation": self.network.activation if isinstance(self.network, MLP) else None,
+                "layer_norm": isinstance(self.network, MLP) and self.network.centres,
                 "outputs": self.outputs(self.spaces.zeros(1)).size,
             },
         }
@@ -68,7 +69,8 @@ class SquashedActor:
         )
         layers = [arrays[f"actor/{index}"] for index in range(saved["depth"])]
         if own is None:
-            network = MLP(layers, saved["activation"], rms_norm=False)
+            layer_norm = saved.get("layer_norm", False)
+            network = MLP(layers, saved["activation"], rms_norm=layer_norm, centres=layer_norm)
             return SquashedActor(spaces, encoder, moments, network)
         inputs = _inputs(encoder, moments, spaces.zeros()).size
         fresh = Custom.initial(own, 0, inputs, saved["outputs"])

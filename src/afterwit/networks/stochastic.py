@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Inputs, Observation
 from afterwit.maths.moments import Moments
+from afterwit.maths.pooling import Pool
 from afterwit.networks.layers import Weights
 from afterwit.networks.policy_value import PolicyValue
 from afterwit.networks.trunks import TrunkSettings
@@ -51,6 +52,22 @@ class StochasticActor:
     moments: Moments  # Of one observation's vector.
     weights: Weights
 
+    @classmethod
+    def untrained(cls, network: Any, settings: ObservationSettings, weights: Weights) -> Self:
+        width = network.blank_inputs().vector.size // settings.frame_stack
+        return cls(
+            network, settings, Moments(np.zeros(()), np.zeros(width), np.ones(width)), weights
+        )
+
+    def having_seen(self, vectors: Array, pool: Pool | None = None) -> Self:
+        """With its moments updated by these rows of `features`, and by those of the other ranks."""
+        if not (self.settings.normalise_inputs and len(self.moments.mean)):
+            return self
+        if not len(vectors) and not (pool and pool.total):
+            return self
+        moments = (pool or Pool()).updated(self.moments, vectors.astype(np.float64))
+        return dataclasses.replace(self, moments=moments)
+
     @property
     def spaces(self) -> Spaces:
         return self.network.spaces
@@ -75,7 +92,7 @@ class StochasticActor:
         """The policy's outputs for [env, ...], and the memory after them."""
         inputs, fresh = self.stack(observation, memory), memory.fresh
         outputs = self.network.step(
-            self._weights, self.normalise(inputs), fresh, memory.cells, values=False
+            self.placed_weights, self.normalise(inputs), fresh, memory.cells, values=False
         )
         return outputs.policy, Memory(np.zeros(len(fresh), bool), *inputs, outputs.cells)
 
@@ -83,13 +100,18 @@ class StochasticActor:
         """The policy's outputs and the values, for inputs that go on from `cells`."""
         fresh = np.zeros(len(cells), bool)
         outputs = self.network.step(
-            self._weights, self.normalise(inputs), fresh, cells, values=True
+            self.placed_weights, self.normalise(inputs), fresh, cells, values=True
         )
         return outputs.policy, outputs.values
 
+    def features(self, observation: Observation) -> Inputs:
+        """One observation's part of the inputs."""
+        xp = observation.state.__array_namespace__()
+        return Inputs(xp.concatenate(observation[:3], axis=-1, dtype="f4"), observation.pixels)
+
     def stack(self, observation: Observation, memory: Memory) -> Inputs:
         """The first observation of an episode also stands for those before it."""
-        newest, frames = as_inputs(observation), self.settings.frame_stack
+        newest, frames = self.features(observation), self.settings.frame_stack
         if frames == 1:
             return newest
         return Inputs._make(
@@ -118,14 +140,14 @@ class StochasticActor:
             "value_width": self.network.value_width,
         }
 
-    @staticmethod
+    @classmethod
     def read(
-        spaces: Spaces, arrays: Mapping[str, Array], header: Mapping[str, Any], own: Any
-    ) -> "StochasticActor":
+        cls, spaces: Spaces, arrays: Mapping[str, Array], header: Mapping[str, Any], own: Any
+    ) -> Self:
         settings, saved = ObservationSettings(**header["inputs"]), header["trunk"]
         changes = {"network": own or saved["network"], "convs": tuple(saved["convs"])}
         trunk = TrunkSettings(**{**saved, **changes})
-        network = PolicyValue(trunk, spaces, settings.frame_stack, header["value_width"])
+        network = cls.network_of(trunk, spaces, settings.frame_stack, header)
         weights: Weights = {}
         for name in {key.partition("/")[0] for key in files.group(arrays, "weights")}:
             layer = files.group(arrays, f"weights/{name}")
@@ -134,16 +156,20 @@ class StochasticActor:
             fresh = network.initial_weights(np.random.default_rng(0))
             if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, weights):
                 raise InputError("network has weights of other shapes than those in the model.")
-        return StochasticActor(
-            network, settings, Moments(**files.group(arrays, "moments")), weights
-        )
+        return cls(network, settings, Moments(**files.group(arrays, "moments")), weights)
+
+    @staticmethod
+    def network_of(
+        trunk: TrunkSettings, spaces: Spaces, frames: int, header: Mapping[str, Any]
+    ) -> PolicyValue:
+        return PolicyValue(trunk, spaces, frames, header["value_width"])
 
     @staticmethod
     def has_own_network(header: Mapping[str, Any]) -> bool:
         return bool(header["trunk"]["network"] == code.UNSAVED)
 
     @functools.cached_property
-    def _weights(self) -> Weights:
+    def placed_weights(self) -> Weights:
         """Where `PolicyValue.step` wants them."""
         place = jax.device_put if self.network.pictures else jax.device_get
         weights: Weights = place(self.weights)
@@ -165,7 +191,3 @@ class StochasticActor:
         frames = self.settings.frame_stack
         mean, factor, bound = (np.tile(v, frames).astype("f4") for v in (mean, factor, bound))
         return mean, factor, bound
-
-
-def as_inputs(observation: Observation) -> Inputs:
-    return Inputs(np.concatenate(observation[:3], axis=-1, dtype=np.float32), observation.pixels)

@@ -1,16 +1,13 @@
 """A ring of whole episodes."""
 
-import contextlib
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from afterwit.core import infos
-from afterwit.core.errors import InputError
+from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
 
 _INDEX_BYTES = 32  # For each row, in up to two RowSets.
@@ -27,12 +24,8 @@ class Buffer:
     def __init__(self, capacity: int, columns: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
         row_bytes = sum(math.prod(s) * np.dtype(kind).itemsize for s, kind in columns.values())
         row_bytes += _INDEX_BYTES
-        needed, memory = capacity * row_bytes, _memory()
-        if needed > memory:
-            raise InputError(
-                f"buffer_size {capacity:,} needs {needed / 1e9:,.1f} GB, but this machine has "
-                f"{memory / 1e9:.1f} GB; {memory // 2 // row_bytes:,} would fill half of it."
-            )
+        require_memory(f"buffer_size {capacity:,}", capacity * row_bytes, row_bytes)
+        self.row_bytes = row_bytes
         self.capacity = capacity
         self.end = 0  # The number of the next row.
         # Zeros take no memory until they are written.
@@ -101,19 +94,3 @@ class RowSet:
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.rows[rng.integers(len(self), size=count)]
-
-
-def require_memory(user: str, needed: int) -> None:
-    if needed > _memory():
-        raise InputError(
-            f"{user} needs {needed / 1e9:,.1f} GB, but this machine has {_memory() / 1e9:.1f} GB."
-        )
-
-
-def _memory() -> int:
-    """The machine's bytes, or the container's if it has fewer."""
-    limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)

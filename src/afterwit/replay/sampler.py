@@ -35,6 +35,7 @@ class ReplaySettings:
         0.4, "For an automatic gamma, 1 / (1 - gamma) as a share of the time limit.", above=0
     )
     n_step: int = setting(2, "Real rewards in a return before it bootstraps.", least=1, most=100)
+    reward_scale: float = setting(1.0, "Factor on the rewards that the learner sees.", above=0)
 
 
 RECORDS = (ReplaySettings, HindsightSettings, MovementSettings, PrioritySettings)
@@ -49,10 +50,13 @@ class Replay:
         like: Observation,  # One observation, as it is stored.
         action_width: int,
         goals: Goals | None,  # None if nothing is relabelled or shaped.
+        frames: int = 1,  # The latest observations that a batch joins, oldest first.
     ) -> None:
         own = settings[ReplaySettings]
         assert own.gamma is not None, "an automatic discount is resolved with the env"
         self._gamma, self._n_step = own.gamma, own.n_step
+        self._frames, self._reward_scale = frames, own.reward_scale
+        self._like, self._action_width = like, action_width
         self.needs_info = bool(goals and goals.reads_info)
         goal_type = goals.space.dtype if goals and goals.space.dtype.itemsize == 1 else np.float32
         columns: dict[str, tuple[tuple[int, ...], Any]] = {
@@ -75,20 +79,23 @@ class Replay:
         if self.needs_info:
             columns["info"] = ((), object)
         tolerance = goals.tolerance if goals else None
-        if tolerance is not None:
+        movement = settings.get(MovementSettings) if tolerance is not None else None
+        if frames > 1:
+            columns["frames_before"] = ((), np.uint8)
+        if movement:
             columns |= {"moved": ((), np.bool_), "cell": ((), np.uint16)}
         self.buffer = buffer = Buffer(own.buffer_size, columns)
 
         self._steps = RowSet(buffer)
-        self._assembler = EpisodeAssembler()
-        self._outcomes = Outcomes(goals)
+        self._assembler = EpisodeAssembler(context=frames - 1)
+        self.outcomes = Outcomes(goals)
         shape = goals.space.shape if goals else ()
         self.hindsight = Hindsight(
             settings[HindsightSettings], buffer, self._steps, shape, tolerance
         )
         self._movement = self._priorities = None
-        if tolerance is not None:
-            self._movement = Movement(settings[MovementSettings], buffer, tolerance)
+        if movement and tolerance is not None:
+            self._movement = Movement(movement, buffer, tolerance)
         if settings[PrioritySettings].prioritised_replay:
             self._priorities = Priorities(settings[PrioritySettings], buffer)
 
@@ -96,8 +103,31 @@ class Replay:
         return len(self._steps)
 
     def add(self, steps: Steps) -> None:
-        for episode in self._assembler.add(steps):
-            self._index(self.buffer.append(self._columns(episode)))
+        for piece, context in self._assembler.add(steps):
+            columns = self._columns(piece.at(slice(context, None)))
+            if context:  # Rows that are no steps, and hold the frames before the first that is.
+                earlier = {
+                    n: np.zeros_like(v, shape=(context, *v.shape[1:])) for n, v in columns.items()
+                }
+                earlier |= piece.observation.at(slice(context))._asdict()
+                columns = {n: np.concatenate([earlier[n], v]) for n, v in columns.items()}
+            columns["frames_before"] = np.arange(len(piece.reward) + 1).clip(max=self._frames - 1)
+            self._index(self.buffer.append(columns))
+
+    def abandon_episodes(self) -> None:
+        self._assembler.abandon()
+
+    def blank(self, updates: int, batch_size: int) -> Batch:
+        """Of the shapes and types that `sample` gives."""
+
+        def zeros(*shape: int, dtype: Any = np.float32) -> Array:
+            return np.zeros((updates, batch_size, *shape), dtype)
+
+        seen = Observation(*(zeros(self._frames * p.size, dtype=p.dtype) for p in self._like))
+        action, change = zeros(self._action_width), zeros(self._like.state.size)
+        return Batch(
+            seen, action, zeros(), zeros(), seen, change, zeros() if self._priorities else None
+        )
 
     def sample(
         self, rng: np.random.Generator, updates: int, batch_size: int, progress: float
@@ -144,11 +174,14 @@ class Replay:
         real_goals = self.buffer.floats("desired_goal", reached)
         first = self._observation(rows, goals)
         last = self._observation(reached, np.where(relabelled[:, None], goals, real_goals))
-        change = take("state", rows + 1) - first.state
-        return Batch(first, take("action", rows), total, discount, last, change)
+        change = take("state", rows + 1) - take("state", rows)
+        return Batch(
+            first, take("action", rows), total * self._reward_scale, discount, last, change
+        )
 
     def value_scale(self) -> ValueScale:
-        return self._outcomes.value_scale(self._gamma)
+        scale = self.outcomes.value_scale(self._gamma)
+        return ValueScale(*(self._reward_scale * value for value in scale))
 
     def state(self) -> dict[str, Array]:
         """All but the buffer's rows."""
@@ -161,17 +194,24 @@ class Replay:
         for name, part in self._parts().items():
             part.restore(files.group(state, name))
 
-    def _parts(self) -> dict[str, Outcomes | Movement | Priorities]:
-        parts: dict[str, Outcomes | Movement | Priorities | None] = {
-            "outcomes": self._outcomes,
+    def _parts(self) -> dict[str, Any]:
+        parts = {
+            "outcomes": self.outcomes,
             "movement": self._movement,
             "priorities": self._priorities,
+            "unfinished": self._assembler,
         }
         return {name: part for name, part in parts.items() if part}
 
     def _observation(self, rows: Array, goals: Array) -> Observation:
-        take, achieved = self.buffer.take, self.buffer.floats("achieved_goal", rows)
-        return Observation(take("state", rows), achieved, goals, take("pixels", rows))
+        take, floats = self.buffer.take, self.buffer.floats
+        if self._frames > 1:
+            is_real = (goals == floats("desired_goal", rows)).all(axis=1)[:, None, None]
+            reach = np.minimum(take("frames_before", rows), rows - self.buffer.start)
+            rows = rows[:, None] - np.minimum(np.arange(self._frames)[::-1], reach[:, None])
+            goals = np.where(is_real, floats("desired_goal", rows), goals[:, None])
+        parts = take("state", rows), floats("achieved_goal", rows), goals, take("pixels", rows)
+        return Observation(*(p.reshape(len(rows), self._frames * p.shape[-1]) for p in parts))
 
     def _outcome(self, rows: Array, goals: Array, new: Array) -> tuple[Array, Array]:
         """The learner's reward for single steps, and whether they end. `new` are relabelled."""
@@ -179,15 +219,17 @@ class Replay:
         reward, terminated = take("reward", rows), take("terminated", rows)
         met = np.zeros(len(rows), dtype=bool)
         if self._movement:
-            met = self._outcomes.is_met(take("goal_reward", rows), take("baseline", rows))
+            met = self.outcomes.is_met(take("goal_reward", rows), take("baseline", rows))
         if len(new):
             chosen = rows[new]
             infos = take("info", chosen) if self.needs_info else np.full(len(new), None)
             asked = Rows(self.buffer.floats("achieved_goal", chosen + 1), goals.take(new, 0), infos)
             real = {name: take(name, chosen) for name in _FOR_RELABELLING}
-            reward[new], terminated[new], met[new] = self._outcomes.relabel(asked, real)
+            reward[new], terminated[new], met[new] = self.outcomes.relabel(asked, real)
         if self._movement:
-            bonus = self._movement.bonus(rows, goals) * self.value_scale().step_cost
+            bonus = (
+                self._movement.bonus(rows, goals) * self.outcomes.value_scale(self._gamma).step_cost
+            )
             reward = reward + bonus.astype(np.float32) * ~met
         return reward, terminated
 
@@ -196,7 +238,7 @@ class Replay:
         pairs = zip(episode.observation, episode.next_observation, strict=True)
         observations = Observation(*(np.concatenate([now, then[-1:]]) for now, then in pairs))
         per_step = {n: getattr(episode, n) for n in ("action", "reward", "terminated", "info")}
-        per_step |= self._outcomes.describe(episode)
+        per_step |= self.outcomes.describe(episode)
         if self._movement:
             per_step |= self._movement.describe(
                 observations.achieved_goal, observations.desired_goal

@@ -18,8 +18,12 @@ class SegmentSettings:
         4.0, "Mean number of replayed rollouts after each fresh one.", least=0, most=1000
     )
 
+    store_frames_once: bool = setting(
+        True, "Rebuild stacked frames when they are replayed, instead of storing each stack."
+    )
+
     def idle(self) -> dict[str, str]:
-        names = () if self.replay_ratio else ("buffer_size", "learning_starts")
+        names = () if self.replay_ratio else ("buffer_size", "learning_starts", "store_frames_once")
         return dict.fromkeys(names, "replay_ratio is 0")
 
 
@@ -48,35 +52,57 @@ class Segments(NamedTuple):
 
 
 class SegmentReplay:
-    """One env's segment takes a row for each step, and then one for each of its cuts."""
+    """A row holds one frame of a stack of `frames`.
 
-    def __init__(self, capacity: int, like: Segments) -> None:
-        self._length = len(like.played.reward)
-        self._columns = {**like.seen._asdict(), **like.played._asdict()}
-        shapes = {name: (values.shape[2:], values.dtype) for name, values in self._columns.items()}
+    One env's segment takes rows for the frames before its first step, then a row for each step,
+    and then one for each of its cuts.
+    """
+
+    def __init__(self, capacity: int, like: Segments, frames: int = 1) -> None:
+        self._length, envs = like.played.reward.shape
+        self._frames = frames
+        columns = {**self._newest(like.seen)._asdict(), **like.played._asdict()}
+        shapes = {name: (values.shape[2:], values.dtype) for name, values in columns.items()}
+        capacity = max(capacity, envs * (2 * self._length + frames - 1))
         self.buffer = Buffer(capacity, shapes | {"is_first": ((), np.bool_)})
         self._firsts = RowSet(self.buffer)
 
     def add(self, segments: Segments) -> None:
         seen, played, after_cuts = segments
-        owners = played.cut.nonzero()[1]
+        owners, before = played.cut.nonzero()[1], self._frames - 1
         for env in range(played.cut.shape[1]):
             extra = np.flatnonzero(owners == env)
-            rows = [
-                np.concatenate([a[:, env], b[extra]]) for a, b in zip(seen, after_cuts, strict=True)
-            ]
-            rows += [np.concatenate([part[:, env], part[: len(extra), env]]) for part in played]
-            columns = dict(zip(self._columns, rows, strict=True))
-            columns["is_first"] = np.arange(len(rows[0])) == 0
+            # The rows that are no steps repeat the first, in the columns that are never read.
+            times = np.r_[[0] * before, : self._length, [0] * len(extra)].astype(int)
+            columns = {name: part[times, env] for name, part in played._asdict().items()}
+            pairs = zip(self._newest(seen), self._newest(after_cuts), strict=True)
+            for name, stacks, (steps, cuts) in zip(Seen._fields, seen, pairs, strict=True):
+                first = stacks[0, env]
+                earlier = np.resize(first, (before, steps.shape[-1]))
+                columns[name] = np.concatenate([earlier, steps[:, env], cuts[extra]])
+            columns["is_first"] = np.arange(len(times)) == 0
             self._firsts.add(self.buffer.append(columns)[:1])
 
     def sample(self, rng: np.random.Generator, count: int) -> Segments:
         firsts, take = self._firsts.draw(rng, count), self.buffer.take
-        rows = firsts + np.arange(self._length)[:, None]
+        rows = firsts + self._frames - 1 + np.arange(self._length)[:, None]
         played = Played._make(take(name, rows) for name in Played._fields)
-        after = (firsts + self._length - 1 + played.cut.cumsum(axis=0))[played.cut]
-        seen, after_cuts = (Seen._make(take(n, at) for n in Seen._fields) for at in (rows, after))
-        return Segments(seen, played, after_cuts)
+        starts = np.maximum.accumulate(np.where(played.fresh, rows, firsts), axis=0)
+        stacks = np.maximum(rows[..., None] + np.arange(1 - self._frames, 1), starts[..., None])
+        after = (rows[-1] + played.cut.cumsum(axis=0))[played.cut]
+        return Segments(
+            self._seen(stacks), played, self._seen(np.c_[stacks[played.cut][:, 1:], after])
+        )
+
+    def _newest(self, seen: Seen) -> Seen:
+        vector, pixels = (p[..., p.shape[-1] - p.shape[-1] // self._frames :] for p in seen[:2])
+        return Seen(vector, pixels, seen.cells)
+
+    def _seen(self, stacks: Array) -> Seen:
+        """From the rows of each stack's frames."""
+        frames = (self.buffer.take(name, stacks) for name in ("vector", "pixels"))
+        vector, pixels = (f.reshape(*f.shape[:-2], self._frames * f.shape[-1]) for f in frames)
+        return Seen(vector, pixels, self.buffer.take("cells", stacks[..., -1]))
 
     def restore(self) -> None:
         """Call once the buffer has its rows back."""

@@ -1,14 +1,30 @@
 """Playing training episodes."""
 
+import dataclasses
+
 import numpy as np
 
 from afterwit.core import seeds
-from afterwit.core.errors import Error
+from afterwit.core.errors import Error, InputError
+from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Episode, Observation, Steps
 from afterwit.envs.vector import Vector
 from afterwit.training.agent import Explorer
 
 MOST_BLOW_UPS_IN_A_ROW = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class SignalSettings:
+    """How the learner's steps differ from the env's. Logs and scores see neither."""
+
+    clip_rewards: bool = setting(False, "The learner gets only the sign of each reward.")
+    end_on_life_loss: bool = setting(
+        False, "For the learner, an episode ends wherever info's count of lives falls."
+    )
+
+    def rewarded(self, steps: Steps) -> Steps:
+        return steps._replace(reward=np.sign(steps.reward)) if self.clip_rewards else steps
 
 
 def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
@@ -22,8 +38,19 @@ def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
 class Collector:
     """Steps the envs, and starts a new episode wherever one ends or blows up."""
 
-    def __init__(self, vector: Vector, seed: int, *, started: int = 0, dropped: int = 0) -> None:
+    def __init__(
+        self,
+        vector: Vector,
+        seed: int,
+        signals: SignalSettings | None = None,
+        *,
+        started: int = 0,
+        dropped: int = 0,
+    ) -> None:
         self.vector = vector
+        self._signals = signals or SignalSettings()
+        self._lives = np.zeros(vector.size)
+        self._lost = np.zeros(vector.size, dtype=bool)
         self.started = started  # Episodes begun so far; each is seeded by its number.
         self.dropped = dropped
         self.steps = 0  # Taken by the last call of `collect`.
@@ -43,12 +70,13 @@ class Collector:
         everyone = list(range(self.vector.size))
         rows, episodes = [], []
         for _ in range(length):
-            fresh = self._ended
-            observation = self._restart(fresh)
+            fresh = self._ended | self._lost
+            observation = self._restart(self._ended)
             action = explore(observation, fresh)
             outcome = self.vector.step(everyone, self.vector.spaces.to_env_action(action))
             self._observation = outcome.observation
-            rows.append(Steps(observation, action, outcome.reward, self._observation, *outcome[2:]))
+            step = Steps(observation, action, outcome.reward, self._observation, *outcome[2:])
+            rows.append(self._for_the_learner(step))
 
             self._rewards += outcome.reward
             self._lengths += 1
@@ -68,6 +96,17 @@ class Collector:
         self.steps = steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
         return steps, episodes
 
+    def _for_the_learner(self, step: Steps) -> Steps:
+        step = self._signals.rewarded(step)
+        if self._signals.end_on_life_loss:
+            if not all("lives" in (info or {}) for info in step.info[~step.broken]):
+                raise InputError("end_on_life_loss needs single envs whose info has lives.")
+            lives = np.array([(info or {}).get("lives", 0) for info in step.info])
+            # With no life left, some games go on for a few frames before they end.
+            self._lost, self._lives = (lives > 0) & (lives < self._lives), lives
+            step = step._replace(terminated=step.terminated | self._lost)
+        return step
+
     def abandon_episodes(self) -> None:
         self._ended = np.ones(self.vector.size, dtype=bool)
         self._is_under_way = False
@@ -86,7 +125,9 @@ class Collector:
                 self.dropped += len(envs) - 1
                 self._drop()
         self._is_under_way = True
-        self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = 0
+        self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = self._lives[
+            ended
+        ] = 0
         return observation
 
     def _next_seed(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings, names
+from afterwit.envs import games
 from afterwit.envs.make import EnvSource
 from afterwit.training.agent import Recipe
 
@@ -17,6 +18,9 @@ _LARGEST_FILE = 1_000_000
 _NEVER_OFF = ("count_coasting", "target_entropy", "importance_exponent", "image_size")
 _MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup Pusher Reacher Swimmer Walker2d"
 _GROUPS = {"mujoco": [f"{task}-v*" for task in (*_MUJOCO.split(), "Inverted*Pendulum")]}
+_GROUPS["any"] = ["atari", "retro"]
+# The settings whose default is not what runs did before the setting existed.
+_WHEN_NOT_SAVED = {"preprocess": "none", "store_frames_once": False}
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 
@@ -37,9 +41,10 @@ def resolve(
                 raise InputError(
                     f"The config file is that of a run with another {name} than {value}."
                 )
-        from_file = {name: v for name, v in from_file.items() if name not in ABOUT_THE_RUN}
+        saved = {name: v for name, v in from_file.items() if name not in ABOUT_THE_RUN}
+        from_file = with_later_settings(recipe, saved)
     chosen, records = {**from_file, **given}, recipe.records
-    start = preset_values(algorithm, recipe, preset, source.id, chosen)
+    start = preset_values(algorithm, recipe, preset, source, chosen)
     values = Settings(records, {**start, **recipe.defaults(chosen, source), **chosen}).values()
     # A params.json lists the idle settings too. Switching a thing off is never in vain.
     own = given if is_params else chosen
@@ -47,33 +52,58 @@ def resolve(
     return Settings(records, values, asked)
 
 
+def with_later_settings(recipe: Recipe, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved run's settings, with those that it predates set to what it did."""
+    known = _names_in(recipe)
+    return {name: v for name, v in _WHEN_NOT_SAVED.items() if name in known} | dict(saved)
+
+
 def preset_values(
     algorithm: str,
     recipe: Recipe,
     preset: str | None,
-    env_id: str | None,
+    source: EnvSource | None,
     chosen: Mapping[str, Any],
 ) -> dict[str, Any]:
     """A preset's values for this env, on top of those of the preset that it builds on."""
-    about = {"envs": (env_id or "").rpartition(":")[2], "networks": str(chosen.get("network"))}
-    values = _read_preset(algorithm, preset, about)
+    env_id, kwargs = (source.id, source.kwargs) if source else (None, {})
+    about = {
+        "envs": (env_id or "").rpartition(":")[2],
+        "games": games.preparation(env_id, kwargs, chosen.get("preprocess")),
+        "networks": str(chosen.get("network")),
+        "optimisers": str(chosen.get("optimiser")),
+    }
+    known = _names_in(recipe)
+    if "preprocess" not in known:
+        about["games"] = "none"
+    for_games = {n: v for n, v in _read_preset("games", None, about, {}).items() if n in known}
+    values = _read_preset(algorithm, preset, about, for_games)
     if base := values.pop("builds_on", None):
         if not isinstance(base, str):
             relabels = (chosen.get("hindsight") or values["hindsight"]) != "none"
             base = base["with_hindsight" if relabels else "without"]
         file, name = base.split(".")
-        known = {name for record in recipe.records for name in names(record)}
-        return {n: v for n, v in _read_preset(file, name, about).items() if n in known} | values
+        inherited = _read_preset(file, name, about, for_games)
+        # The base's own values for games outrank those for all, which `values` holds too.
+        own = _read_preset(algorithm, preset, about, {})
+        values = inherited | {n: v for n, v in own.items() if n not in for_games}
+        return {name: value for name, value in values.items() if name in known}
     return values
 
 
-def _read_preset(algorithm: str, preset: str | None, about: Mapping[str, str]) -> dict[str, Any]:
-    """A preset may have changes for the envs, and then the networks, whose names fit a pattern."""
+def _names_in(recipe: Recipe) -> set[str]:
+    return {name for record in recipe.records for name in names(record)}
+
+
+def _read_preset(
+    algorithm: str, preset: str | None, about: Mapping[str, str], for_games: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A preset may have changes for the envs, games and networks whose names fit a pattern."""
     file = resources.files("afterwit.training") / "presets" / f"{algorithm}.toml"
     presets = tomllib.loads(file.read_text(encoding="utf-8") if file.is_file() else "[default]")
     if preset is not None and preset not in presets:
         raise unknown(f"{algorithm} preset", str(preset), presets)
-    values = dict(presets[preset or "default"])
+    values = {**presets[preset or "default"], **for_games}
     for kind, name in about.items():
         for group, changes in values.pop(kind, {}).items():
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in _GROUPS.get(group, [group])):

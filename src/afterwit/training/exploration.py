@@ -1,9 +1,13 @@
 """From an actor's outputs to exploring actions."""
 
 import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
+from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.maths.gaussian import sample_squashed
@@ -11,22 +15,40 @@ from afterwit.maths.gaussian import sample_squashed
 
 @dataclasses.dataclass(frozen=True)
 class ExplorationSettings:
+    noise: Literal["gaussian", "ou"] = setting(
+        "gaussian", "The noise on actions: Gaussian, or an Ornstein-Uhlenbeck process from 0."
+    )
     action_noise: float = setting(
-        0.2, "Deviation of the Gaussian noise, as a share of half the action range.", least=0
+        0.2, "Its deviation, or the process's sigma, as a share of half the action range.", least=0
     )
     noise_correlation: float = setting(
-        0.7, "Correlation of that noise from one step to the next.", least=0, below=1
+        0.7, "Correlation of Gaussian noise from one step to the next.", least=0, below=1
     )
+    ou_theta: float = setting(0.15, "The process's pull towards 0.", above=0)
+    ou_time_step: float = setting(1.0, "Its time for each step of the env.", above=0)
     random_actions: float = setting(0.1, "Chance of a uniformly drawn action.", least=0, most=1)
     warm_up_noise: float = setting(
         0.7, "Deviation of the noise that acts alone until learning starts.", least=0
     )
+    parameter_noise: float = setting(
+        0.0, "Explore by noise on the actor's weights, which moves actions this far (RMS).", least=0
+    )
+    adaptation: float = setting(1.01, "Factor by which that noise changes each cycle.", above=1)
+
+    def __post_init__(self) -> None:
+        if self.ou_theta * self.ou_time_step > 1:
+            raise InputError("ou_theta times ou_time_step must be at most 1.")
+
+    def idle(self) -> dict[str, str]:
+        names = ("noise_correlation",) if self.noise == "ou" else ("ou_theta", "ou_time_step")
+        idle = dict.fromkeys(names, f"noise is {self.noise}")
+        return idle | ({} if self.parameter_noise else {"adaptation": "parameter_noise is 0"})
 
 
 class Exploration:
     def __init__(self, settings: ExplorationSettings, num_envs: int, action_width: int) -> None:
         self._settings = settings
-        self._noise: Array = np.zeros((num_envs, action_width))  # Of deviation 1.
+        self._noise: Array = np.zeros((num_envs, action_width))  # For an action_noise of 1.
 
     def act(self, rng: np.random.Generator, outputs: Array, fresh: Array) -> Array:
         noise = self._advance(rng, fresh)
@@ -41,9 +63,18 @@ class Exploration:
         action: Array = self._settings.warm_up_noise * self._advance(rng, fresh)
         return action.clip(-1, 1)
 
+    def state(self) -> dict[str, Array]:
+        return {"noise": self._noise}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._noise = state.get("noise", self._noise)
+
     def _advance(self, rng: np.random.Generator, fresh: Array) -> Array:
-        kept = np.where(fresh, 0.0, self._settings.noise_correlation)[:, None]
-        draw = rng.normal(size=self._noise.shape)
-        noise: Array = kept * self._noise + np.sqrt(1 - kept**2) * draw
-        self._noise = noise
-        return noise
+        own, draw = self._settings, rng.normal(size=self._noise.shape)
+        if own.noise == "ou":
+            kept = np.where(fresh, 0.0, 1 - own.ou_theta * own.ou_time_step)[:, None]
+            self._noise = kept * self._noise + math.sqrt(own.ou_time_step) * draw
+        else:
+            kept = np.where(fresh, 0.0, own.noise_correlation)[:, None]
+            self._noise = kept * self._noise + np.sqrt(1 - kept**2) * draw
+        return self._noise

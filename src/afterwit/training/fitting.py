@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.algorithms.replay_learner import ImitationSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError
-from afterwit.core.settings import Settings
+from afterwit.core.settings import Settings, names
 from afterwit.core.spaces import Spaces, goal_shape
+from afterwit.demos.demonstrations import DemoSettings
 from afterwit.envs import trial
 from afterwit.envs.goals import Goals, try_out
 from afterwit.envs.make import Env, EnvSource, time_limit
@@ -19,7 +21,7 @@ from afterwit.replay import hindsight
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.movement import MovementSettings
 from afterwit.replay.sampler import ReplaySettings
-from afterwit.training.off_policy import OffPolicySettings
+from afterwit.training.replay_agent import OffPolicySettings
 from afterwit.training.run_settings import RunSettings
 
 _TRIAL_LENGTH = 3
@@ -42,6 +44,15 @@ _NEED_SPARSE_REWARD: dict[str, Any] = {
 
 def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
     """What follows from the user's choices, unless they have chosen that too."""
+    values = for_any_replay(chosen, source)
+    if is_on(chosen.get("parameter_noise")):  # Normalised layers take one scale of noise.
+        values |= {"action_noise": 0, "random_actions": 0, "layer_norm": True}
+    if is_on(chosen.get("normalise_returns")):
+        values["logistic_critic"] = False
+    return values
+
+
+def for_any_replay(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
     values: dict[str, Any] = {}
     if source.is_instance:  # It learns between episodes, so nothing delays a robot's next action.
         values |= {"num_envs": 1, "cycle_length": LONGEST_PIECE, "overlap": False}
@@ -50,38 +61,52 @@ def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
     return values
 
 
+def is_on(value: Any) -> bool:
+    """For a switch or an amount as the user gave it, which has not been checked yet."""
+    return str(value).lower().strip("0.") not in ("", "none", "false", "off", "no")
+
+
 def fit(
     settings: Settings, env: Env, is_instance: bool, notices: list[str]
 ) -> tuple[Settings, Goals | None]:
     """Resolves what is automatic, and switches off what the env cannot support."""
-    relabels = settings[hindsight.HindsightSettings].hindsight != "none"
-    has_goals = goal_shape(env.observation_space) is not None
-    if relabels and not has_goals:
-        raise InputError(
-            "Hindsight needs a goal env, whose observations are dicts with achieved_goal and "
-            "desired_goal; train ddpg, td3, sac or tqc without it on this one."
-        )
-    if has_goals and not relabels:
-        notices.append("This env has goals, and hindsight is off; --hindsight future turns it on.")
+    _require_goals_for_hindsight(settings, env)
     spaces = Spaces.of(env)
     if not spaces.has_real_actions:
         raise InputError(
-            f"her, ddpg, td3, sac and tqc need continuous actions, not {env.action_space}; try ppo."
+            f"her, ddpg, td3, sac and tqc need continuous actions, not {env.action_space}; "
+            "try dqn, which also takes hindsight, or ppo."
         )
     if spaces.has_open_bounds:
         notices.append(
             f"Some actions have no bound, so they are kept from {spaces.action_low} to "
             f"{spaces.action_high}; give the action space bounds to choose others."
         )
+    _refuse_what_is_idle(settings, spaces)
+    settings, goals, played = fit_replay(settings, env, is_instance, notices)
+    return _fit_inputs(settings, played), goals
+
+
+def fit_replay(
+    settings: Settings, env: Env, is_instance: bool, notices: list[str]
+) -> tuple[Settings, Goals | None, Trial]:
+    """The part that holds for DQN too."""
+    _require_goals_for_hindsight(settings, env)
+    relabels = settings[hindsight.HindsightSettings].hindsight != "none"
+    has_goals = goal_shape(env.observation_space) is not None
+    if has_goals and not relabels:
+        notices.append("This env has goals, and hindsight is off; --hindsight future turns it on.")
     if is_instance:
         _require_one_env(settings[OffPolicySettings])
     settings = _fit_to_time_limit(settings, time_limit(env))
-    _refuse_what_is_idle(settings, spaces)
+    has_demos = settings[DemoSettings].demos is not None
+    if not has_demos:
+        settings.refuse_if_asked(dict.fromkeys(names(ImitationSettings), "there are no demos"))
 
     values, idle = settings.values(), settings.idle()
     additions = {n: v for n, v in _NEED_SPARSE_REWARD.items() if values.get(n) and n not in idle}
     episodes = _TRIAL_EPISODES_OF_AN_INSTANCE if is_instance else _TRIAL_EPISODES
-    needs_reward = has_goals and bool(relabels or additions)
+    needs_reward = has_goals and bool(relabels or additions or has_demos)
     play = try_out if needs_reward else trial.play
     played = play(env, settings[RunSettings].seed, episodes, _TRIAL_LENGTH)
     goals = Goals(played, notices) if needs_reward else None
@@ -93,7 +118,16 @@ def fit(
         )
     if _ends_before_learning(settings):
         notices.append("The budget ends before the first update; raise steps to learn anything.")
-    return _fit_inputs(settings, played), goals
+    return settings, goals, played
+
+
+def _require_goals_for_hindsight(settings: Settings, env: Env) -> None:
+    relabels = settings[hindsight.HindsightSettings].hindsight != "none"
+    if relabels and goal_shape(env.observation_space) is None:
+        raise InputError(
+            "Hindsight needs a goal env, whose observations are dicts with achieved_goal and "
+            "desired_goal; train ddpg, td3, sac, tqc or dqn without it on this one."
+        )
 
 
 def _require_one_env(own: OffPolicySettings) -> None:
@@ -131,8 +165,8 @@ def _refuse_what_is_idle(settings: Settings, spaces: Spaces) -> None:
     if not spaces.images:
         settings.refuse_if_asked({"image_size": "the env shows no image"})
     if spaces.goal_shape is None:
-        names = ("relative_goals", "achieved_goal_input")
-        settings.refuse_if_asked(dict.fromkeys(names, "the env has no goals"))
+        about_goals = ("relative_goals", "achieved_goal_input")
+        settings.refuse_if_asked(dict.fromkeys(about_goals, "the env has no goals"))
 
 
 def _ends_before_learning(settings: Settings) -> bool:

@@ -17,11 +17,8 @@ from afterwit.training.run_settings import RunSettings
 from afterwit.training.tally import Tally
 
 
-def run(agent: Agent, envs: Vector, test_envs: Vector | None, recorder: Recorder) -> None:
-    settings, tally = recorder.settings, recorder.tally
-    collector = Collector(
-        envs, settings.seed, started=tally.episodes_started, dropped=tally.episodes_dropped
-    )
+def run(agent: Agent, collector: Collector, test_envs: Vector | None, recorder: Recorder) -> None:
+    settings, tally, envs = recorder.settings, recorder.tally, collector.vector
     with stop_requests() as stop, ThreadPoolExecutor(1, "afterwit-learn") as learner:
         while tally.steps < settings.steps and not tally.solved and not stop.is_set():
             before = tally.steps
@@ -50,6 +47,10 @@ def _cycle(
 ) -> tuple[list[Episode], Mapping[str, float]]:
     """Collects and learns. The envs stay on this thread, as simulators with a window require."""
     length = min(agent.cycle_length, math.ceil((budget - tally.steps) / agent.num_envs))
+    if agent.is_offline:
+        agent.study(length)
+        collector.steps = length * agent.num_envs
+        return [], agent.learn(tally.cycles, tally.progress(budget))
     explore = agent.explorer(tally.cycles)
     if not agent.overlap:
         steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)

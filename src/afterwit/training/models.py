@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from afterwit.core.errors import InputError
-from afterwit.core.settings import whole_number
-from afterwit.envs.make import EnvLike, EnvSource, versions
+from afterwit.core.settings import Settings, names, whole_number
+from afterwit.envs import games
+from afterwit.envs.games import GameSettings
+from afterwit.envs.make import Env, EnvLike, EnvSource, single, versions
 from afterwit.envs.vectors import make_vector
 from afterwit.networks.policy import Policy, read_policy
 from afterwit.training import evaluation, folder
@@ -55,17 +57,25 @@ def evaluate(
     Episode i starts from `env.reset(seed=1_000_000 * seed + i)`.
     """
     count = whole_number("episodes", episodes, least=1)
-    first_seed = whole_number("seed", seed, least=0) * _SEEDS_APART
-    if not isinstance(policy, Policy):
-        policy = load(policy, network=network)
-    elif network is not None:
-        raise InputError("network would have no effect, because the policy is already loaded.")
+    first, policy = first_seed(seed), as_policy(policy, network)
     source = env_of(policy.info, env, env_kwargs)
     with contextlib.closing(make_vector(source, min(count, evaluation.ENVS))) as vector:
         policy._actor.spaces.require_same(vector.spaces)
-        seeds = itertools.count(first_seed)
+        seeds = itertools.count(first)
         score = Score.of(evaluation.play(policy, vector, seeds, count))
-    return dataclasses.replace(score, dropped_episodes=next(seeds) - first_seed - count)
+    return dataclasses.replace(score, dropped_episodes=next(seeds) - first - count)
+
+
+def first_seed(seed: int | str) -> int:
+    return whole_number("seed", seed, least=0) * _SEEDS_APART
+
+
+def as_policy(policy: Policy | str | os.PathLike[str], network: Any) -> Policy:
+    if not isinstance(policy, Policy):
+        return load(policy, network=network)
+    if network is not None:
+        raise InputError("network would have no effect, because the policy is already loaded.")
+    return policy
 
 
 def env_of(
@@ -79,7 +89,35 @@ def env_of(
         env = saved
     if kwargs is None:
         kwargs = params.get("env_kwargs", {}) if isinstance(env, str) and env == saved else {}
-    return EnvSource(env, kwargs)
+    source = EnvSource(env, kwargs)
+    if not source.id or params.get("preprocess", "none") == "none":
+        return source
+    game = {name: params[name] for name in names(GameSettings)}
+    # Another id, or new env_kwargs, have their own say.
+    game |= {name: None for name, twin in games.TWINS.items() if twin in kwargs}
+    if env != saved and "repeat_action_probability" not in kwargs:
+        game["sticky_actions"] = None
+    return source.prepared(Settings([GameSettings], game))[0]
+
+
+def make_env(
+    env: str | Policy, *, env_kwargs: Mapping[str, Any] | None = None, **settings: Any
+) -> Env:
+    """The Gymnasium env that `train` builds for an id, or the one that a policy was trained on.
+
+    `settings` are those that prepare a game, such as `frame_skip`; see docs/games.md.
+    """
+    if isinstance(env, Policy):
+        if settings:
+            raise InputError(f"{min(settings)} would have no effect; the policy has its own.")
+        return single(env_of(env.info, None, env_kwargs).make(), "make_env")
+    return single(source_for(env, env_kwargs, settings).make(), "make_env")
+
+
+def source_for(
+    env: EnvLike, kwargs: Mapping[str, Any] | None, game: Mapping[str, Any]
+) -> EnvSource:
+    return EnvSource(env, kwargs or {}).prepared(Settings([GameSettings], game, asked=game))[0]
 
 
 def version_changes(params: Mapping[str, Any]) -> list[str]:
@@ -89,5 +127,5 @@ def version_changes(params: Mapping[str, Any]) -> list[str]:
         f"This was trained with {name} {then[name]}, and {now[name]} is installed; "
         "the task may differ."
         for name in ("mujoco", "gymnasium-robotics")
-        if then.get(name, now[name]) != now[name]
+        if params.get("preprocess", "none") == "none" and then.get(name, now[name]) != now[name]
     ]

@@ -7,17 +7,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from afterwit.algorithms.bc import BC
 from afterwit.algorithms.policy_gradient import PolicyGradient
 from afterwit.core import cores, files, seeds
+from afterwit.core.memory import require_memory
 from afterwit.core.settings import Settings, setting
 from afterwit.core.steps import Array, Steps
-from afterwit.maths.moments import Moments
+from afterwit.demos.demonstrations import Demonstrations
 from afterwit.networks.policy import Policy
-from afterwit.networks.stochastic import ObservationSettings, StochasticActor, as_inputs
-from afterwit.replay.buffer import Buffer, require_memory
+from afterwit.networks.policy_value import PolicyValue
+from afterwit.networks.stochastic import ObservationSettings, StochasticActor
+from afterwit.ranks.group import ALONE, Group
 from afterwit.replay.segments import Played, Seen, SegmentReplay, Segments, SegmentSettings
 from afterwit.training import runtime
-from afterwit.training.agent import Explorer, require_finite, unfit_model
+from afterwit.training.agent import Agent, Explorer, require_finite
+from afterwit.training.cloning import Examples, PretrainingSettings, pretrained
+from afterwit.training.fine_tuning import taking_over
 from afterwit.training.rollouts import Player, RewardScaler, RewardSettings, to_rollout
 from afterwit.training.run_settings import RunSettings
 
@@ -33,50 +38,59 @@ class RolloutSettings:
     rollout_steps: int = setting(2048, "Of all envs, unless rollout_length is set.", least=1)
 
 
-class OnPolicyAgent:
-    """An `Agent`."""
-
-    overlap = needs_info = one_episode = False
-
-    def __init__(self, settings: Settings, learner: PolicyGradient, notices: list[str]) -> None:
+class OnPolicyAgent(Agent):
+    def __init__(
+        self,
+        settings: Settings,
+        learner: PolicyGradient,
+        notices: list[str],
+        demonstrations: Demonstrations | None = None,
+        group: Group = ALONE,
+    ) -> None:
         own, network = settings[RolloutSettings], learner.network
         assert own.rollout_length is not None, "an automatic length is resolved with the env"
         self.num_envs, self.cycle_length = own.num_envs, own.rollout_length
+        self.demonstrations, self._group, self._envs = (
+            demonstrations,
+            group,
+            group.share(own.num_envs),
+        )
         self._learner, self._notices, self._seed = learner, notices, settings[RunSettings].seed
         blank = self._blank_segments()
         require_memory("A rollout", _COPIES * sum(part.nbytes for part in blank.seen))
 
-        # Threads cost a small dense network more than they save.
-        runtime.start_jax(cores.available() if network.may_convolve else 1)
-        weights = network.initial_weights(seeds.generator(self._seed, seeds.Use.WEIGHTS))
-        self._state = learner.initial_state(weights)
-        width = as_inputs(network.spaces.zeros()).vector.size
-        moments = Moments(np.zeros(()), np.zeros(width), np.ones(width))
-        self._actor = StochasticActor(network, settings[ObservationSettings], moments, weights)
-        self._player = Player(self._actor, self.num_envs)
-        self._rewards = RewardScaler(settings[RewardSettings], self.num_envs)
+        self._actor = new_actor(settings, network)
+        self._state = learner.initial_state(self._actor.weights)
+        self._player = Player(self._actor, self._envs)
+        self._rewards = RewardScaler(settings[RewardSettings], self._envs, learner.pool)
         self._latest: Segments | None = None
-        self._steps = 0
+        self._steps = self._cycle = 0
         self._has_warned = False
 
         self._replay: SegmentReplay | None = None
         if (replay := settings.get(SegmentSettings)) and replay.replay_ratio:
-            self._replay = SegmentReplay(replay.buffer_size, blank)
-        self.replay: Buffer | None = self._replay.buffer if self._replay else None
+            frames = network.frames if replay.store_frames_once else 1
+            self._replay = SegmentReplay(group.share(replay.buffer_size), blank, frames)
+            self.replay = self._replay.buffer
 
     def explorer(self, cycle: int) -> Explorer:
-        self._player.begin(self._actor, seeds.generator(self._seed, seeds.Use.EXPLORATION, cycle))
+        if cycle == 0 and self.demonstrations:
+            self._pretrain(self.demonstrations)
+        self._cycle = cycle
+        rng = seeds.of_rank(self._group.rank, self._seed, seeds.Use.EXPLORATION, cycle)
+        self._player.begin(self._actor, rng)
         return self._player.act
 
     def observe(self, steps: Steps) -> None:
         segments = self._player.segments(steps, self.cycle_length)
-        count = int(segments.played.is_step.sum())
+        own = int(segments.played.is_step.sum()), float(np.abs(segments.played.reward).max())
+        counts, largest = zip(*self._group.gather(own), strict=True)
         # A step from the budget's last few rows would be mostly noise.
         is_stub = self._steps and 2 * len(steps.reward) < self.cycle_length
-        self._latest = None if is_stub or not count else segments
-        self._steps += count
+        self._latest = None if is_stub or not any(counts) else segments
+        self._steps += sum(counts)
         if self._latest:
-            self._rewards.observe(segments.played)
+            self._rewards.observe(segments.played, max(largest))
             if self._replay:
                 self._replay.add(segments)
 
@@ -90,7 +104,7 @@ class OnPolicyAgent:
                 f"The schedule has ended, so the learning rate stays at {shared.rate(1):.2g}; "
                 "for a new schedule, start a run with this one as init."
             )
-        rng = seeds.generator(self._seed, seeds.Use.LEARNING, cycle)
+        rng = seeds.of_rank(self._group.rank, self._seed, seeds.Use.LEARNING, cycle)
         # The normaliser moves after learning, so the learner sees the inputs that were acted on.
         # The very first policy hardly depends on its inputs, so it need not learn on raw ones.
         is_first = not self._actor.moments.rows
@@ -99,10 +113,9 @@ class OnPolicyAgent:
         metrics = self._update(fresh, progress, rng)
         if self._replay:
             settings = self._learner.settings[SegmentSettings]
-            for _ in range(
-                rng.poisson(settings.replay_ratio) * (self._steps >= settings.learning_starts)
-            ):
-                self._update(self._replay.sample(rng, self.num_envs), progress, rng)
+            replays = self._group.gather(rng.poisson(settings.replay_ratio))[0]
+            for _ in range(replays * (self._steps >= settings.learning_starts)):
+                self._update(self._replay.sample(rng, self._envs), progress, rng)
         if not is_first:
             self._update_moments(fresh)
         return metrics
@@ -114,63 +127,68 @@ class OnPolicyAgent:
         return runtime.to_arrays(self._saved())
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        saved = runtime.from_arrays(self._saved(), state)
-        self._state, self._steps = saved["learner"], int(saved["steps"])
-        self._rewards.restore(saved["rewards"])
-        self._change_actor(moments=saved["inputs"], weights=self._state.weights)
+        # Checkpoints that hold no episodes under way lack these.
+        blank = files.prefixed("acting", files.group(self.state(), "acting"))
+        self._take(runtime.from_arrays(self._saved(), {**blank, **state}))
         if self._replay:
             self._replay.restore()
 
     def start_from(self, policy: Policy) -> None:
-        saved, own = policy._actor, self._actor
-        saved.spaces.require_same(own.spaces)
         self._learner.settings.refuse_if_asked({"initial_deviation": "init has a deviation"})
-        try:
-            if not isinstance(saved, StochasticActor):
-                raise ValueError("it is an off-policy algorithm's")
-            if saved.settings != own.settings:
-                raise ValueError(f"it has {saved.settings}")
-            theirs, ours = (a.network.settings for a in (saved, own))
-            if (theirs.activation, theirs.convs) != (ours.activation, ours.convs):
-                raise ValueError(f"it has {theirs}")
-            weights = runtime.from_arrays(self._state.weights, runtime.to_arrays(saved.weights))
-        except (KeyError, ValueError) as error:
-            raise unfit_model(error) from None
-        self._state = self._learner.initial_state(weights)
-        self._rewards.restore(files.group(policy._extras, "rewards"))
-        self._change_actor(moments=saved.moments, weights=weights)
+        self._actor = taking_over(self._actor, policy)
+        self._state = self._learner.initial_state(self._actor.weights)
+        # A discriminator's rewards are on a scale of their own.
+        is_alike = (policy.info.get("algorithm") == "gail") == (type(self) is not OnPolicyAgent)
+        if is_alike and (rewards := files.group(policy._extras, "rewards")):
+            self._rewards.restore(rewards)
+
+    def _pretrain(self, demonstrations: Demonstrations) -> None:
+        if samples := self._learner.settings[PretrainingSettings].pretrain_steps:
+            cloner = BC(self._learner.settings, self._learner.network)
+            rng = seeds.generator(self._seed, seeds.Use.PRETRAINING)
+            examples = Examples(demonstrations, self._actor)
+            self._actor = pretrained(self._actor, cloner, examples, samples, rng)
+            self._state = self._learner.initial_state(self._actor.weights)
 
     def _update(
         self, segments: Segments, progress: float, rng: np.random.Generator
     ) -> dict[str, float]:
         rollout = to_rollout(segments, self._actor, self._rewards, self._learner.state_value)
         state, report = self._learner.learn(self._state, rollout, progress, rng)
+        weights, report = jax.device_get((state.weights, report))
         metrics = {name: float(value) for name, value in report.items()}
-        weights = {name: list(map(np.asarray, layer)) for name, layer in state.weights.items()}
-        are_finite = all(np.isfinite(part).all() for layer in weights.values() for part in layer)
-        require_finite(metrics | {"A weight": 0 if are_finite else np.nan})
-        self._state = state
-        self._change_actor(weights=weights)
+        require_finite(metrics | {"A weight": runtime.zero_if_finite(weights)})
+        self._state, self._actor = state, dataclasses.replace(self._actor, weights=weights)
         return metrics
 
     def _update_moments(self, segments: Segments) -> None:
-        if self._actor.settings.normalise_inputs and (width := len(self._actor.moments.mean)):
-            newest = segments.seen.vector[segments.played.is_step][:, -width:]
-            self._change_actor(moments=self._actor.moments.updated(newest.astype(np.float64)))
-
-    def _change_actor(self, **changes: Any) -> None:
-        self._actor = dataclasses.replace(self._actor, **changes)
+        vectors = segments.seen.vector[segments.played.is_step]
+        newest = vectors[:, vectors.shape[1] - len(self._actor.moments.mean) :]
+        self._actor = self._actor.having_seen(newest, self._learner.pool)
 
     def _saved(self) -> dict[str, Any]:
-        moments = {"inputs": self._actor.moments, "rewards": self._rewards.state()}
-        return {"learner": self._state, "steps": np.array(self._steps), **moments}
+        return {
+            "learner": self._state,
+            "steps": np.array(self._steps),
+            "inputs": self._actor.moments,
+            "rewards": self._rewards.state(),
+            "acting": (self._player.memory, self._rewards.sums),
+        }
+
+    def _take(self, saved: Mapping[str, Any]) -> None:
+        self._state, self._steps = saved["learner"], int(saved["steps"])
+        self._rewards.restore(saved["rewards"])
+        self._player.memory, self._rewards.sums = saved["acting"]
+        self._actor = dataclasses.replace(
+            self._actor, moments=saved["inputs"], weights=self._state.weights
+        )
 
     def _blank_segments(self) -> Segments:
         """Of a cycle's shape, taking no memory."""
         network, spaces = self._learner.network, self._learner.network.spaces
 
         def blank(like: Array) -> Array:
-            return np.broadcast_to(like, (self.cycle_length, self.num_envs, *like.shape))
+            return np.broadcast_to(like, (self.cycle_length, self._envs, *like.shape))
 
         seen = Seen(*network.blank_inputs(), np.zeros(network.cell_width, "f4"))
         action = np.zeros(spaces.action_width, "i4" if spaces.discrete_actions else "f4")
@@ -178,3 +196,12 @@ class OnPolicyAgent:
         flag = np.zeros((), bool)
         played = Played(flag, action, outputs, np.zeros((), "f4"), flag, flag, flag)
         return Segments(jax.tree.map(blank, seen), jax.tree.map(blank, played), seen)
+
+
+def new_actor(settings: Settings, network: PolicyValue) -> StochasticActor:
+    # Threads cost a small dense network more than they save.
+    runtime.start_jax(cores.available() if network.may_convolve else 1)
+    weights = network.initial_weights(
+        seeds.generator(settings[RunSettings].seed, seeds.Use.WEIGHTS)
+    )
+    return StochasticActor.untrained(network, settings[ObservationSettings], weights)

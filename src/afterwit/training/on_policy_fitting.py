@@ -6,14 +6,17 @@ from typing import Any
 
 import gymnasium as gym
 
+from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.policy_gradient import PolicyGradient
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
+from afterwit.demos.demonstrations import DemoSettings
 from afterwit.envs.make import AnyEnv, EnvSource
 from afterwit.networks.policy_value import image_axis, pictures_in
 from afterwit.networks.trunks import TrunkSettings
 from afterwit.replay.segments import SegmentSettings
+from afterwit.training.cloning import PretrainingSettings
 from afterwit.training.on_policy import RolloutSettings
 from afterwit.training.run_settings import RunSettings
 
@@ -42,12 +45,14 @@ def fit(
 ) -> Settings:
     """Resolves what is automatic, and refuses what the algorithm cannot do."""
     spaces = Spaces.of(env)
-    settings = _fit_network(algorithm, _fit_rollout(settings, env, is_instance), spaces, notices)
-    if spaces.discrete_actions:
-        settings.refuse_if_asked({"initial_deviation": "the env's actions are discrete"})
-    if not spaces.state and spaces.goal_shape is None:
-        names = ("normalise_inputs", "input_clip")
-        settings.refuse_if_asked(dict.fromkeys(names, "the env shows only images"))
+    settings = fit_network(algorithm, _fit_rollout(settings, env, is_instance), spaces, notices)
+    if settings[DemoSettings].demos is None:
+        settings.refuse_if_asked({"pretrain_steps": "there are no demos"})
+    elif settings[PretrainingSettings].pretrain_steps:
+        if settings[TrunkSettings].is_recurrent:
+            raise InputError("A recurrent network cannot be cloned from demos; try frame_stack.")
+    elif settings.get(GAILSettings) is None:
+        raise InputError("demos would have no effect, because pretrain_steps is 0.")
     length, envs = settings[RolloutSettings].rollout_length or 0, settings[RolloutSettings].num_envs
     replay = settings.get(SegmentSettings)
     if replay and replay.replay_ratio and replay.buffer_size < 2 * length * envs:
@@ -74,15 +79,26 @@ def _fit_rollout(settings: Settings, env: AnyEnv, is_instance: bool) -> Settings
     return settings.replace(num_envs=envs, rollout_length=length)
 
 
-def _fit_network(
+def with_network(settings: Settings, spaces: Spaces, notices: list[str]) -> Settings:
+    """Chooses a network for the observations, unless the user has."""
+    if not spaces.state and spaces.goal_shape is None:
+        names = ("normalise_inputs", "input_clip")
+        settings.refuse_if_asked(dict.fromkeys(names, "the env shows only images"))
+    if settings[TrunkSettings].network is not None:
+        return settings
+    shapes = (picture.shape for picture in pictures_in(spaces))
+    are_large = [min(s[image_axis(s) :][:2]) >= _SMALLEST_FOR_CNN for s in shapes]
+    if any(are_large) and not all(are_large):
+        notices.append("An image is too small for cnn, so network is mlp; try impala_cnn.")
+    return settings.replace(network="cnn" if are_large and all(are_large) else "mlp")
+
+
+def fit_network(
     algorithm: type[PolicyGradient], settings: Settings, spaces: Spaces, notices: list[str]
 ) -> Settings:
-    if settings[TrunkSettings].network is None:
-        shapes = (picture.shape for picture in pictures_in(spaces))
-        are_large = [min(s[image_axis(s) :][:2]) >= _SMALLEST_FOR_CNN for s in shapes]
-        settings = settings.replace(network="cnn" if are_large and all(are_large) else "mlp")
-        if any(are_large) and not all(are_large):
-            notices.append("An image is too small for cnn, so network is mlp; try impala_cnn.")
+    settings = with_network(settings, spaces, notices)
+    if spaces.discrete_actions:
+        settings.refuse_if_asked({"initial_deviation": "the env's actions are discrete"})
     trunk, name = settings[TrunkSettings], algorithm.__name__.lower()
     if trunk.is_recurrent and not algorithm.takes_recurrent_networks:
         raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Inputs, Observation, Rollout, Steps
 from afterwit.maths.moments import Moments
+from afterwit.maths.pooling import Pool
 from afterwit.networks.stochastic import Memory, StochasticActor
 from afterwit.replay.segments import Played, Seen, Segments
 
@@ -29,19 +30,20 @@ class RewardSettings:
 class RewardScaler:
     """The rewards that the learner sees. Logs never see these."""
 
-    def __init__(self, settings: RewardSettings, num_envs: int) -> None:
-        self.settings = settings
+    def __init__(self, settings: RewardSettings, num_envs: int, pool: Pool | None = None) -> None:
+        self.settings, self._pool = settings, pool or Pool()
         self._moments = Moments(np.zeros(()), np.zeros(1), np.ones(1))
         self._largest = 0.0
-        self._sums = np.zeros(num_envs)
+        self.sums = np.zeros(num_envs)
 
-    def observe(self, played: Played) -> None:
+    def observe(self, played: Played, largest: float = 0.0) -> None:
+        """`largest` is the size of the largest reward on any rank."""
         if self.settings.normalise_rewards:
             sums, decays = np.zeros(played.reward.shape), self.settings.gamma * ~played.fresh
             for time, (decay, reward) in enumerate(zip(decays, played.reward, strict=True)):
-                sums[time] = self._sums = decay * self._sums + reward
-            self._moments = self._moments.updated(sums[played.is_step][:, None])
-            self._largest = max(self._largest, float(np.abs(played.reward).max()))
+                sums[time] = self.sums = decay * self.sums + reward
+            self._moments = self._pool.updated(self._moments, sums[played.is_step][:, None])
+            self._largest = max(self._largest, largest or float(np.abs(played.reward).max()))
 
     def __call__(self, reward: Array) -> Array:
         if self.settings.normalise_rewards:
@@ -62,7 +64,7 @@ class Player:
     """Draws actions, and notes what the actor saw, which `Steps` does not hold."""
 
     def __init__(self, actor: StochasticActor, num_envs: int) -> None:
-        self._memory = actor.fresh_memory(num_envs)
+        self.memory = actor.fresh_memory(num_envs)
         self.begin(actor, np.random.default_rng(0))
 
     def begin(self, actor: StochasticActor, rng: np.random.Generator) -> None:
@@ -70,9 +72,9 @@ class Player:
         self._notes: list[tuple[Array, ...]] = []
 
     def act(self, observation: Observation, fresh: Array) -> Array:
-        before = Memory(fresh, *self._memory[1:])
-        outputs, self._memory = self._actor.advance(observation, before)
-        self._notes.append((fresh, outputs, self._memory.vector, self._memory.pixels, before.cells))
+        before = Memory(fresh, *self.memory[1:])
+        outputs, self.memory = self._actor.advance(observation, before)
+        self._notes.append((fresh, outputs, self.memory.vector, self.memory.pixels, before.cells))
         return self._actor.network.distribution.choose(outputs, self._rng)
 
     def segments(self, steps: Steps, length: int) -> Segments:
@@ -85,7 +87,7 @@ class Player:
         goes_on = lives & next_is_step & ~steps.truncated
         cut = lives & ~goes_on
 
-        cells_after = np.concatenate([cells[1:], self._memory.cells[None]])[cut]
+        cells_after = np.concatenate([cells[1:], self.memory.cells[None]])[cut]
         memory = Memory(np.zeros(len(cells_after), bool), vector[cut], pixels[cut], cells_after)
         after_cuts = Seen(*self._actor.stack(steps.next_observation.at(cut), memory), cells_after)
         reward = np.where(is_step, steps.reward, 0).astype("f4")

@@ -23,7 +23,8 @@ from afterwit.networks.policy import Policy
 from afterwit.training import evaluation, folder, loop, models, runtime
 from afterwit.training.agent import Agent, Recipe
 from afterwit.training.checkpoint import Checkpoint
-from afterwit.training.config import ABOUT_THE_RUN, read_config, resolve
+from afterwit.training.collection import Collector, SignalSettings
+from afterwit.training.config import ABOUT_THE_RUN, read_config, resolve, with_later_settings
 from afterwit.training.recipes import recipe
 from afterwit.training.recorder import Recorder, labelled
 from afterwit.training.run_settings import RunSettings
@@ -67,11 +68,13 @@ def train(
         quiet: Show nothing on the terminal.
         **settings: `steps`, `seed`, `until_success`, `gamma` and the rest; see docs/settings.md.
     """
-    chosen = recipe(algorithm)
     from_file = read_config(Path(config)) if config is not None else {}
+    chosen = recipe(algorithm, {**from_file, **settings})
     file_kwargs = from_file.pop("env_kwargs", {})
     source = EnvSource(env, _as_json_object(file_kwargs if env_kwargs is None else env_kwargs))
-    resolved = resolve(algorithm, chosen, source, preset, from_file, settings)
+    source, resolved = source.prepared(
+        resolve(algorithm, chosen, source, preset, from_file, settings)
+    )
     if out is not None:
         folder.require_free(Path(out))
     with contextlib.ExitStack() as stack:
@@ -117,7 +120,7 @@ def resume(
             raise InputError(
                 f"This run is on {params['env']}; to carry it over to {env}, use init."
             )
-        chosen = recipe(params["algorithm"])
+        chosen = recipe(params["algorithm"], params)
         saved = {name: value for name, value in params.items() if name not in about}
         for name, again in {"network": network, "hindsight": hindsight}.items():
             if again is not None and again != saved.get(name):
@@ -127,7 +130,7 @@ def resume(
                 if not (was_function and code.is_function(again)):
                     raise InputError(f"This run's {name} is {saved[name]}, and cannot be changed.")
                 saved[name] = again
-        settings = Settings(chosen.records, saved)
+        settings = Settings(chosen.records, with_later_settings(chosen, saved))
         if steps is not None:
             settings = _with_budget(settings, steps, tally)
 
@@ -165,7 +168,8 @@ class _Parts:
         spare = stack.enter_context(source.opened())
 
         def vector(size: int, *, keep_info: bool = False) -> Vector:
-            envs = make_vector(source, size, keep_info=keep_info, workers=min(size, own.workers))
+            workers = min(size, own.workers)
+            envs = make_vector(source, size, keep_info=keep_info, workers=workers, like=spare)
             return stack.enter_context(contextlib.closing(envs))
 
         envs: Vector | None = None
@@ -180,7 +184,8 @@ class _Parts:
         stack.enter_context(runtime.one_blas_thread())
         if own.workers:
             _require_work_for(own.workers, agent, source)
-        envs = envs or vector(agent.num_envs, keep_info=agent.needs_info)
+        counts_lives = (settings.get(SignalSettings) or SignalSettings()).end_on_life_loss
+        envs = envs or vector(agent.num_envs, keep_info=agent.needs_info or counts_lives)
         if test_size:
             test_envs = test_envs or vector(test_size)
             if own.until_success and not evaluation.reports_success(agent.policy(), test_envs):
@@ -200,7 +205,14 @@ class _Parts:
         with Recorder(
             path, params, own, self.agent, tally, checkpoint, self.notices, quiet
         ) as recorder:
-            loop.run(self.agent, self.envs, self.test_envs, recorder)
+            collector = Collector(
+                self.envs,
+                own.seed,
+                self.settings.get(SignalSettings),
+                started=tally.episodes_started,
+                dropped=tally.episodes_dropped,
+            )
+            loop.run(self.agent, collector, self.test_envs, recorder)
             if tally.episodes_dropped:
                 recorder.say(
                     f"Episodes dropped as the simulation blew up: {tally.episodes_dropped}"

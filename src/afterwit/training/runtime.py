@@ -40,9 +40,13 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return nullcontext() if is_chosen else threadpool_limits(1, "blas")
 
 
-def compiler_options() -> dict[str, Any]:
-    # XLA otherwise leaves half of each AVX-512 register empty.
-    return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
+def zero_if_finite(tree: Any) -> float:
+    """0 if every number is finite, and else NaN."""
+    return (
+        0.0
+        if all(np.isfinite(leaf).all() for leaf in jax.device_get(jax.tree.leaves(tree)))
+        else np.nan
+    )
 
 
 def to_arrays(tree: Any) -> dict[str, Array]:

@@ -1,0 +1,111 @@
+"""GAIL's discriminator (Ho and Ermon, arXiv 1606.03476): a source of reward for any optimiser.
+
+Its reward is positive, so on its own it would pay for any long life. As in Kostrikov et al.
+(1809.02925), a termination leads to an absorbing state, which is judged like any other.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from afterwit.core.settings import setting
+from afterwit.core.steps import Array
+from afterwit.maths.moments import Tensor
+from afterwit.maths.pooling import Pool
+from afterwit.networks.layers import Layers, NewLayers, Weights
+
+_ADAM = optax.scale_by_adam()
+_LEAST_SHARE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class GAILSettings:
+    optimiser: Literal["trpo", "ppo"] = setting("trpo", "Which algorithm improves the policy.")
+    discriminator_hidden: int = setting(
+        100, "Units in each of the discriminator's two layers.", least=1, most=4096
+    )
+    discriminator_rate: float = setting(1e-3, "Its learning rate.", above=0)
+    discriminator_updates: int = setting(10, "Its updates each time.", least=1, most=10_000)
+    discriminator_interval: int = setting(1, "Rollouts between those times.", least=1)
+    discriminator_batch: int = setting(
+        256, "Rows of the policy, and as many of the expert, in each.", least=1, most=100_000
+    )
+    discriminator_entropy: float = setting(1e-3, "Weight of the bonus for its entropy.", least=0)
+    gradient_penalty: float = setting(
+        0.1, "Weight of the penalty on its slope between the two kinds of rows.", least=0
+    )
+    absorbing_state: bool = setting(True, "Reward a termination as the expert's share deserves.")
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimiser: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Discriminator:
+    """Its inputs are rows of an observation and an action, and its logit favours the expert."""
+
+    settings: GAILSettings
+    pool: Pool = dataclasses.field(default_factory=Pool)
+
+    def initial_state(self, rng: np.random.Generator, width: int) -> State:
+        self._run(layers := NewLayers(rng, {}), np.zeros((1, width), "f4"))
+        return State(layers.weights, _ADAM.init(layers.weights))
+
+    def logits(self, weights: Weights, rows: Tensor) -> Tensor:
+        return self._run(Layers(weights, {}), rows)
+
+    def reward(self, weights: Weights, rows: Array, shift: float = 0.0) -> Array:
+        """-log(1 - D). `shift` corrects the logits for what the absorbing state takes."""
+        return np.asarray(np.logaddexp(0, self.logits(weights, rows) + shift))
+
+    @functools.cached_property
+    def learn(self) -> Callable[[State, Array, Array, Array], tuple[State, dict[str, Tensor]]]:
+        """From a state, and the policy's rows, the expert's and mixing shares as [update, row, ...]."""
+        return jax.jit(lambda state, *batches: jax.lax.scan(self.update, state, batches))
+
+    def update(self, state: State, batch: tuple[Tensor, ...]) -> tuple[State, dict[str, Tensor]]:
+        gradients, metrics = self.pool.mean(
+            jax.grad(self.loss, has_aux=True)(state.weights, *batch), len(batch[0])
+        )
+        direction, optimiser = _ADAM.update(gradients, state.optimiser)
+        weights = optax.tree.add_scale(state.weights, -self.settings.discriminator_rate, direction)
+        return State(weights, optimiser), metrics
+
+    def loss(
+        self, weights: Weights, policy: Tensor, expert: Tensor, mix: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        own, shown = self.logits(weights, policy), self.logits(weights, expert)
+        confusion = jax.nn.softplus(own).mean() + jax.nn.softplus(-shown).mean()
+        logits = jnp.concatenate([own, shown])
+        entropy = optax.sigmoid_binary_cross_entropy(logits, jax.nn.sigmoid(logits)).mean()
+        loss = confusion - self.settings.discriminator_entropy * entropy
+        if self.settings.gradient_penalty:  # Or a sure discriminator leaves no slope to climb.
+            between = policy + mix * (expert - policy)
+            slopes = jax.grad(lambda rows: self.logits(weights, rows).sum())(between)
+            loss += self.settings.gradient_penalty * (slopes**2).sum(-1).mean()
+        accuracy = ((own < 0).mean() + (shown > 0).mean()) / 2
+        return loss, {"discriminator_loss": confusion, "discriminator_accuracy": accuracy}
+
+    def _run(self, layers: Layers, x: Tensor) -> Tensor:
+        for name in ("first", "second"):
+            x = layers.dense(name, x, self.settings.discriminator_hidden, 1.0)
+            x = x.__array_namespace__().tanh(x)
+        return layers.dense("logit", x, 1, 0.1)[:, 0]
+
+
+def absorption(expert: float, policy: float, gamma: float) -> tuple[float, float]:
+    """From each side's terminations per step: what one is worth, and the other rows' `shift`.
+
+    The absorbing state is a single point, so the best discriminator there is a ratio of shares.
+    """
+    shown, own = (rate / (rate + 1 - gamma) for rate in (expert, policy))
+    each_step = np.log1p(shown / max(own, _LEAST_SHARE))
+    return float(each_step * gamma / (1 - gamma)), float(np.log((1 - shown) / (1 - own)))

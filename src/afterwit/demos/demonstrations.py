@@ -1,0 +1,184 @@
+"""Demonstrations, checked against an env and made into its steps."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from afterwit.core import infos
+from afterwit.core.errors import InputError
+from afterwit.core.settings import Settings, names, setting
+from afterwit.core.spaces import GOAL_KEYS, Part, Spaces
+from afterwit.core.steps import Array, Steps
+from afterwit.demos import recording, sources
+from afterwit.demos.recording import Recording
+from afterwit.envs.goals import Goals, rows_of
+from afterwit.envs.vector import success_of
+
+_ROUNDING = 1e-5  # By which an action may pass a bound, as a share of half its range.
+
+
+@dataclasses.dataclass(frozen=True)
+class DemoSettings:
+    demos: str | None = setting(
+        None, "Demonstrations: an .npz of ours or of Baselines, or a Minari dataset."
+    )
+    demo_episodes: int | None = setting(None, "Use only so many of their first episodes.", least=1)
+    unpickle_demos: bool = setting(False, "Load pickles in that file, which can run any code.")
+    clip_demo_actions: bool = setting(False, "Clip their actions to the env's bounds.")
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.demos else dict.fromkeys(names(self)[1:], "there are no demos")
+
+
+@dataclasses.dataclass(frozen=True)
+class Demonstrations:
+    recordings: list[Recording]  # Checked, and as arrays.
+    episodes: list[Steps]  # Each is [time, ...]. Rewards that the source lacks are NaN.
+    # Where the source lacks the last observation, the one before it stands in.
+    lack_last: bool
+
+    @staticmethod
+    def of(settings: Settings, spaces: Spaces, time_limit: int | None) -> "Demonstrations | None":
+        own = settings[DemoSettings]
+        if own.demos is None:
+            return None
+        found = sources.read(own.demos, unpickle=own.unpickle_demos, most=own.demo_episodes)
+        if len(found) < (own.demo_episodes or 1):
+            wanted = f", and demo_episodes is {own.demo_episodes}" if found else ""
+            raise InputError(f"The demos {own.demos} hold {len(found)} episodes{wanted}.")
+        checked: list[Recording] = []
+        for number, episode in enumerate(found):
+            try:
+                checked.append(_checked(episode, spaces, time_limit, own.clip_demo_actions))
+                if _lacks_last(checked[-1]) != _lacks_last(checked[0]):
+                    raise InputError("observations: only some episodes have their last one")
+            except InputError as error:
+                raise InputError(
+                    f"The demos {own.demos} do not fit the env: episode {number}, {error}."
+                ) from None
+        episodes = [_as_steps(episode, spaces) for episode in checked]
+        return Demonstrations(checked, episodes, _lacks_last(checked[0]))
+
+    def save(self, path: Path) -> None:
+        recording.write(path, self.recordings)
+
+    def with_rewards(self, goals: Goals | None) -> list[Steps]:
+        """Episodes to replay: every step has its reward and its true next observation."""
+        episodes = []
+        for episode in self.episodes:
+            if self.lack_last and (goals or not episode.terminated[-1]):
+                episode = episode.at(slice(-1))
+                episode = episode._replace(truncated=_on_last(len(episode.reward), True))
+            if np.isnan(episode.reward).any():
+                if goals is None:
+                    raise InputError("The demos have no rewards, which replay needs; try bc.")
+                episode = episode._replace(reward=goals.reward(rows_of(episode)))
+            episodes += [episode] if len(episode.reward) else []
+        if not episodes:
+            raise InputError("The demos hold no step with the observation after it.")
+        return episodes
+
+
+def _checked(episode: Recording, spaces: Spaces, limit: int | None, clips: bool) -> Recording:
+    actions = _numbers("actions", episode.actions, spaces.action_shape)
+    if not (length := len(actions)):
+        raise InputError("actions: it has no steps")
+    least, most = spaces.action_bounds
+    flat = actions.reshape(length, -1).astype(np.float64)
+    if not spaces.has_real_actions:
+        _refuse("actions", flat, flat % 1 != 0, "is no whole number")
+    if not clips or spaces.discrete_actions:
+        slack = _ROUNDING * np.subtract(spaces.action_high, spaces.action_low) / 2
+        advice = "" if spaces.discrete_actions else "; --clip-demo-actions clips such actions"
+        outside = (flat < least - slack) | (flat > most + slack)
+        _refuse("actions", flat, outside, f"is outside the action space{advice}")
+    actions = flat.clip(least, most).astype(spaces.action_dtype).reshape(actions.shape)
+
+    seen = {}
+    for part in _parts(spaces):
+        name = recording.name_of(part.path)
+        if name not in episode.observations:
+            raise InputError(f"{name}: it is missing; there are {', '.join(episode.observations)}")
+        seen[name] = values = _numbers(name, episode.observations[name], part.shape)
+        if len(values) not in (length, length + 1) or len(set(map(len, seen.values()))) > 1:
+            raise InputError(f"{name}: it has {len(values)} rows for {length} actions")
+        flat = values.reshape(len(values), -1)
+        if part.classes or part in spaces.images:
+            first = np.asarray(part.start, np.int64)
+            wrong = (flat % 1 != 0) | (flat < first) | (flat >= first + (part.classes or 256))
+            _refuse(name, flat, wrong, "is outside the observation space")
+
+    rewards = None if episode.rewards is None else _numbers("rewards", episode.rewards, ())
+    for name, column in (("rewards", rewards), ("infos", episode.infos)):
+        if column is not None and len(column) != length:
+            raise InputError(f"{name}: it has {len(column)} rows for {length} actions")
+    if not all(isinstance(info, dict) for info in episode.infos or ()):
+        raise InputError("infos: they are not all dicts")
+    ending = episode.ending
+    if ending == recording.UNKNOWN:
+        ending = recording.TERMINATED if limit and length < limit else recording.TRUNCATED
+    if ending not in (recording.TERMINATED, recording.TRUNCATED):
+        raise InputError(f"endings: {ending} is not -1, 0 or 1")
+    return Recording(seen, actions, rewards, ending, episode.infos)
+
+
+def _numbers(name: str, rows: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        values = np.asarray(rows)
+        values = np.array(values.tolist()) if values.dtype == object else values
+    except ValueError:
+        raise InputError(f"{name}: its rows differ in shape") from None
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        raise InputError(f"{name}: it is not an array of numbers")
+    # A lone number may come with or without an axis of its own.
+    is_lone = math.prod(shape) == 1 == math.prod(values.shape[1:])
+    if len(values) and values.shape[1:] != shape and not is_lone:
+        raise InputError(f"{name}: its rows have shape {values.shape[1:]}, not {shape}")
+    if values.dtype.kind == "f":
+        _refuse(name, values, ~(np.abs(values) <= np.finfo("f4").max), "is not a finite number")
+    return values.reshape(len(values), *shape)
+
+
+def _refuse(name: str, values: Array, is_wrong: Array, fault: str) -> None:
+    for place in np.argwhere(is_wrong)[:1]:
+        raise InputError(f"{name}: {values[tuple(place)]:g} at step {place[0]} {fault}")
+
+
+def _parts(spaces: Spaces) -> list[Part]:
+    goals = [] if (shape := spaces.goal_shape) is None else [Part((k,), shape) for k in GOAL_KEYS]
+    return [*spaces.state, *spaces.images, *goals]
+
+
+def _lacks_last(episode: Recording) -> bool:
+    return len(next(iter(episode.observations.values()))) == len(episode.actions)
+
+
+def _as_steps(episode: Recording, spaces: Spaces) -> Steps:
+    nested: dict[Any, Any] = {}
+    for part in _parts(spaces):
+        *keys, last = (None, *part.path)
+        place = nested
+        for key in keys:
+            place = place.setdefault(key, {})
+        place[last] = episode.observations[recording.name_of(part.path)]
+    seen, length = spaces.flatten(nested[None]), len(episode.actions)
+    info = np.array([infos.plain_copy(one) for one in episode.infos or [{}] * length])
+    ended = episode.ending == recording.TERMINATED
+    return Steps(
+        seen.at(slice(length)),
+        spaces.from_env_action(episode.actions),
+        np.full(length, np.nan) if episode.rewards is None else episode.rewards.astype(float),
+        seen.at(np.arange(1, length + 1).clip(max=len(seen.state) - 1)),
+        terminated=_on_last(length, ended),
+        truncated=_on_last(length, not ended),
+        success=np.array(list(map(success_of, info))),
+        broken=np.zeros(length, bool),
+        info=info,
+    )
+
+
+def _on_last(length: int, flag: bool) -> Array:
+    return np.asarray((np.arange(length) == length - 1) & flag)

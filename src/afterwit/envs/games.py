@@ -1,0 +1,110 @@
+"""Which ids are video games, and how those are prepared for learning."""
+
+import dataclasses
+import importlib
+import re
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, Literal
+
+from afterwit.core.errors import InputError
+from afterwit.core.settings import Settings, names, setting
+
+Kind = Literal["atari", "retro", "none"]
+
+_ATARI = re.compile(r"ALE/\w+(-v\d+)?|\w+NoFrameskip(-v\d+)?")
+_CONSOLES = "Genesis|Nes|Snes|Sms|GameGear|GameBoy|GbColor|GbAdvance|Atari2600|PCEngine|32x|SCD"
+_RETRO = re.compile(rf"\w+-({_CONSOLES}|Saturn|N64|Arcade)(-v\d+)?")
+_PACKAGES = {"atari": ("ale_py", "ale-py"), "retro": ("stable_retro", "stable-retro")}
+# With these, the user has asked for other observations or actions than the usual preparation takes.
+_UNUSUAL_KWARGS = ("obs_type", "continuous", "sound_obs")
+# Settings, and the env_kwargs that say the same. The wrappers carry them out, not the emulator.
+TWINS = {
+    "frame_skip": "frameskip",
+    "sticky_actions": "repeat_action_probability",
+    "max_game_steps": "max_episode_steps",
+}
+_ONLY = {
+    "atari": ("noop_max", "press_fire"),
+    "retro": ("start_states", "buttons", "allow_backtracking"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class GameSettings:
+    preprocess: Kind | None = setting(None, "How a game is prepared; auto goes by the env's id.")
+    frame_skip: int | None = setting(None, "Frames for each action; auto is 4.", least=1, most=100)
+    frame_size: int = setting(
+        84, "Side of the grey square that a screen becomes.", least=8, most=512
+    )
+    sticky_actions: float | None = setting(
+        None, "Chance that a new action is held back a frame; auto is the id's.", least=0, below=1
+    )
+    max_game_steps: int | None = setting(
+        None,
+        "A game's time limit; auto is 108,000 frames on Atari and 4,500 steps on retro.",
+        least=1,
+    )
+    noop_max: int = setting(30, "An Atari game starts with up to so many idle frames.", least=0)
+    press_fire: bool = setting(True, "Press FIRE when an Atari game or life starts.")
+    start_states: tuple[str, ...] = setting((), "Retro's saved states; each game draws one.")
+    buttons: tuple[str, ...] = setting(
+        (), "Retro's actions, such as LEFT,RIGHT+B,NOOP, or sonic; by default the game's own."
+    )
+    allow_backtracking: bool = setting(False, "On retro, pay only for new highs of the score.")
+
+    def idle(self) -> dict[str, str]:
+        if self.preprocess == "none":
+            return dict.fromkeys(names(self)[1:], "the env is not prepared as a game")
+        others = (only for kind, only in _ONLY.items() if self.preprocess not in (None, kind))
+        return {name: f"the game is {self.preprocess}'s" for only in others for name in only}
+
+
+def kind_of(env_id: str | None) -> Kind:
+    name = (env_id or "").rpartition(":")[2]
+    return "atari" if _ATARI.fullmatch(name) else "retro" if _RETRO.fullmatch(name) else "none"
+
+
+def preparation(env_id: str | None, kwargs: Mapping[str, Any], chosen: Any = None) -> Kind:
+    """The `preprocess` that holds, given the user's choice, if any."""
+    if chosen is None or chosen == "auto":
+        is_usual = not kwargs.keys() & _UNUSUAL_KWARGS and isinstance(
+            kwargs.get("frameskip", 1), int
+        )
+        return kind_of(env_id) if is_usual else "none"
+    if chosen in _PACKAGES and chosen != kind_of(env_id):
+        raise InputError(
+            f"preprocess {chosen} needs the id of such a game; to add wrappers of your own, "
+            "pass a function that builds on afterwit.make_env."
+        )
+    return kind_of(env_id) if chosen in _PACKAGES else "none"
+
+
+def fit(settings: Settings, env_id: str | None, kwargs: Mapping[str, Any]) -> Settings:
+    """Resolves what is automatic, so that a model file holds the whole preparation."""
+    own = settings[GameSettings]
+    kind = preparation(env_id, kwargs, own.preprocess)
+    if kind == "none":
+        return settings.replace(preprocess=kind)
+    for name, twin in TWINS.items():
+        if twin in kwargs:
+            if getattr(own, name) not in (None, kwargs[twin]):
+                raise InputError(f"{name} and {twin} in env_kwargs differ; give only one.")
+            settings = settings.replace(**{name: kwargs[twin]})
+    own = settings[GameSettings]
+    skip, sticky = own.frame_skip or 4, 0.0 if str(env_id).endswith("NoFrameskip-v4") else 0.25
+    return settings.replace(
+        preprocess=kind,
+        frame_skip=skip,
+        sticky_actions=sticky if own.sticky_actions is None else own.sticky_actions,
+        max_game_steps=own.max_game_steps or (108_000 // skip if kind == "atari" else 4500),
+    )
+
+
+def emulator_package(kind: Kind) -> ModuleType:
+    """Both are extras: ale-py is under the GPL, and each ships games."""
+    module, package = _PACKAGES[kind]
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"This game needs an extra package; run: pip install {package}") from None

@@ -1,0 +1,1 @@
+"""The processes that share a run. Only `mpi.py` imports mpi4py."""
