@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from afterwit.tools.record import record
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load, make_env
+    from afterwit.training.recorder import Report
     from afterwit.training.runs import Run, resume, train
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __all__ = [
     "InputError",
     "Policy",
     "ReplayedSteps",
+    "Report",
     "Run",
     "Score",
     "check",
@@ -38,6 +40,7 @@ _HOMES = {
     "ReplayedSteps": "replay.hindsight",
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
     "record": "tools.record",
+    "Report": "training.recorder",
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load", "make_env"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

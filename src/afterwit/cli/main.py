@@ -80,6 +80,8 @@ def _resume(parser: _Parser, arguments: list[str]) -> int:
     """Continue a run from its checkpoint."""
     parser.add_argument("dir", metavar="DIR", help="the run folder")
     parser.add_argument("--steps", metavar="N", help="a new total budget")
+    parser.add_argument("--device", metavar="auto|cpu|gpu", help="where to learn from now on")
+    parser.add_argument("--rewind", action="store_true", help="go back to the save before the last")
     _add_quiet(parser)
     options = flags.parse(parser, arguments)
     return _conclude(afterwit.resume(options.pop("dir"), **options))
@@ -164,6 +166,8 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _conclude(run: "afterwit.Run") -> int:
+    if not run.leads:  # Rank 0 speaks for all.
+        return 1 if run.solved is False else 0
     target = run.policy.info["until_success"]
     if run.solved is None:
         print(f"Trained for {run.steps:,} steps.")

@@ -32,6 +32,14 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def append(path: Path, text: str) -> None:
+    try:
+        with path.open("a", encoding="utf-8", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise Error(f"Could not write {path} ({describe(error)}).") from error
+
+
 def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -> None:
     packed = {name: np.asarray(values, order="C") for name, values in arrays.items()}
     text = json.dumps(header)
@@ -39,7 +47,7 @@ def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -
         "format": f"afterwit {kind}",
         "version": str(FORMAT_VERSION),
         "header": text,
-        "crc32": _checksum(packed, text),
+        "crc32": checksum(packed, text),
     }
     write_whole(path, safetensors.numpy.save(packed, metadata))
 
@@ -59,7 +67,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], Any]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged or is no {kind} file ({describe(error)}).") from None
-    if metadata.get("crc32") != _checksum(arrays, metadata.get("header", "")):
+    if metadata.get("crc32") != checksum(arrays, metadata.get("header", "")):
         raise InputError(f"{path} is damaged (its checksum does not match).")
     return arrays, json.loads(metadata["header"])
 
@@ -75,9 +83,9 @@ def prefixed(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {f"{name}/{key}": values for key, values in arrays.items()}
 
 
-def _checksum(arrays: Mapping[str, Array], header: str) -> str:
+def checksum(arrays: Mapping[str, Array], header: str = "") -> str:
     total = zlib.crc32(header.encode())
     for name, values in sorted(arrays.items()):
         total = zlib.crc32(f"{name} {values.dtype} {values.shape}".encode(), total)
-        total = zlib.crc32(values.tobytes(), total)
+        total = zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, total)
     return f"{total:08x}"

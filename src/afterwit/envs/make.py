@@ -47,6 +47,9 @@ class EnvSource:
         if self.kwargs and not self.id:
             raise InputError("env_kwargs need an env id; pass them where you build the env.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EnvSource, (self.env, self.kwargs, self.game)
+
     @property
     def id(self) -> str | None:
         return self.env if isinstance(self.env, str) else None

@@ -18,9 +18,9 @@ class UsersVector:
 
     time_limit: int | None = None
 
-    def __init__(self, env: VectorEnv, *, borrowed: bool) -> None:
+    def __init__(self, env: VectorEnv, *, borrowed: bool, closes: bool = True) -> None:
         self.spaces, self.size, self.threads = Spaces.of(env), env.num_envs, 1
-        self._env, self.borrowed = env, borrowed
+        self._env, self.borrowed, self._closes = env, borrowed, closes and not borrowed
         # Sync and Async vectors share their metadata with others of their env, which may change it.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -61,7 +61,7 @@ class UsersVector:
         return Outcome(observation.at(envs), *(column[envs] for column in columns))
 
     def close(self) -> None:
-        if not self.borrowed:
+        if self._closes:
             self._env.close()
 
     def _restart_ended(self) -> None:

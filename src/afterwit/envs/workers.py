@@ -49,7 +49,7 @@ class WorkerVector:
         self.size, self.threads = size, 1
         self._workers: list[tuple[subprocess.Popen[bytes], Connection[Any, Any]]] = []
         try:
-            recipe = cloudpickle.dumps((source.env, source.kwargs, source.game, spec))
+            recipe = cloudpickle.dumps((source, spec))
         except Exception as error:
             raise InputError(f"The env cannot be sent to workers ({describe(error)}).") from None
         with tempfile.TemporaryFile() as file:  # It has no name, so nothing can be left behind.
@@ -156,10 +156,9 @@ def serve() -> None:
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         recipe, size, own, keep_info = connection.recv()
         with _errors_sent_to(connection):
-            env, kwargs, game, spec = cloudpickle.loads(recipe)
-            if spec and not (isinstance(env, str) and ":" in env):  # Or its module registers it.
+            source, spec = cloudpickle.loads(recipe)
+            if spec and ":" not in (source.id or ""):  # Or its module registers it.
                 gym.registry[spec.id] = spec
-            source = EnvSource(env, kwargs, game)
             envs = [single(stack.enter_context(source.opened()), "workers") for _ in own]
             vector = GymVector(envs, keep_info)
             shared = _Shared(vector.spaces, size, int(sys.argv[2]))

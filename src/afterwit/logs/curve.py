@@ -1,8 +1,10 @@
 """A run's learning curve as a picture."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
+from afterwit.core.files import write_whole
 from afterwit.logs.progress import STEPS, Row
 
 
@@ -29,4 +31,5 @@ def draw_curve(path: Path, rows: Sequence[Row], title: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False, loc="upper left")
-    figure.savefig(path)
+    figure.savefig(picture := io.BytesIO(), format="png")
+    write_whole(path, picture.getvalue())

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from afterwit.core.files import write_whole
+from afterwit.core.files import append, write_whole
 from afterwit.core.steps import Episode
 
 _HEADER_LINES = 2
@@ -23,9 +23,9 @@ class Monitor:
         write_whole(path, b"".join(lines))
 
     def write(self, episodes: Iterable[Episode], seconds: float) -> None:
-        with self._path.open("a", newline="") as file:
-            for episode in episodes:
-                success = "" if math.isnan(episode.success) else int(episode.success)
-                file.write(
-                    f"{round(episode.reward, 6)},{episode.length},{seconds:.6f},{success}\r\n"
-                )
+        rows = (
+            f"{round(reward, 6)},{length},{seconds:.6f},{'' if math.isnan(met) else int(met)}\r\n"
+            for reward, length, met, _ in episodes
+        )
+        if text := "".join(rows):
+            append(self._path, text)

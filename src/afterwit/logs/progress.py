@@ -5,12 +5,13 @@ import importlib.util
 import io
 import json
 import math
+import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from afterwit.core.errors import InputError
-from afterwit.core.files import write_whole
+from afterwit.core.files import append, write_whole
 
 Row = Mapping[str, float]
 Format = Literal["csv", "log", "json", "tensorboard"]
@@ -23,8 +24,19 @@ def require_formats(formats: Collection[Format]) -> None:
 
 
 class ProgressLog:
-    def __init__(self, folder: Path, formats: Collection[Format], rows: Sequence[Row]) -> None:
-        """Opens the logs with the `rows` of a resumed run; any that came after them are dropped."""
+    def __init__(
+        self,
+        folder: Path,
+        formats: Collection[Format],
+        rows: Sequence[Row],
+        text_bytes: int | None = None,
+    ) -> None:
+        """Opens the logs with the `rows` of a resumed run, and its bytes of text; later ones go."""
+        text = folder / "log.txt"
+        self.text_bytes = text.stat().st_size if text.exists() else 0
+        if text_bytes is not None and text_bytes < self.text_bytes:
+            os.truncate(text, text_bytes)
+            self.text_bytes = text_bytes
         self.rows = list(rows)
         self._folder = folder
         self._formats = formats
@@ -37,7 +49,7 @@ class ProgressLog:
         if "tensorboard" in formats:
             from tensorboardX import SummaryWriter
 
-            purge_from = int(rows[-1][STEPS]) + 1 if rows else None
+            purge_from = int(rows[-1][STEPS]) + 1 if rows else 0
             self._board = SummaryWriter(str(folder / "tb"), purge_step=purge_from)
 
     def write(self, row: Row) -> None:
@@ -58,14 +70,14 @@ class ProgressLog:
     def say(self, message: str) -> None:
         if "log" in self._formats:
             self._append("log.txt", message + "\n")
+            self.text_bytes += len(message.encode()) + 1
 
     def close(self) -> None:
         if self._board:
             self._board.close()
 
     def _append(self, name: str, text: str) -> None:
-        with (self._folder / name).open("a", encoding="utf-8", newline="") as file:
-            file.write(text)
+        append(self._folder / name, text)
 
     def _rewrite_csv(self) -> None:
         """New keys become new columns at the right, and earlier rows are padded."""

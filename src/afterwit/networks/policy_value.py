@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -42,6 +42,10 @@ class PolicyValue:
                 f"network {self.settings.network} needs an image, and the env's observations "
                 "have no array of two or more axes."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code cannot be sent from a rank."""
+        return {name: value for name, value in vars(self).items() if name != "_compiled_step"}
 
     @functools.cached_property
     def distribution(self) -> Distribution:

@@ -12,6 +12,7 @@ class Group:
 
     rank = 0
     size = 1
+    local_rank = 0  # Among those on this machine.
 
     @property
     def leads(self) -> bool:

@@ -1,17 +1,22 @@
 """Playing training episodes."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
-from afterwit.core import seeds
+from afterwit.core import files, seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Episode, Observation, Steps
+from afterwit.envs.users_vector import UsersVector
 from afterwit.envs.vector import Vector
+from afterwit.ranks.group import ALONE, Group
 from afterwit.training.agent import Explorer
+from afterwit.training.history import LONGEST, History
 
 MOST_BLOW_UPS_IN_A_ROW = 100
+_OF_EACH_ENV = ("ended", "rewards", "lives", "lengths", "succeeded", "lost", "broken")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,29 +44,20 @@ class Collector:
     """Steps the envs, and starts a new episode wherever one ends or blows up."""
 
     def __init__(
-        self,
-        vector: Vector,
-        seed: int,
-        signals: SignalSettings | None = None,
-        *,
-        started: int = 0,
-        dropped: int = 0,
+        self, vector: Vector, seed: int, signals: SignalSettings | None = None, group: Group = ALONE
     ) -> None:
-        self.vector = vector
+        self.vector, self._seed, self._group = vector, seed, group
         self._signals = signals or SignalSettings()
-        self._lives = np.zeros(vector.size)
-        self._lost = np.zeros(vector.size, dtype=bool)
-        self.started = started  # Episodes begun so far; each is seeded by its number.
-        self.dropped = dropped
-        self.steps = 0  # Taken by the last call of `collect`.
-        self._seed = seed
-        self._observation = vector.spaces.zeros(vector.size, dtype=np.float64)
-        self._ended = np.ones(vector.size, dtype=bool)
-        self._rewards = np.zeros(vector.size)
-        self._lengths = np.zeros(vector.size, dtype=int)
-        self._succeeded = np.zeros(vector.size, dtype=bool)
+        self.started = 0  # Episodes begun so far; each is seeded by its number.
+        self.dropped = 0
         self._blow_ups_in_a_row = 0
         self._is_under_way = False
+        self._history = History(vector.size)
+        self._observation = vector.spaces.zeros(vector.size, dtype=np.float64)
+        self._ended = np.ones(vector.size, dtype=bool)
+        self._rewards, self._lives = np.zeros((2, vector.size))
+        self._lengths = np.zeros(vector.size, dtype=int)
+        self._succeeded, self._lost, self._broken = np.zeros((3, vector.size), dtype=bool)
 
     def collect(
         self, explore: Explorer, length: int, *, one_episode: bool = False
@@ -93,8 +89,47 @@ class Collector:
             if one_episode and self._ended.all():
                 break
         steps = Steps.join(rows, np.array)
-        self.steps = steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
+        self._history.add(steps.action, self._lengths)
+        self._broken = steps.broken[-1]
         return steps, episodes
+
+    def count(self, steps: Steps) -> int:
+        """Those that only reset an env are not counted."""
+        return steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
+
+    def state(self) -> dict[str, Array]:
+        counts = self.started, self.dropped, self._blow_ups_in_a_row, self._is_under_way
+        return {
+            "counts": np.array(counts),
+            **{name: getattr(self, f"_{name}") for name in _OF_EACH_ENV},
+            **files.prefixed("observation", self._observation._asdict()),
+            **files.prefixed("history", self._history.state()),
+        }
+
+    def restore(self, state: Mapping[str, Array], started: int, dropped: int) -> str | None:
+        """Brings the envs back to where they were, or else says why it could not."""
+        if not state:
+            self.started, self.dropped = started, dropped
+            return "The checkpoint holds no episodes under way" if started else None
+        self.started, self.dropped, self._blow_ups_in_a_row, is_under_way = state["counts"].tolist()
+        if not is_under_way:
+            return None
+        if isinstance(self.vector, UsersVector):
+            return "The envs of a vector cannot be restored one by one"
+        if self.vector.borrowed:
+            return None if state["ended"].all() else "An env instance never has actions replayed"
+        self._history.restore(files.group(state, "history"))
+        last = Observation(**files.group(state, "observation"))
+        # Episodes that have just ended need no replay, but they show whether the env repeats.
+        envs = np.flatnonzero(~state["broken"] & ~(state["ended"] & (state["lengths"] > LONGEST)))
+        if len(envs) and not self._history.replay(self.vector, envs, last, state["rewards"]):
+            if state["lengths"][envs].max() > LONGEST:
+                return f"An episode is over {LONGEST:,} steps long"
+            return "The env did not repeat its episode from the same seed and actions"
+        for name in _OF_EACH_ENV:
+            setattr(self, f"_{name}", state[name].copy())
+        self._observation, self._is_under_way = last, True
+        return None
 
     def _for_the_learner(self, step: Steps) -> Steps:
         step = self._signals.rewarded(step)
@@ -117,7 +152,8 @@ class Collector:
             return self._observation
         observation = Observation(*map(np.copy, self._observation))  # The last step keeps its own.
         while envs:
-            start = self.vector.reset(envs, [self._next_seed() for _ in envs], self._is_under_way)
+            self._history.seeds[envs] = numbers = [self._next_seed() for _ in envs]
+            start = self.vector.reset(envs, numbers, self._is_under_way)
             for part, values in zip(observation, start, strict=True):
                 part[envs] = values
             envs = np.compress(~start.is_finite(), envs).tolist()
@@ -131,8 +167,8 @@ class Collector:
         return observation
 
     def _next_seed(self) -> int:
-        self.started += 1
-        return seeds.env_seed(self._seed, seeds.Use.TRAINING_EPISODE, self.started - 1)
+        number, self.started = self.started * self._group.size + self._group.rank, self.started + 1
+        return seeds.env_seed(self._seed, seeds.Use.TRAINING_EPISODE, number)
 
     def _drop(self) -> None:
         self.dropped += 1

@@ -20,7 +20,7 @@ _MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup Pusher Reacher Swimme
 _GROUPS = {"mujoco": [f"{task}-v*" for task in (*_MUJOCO.split(), "Inverted*Pendulum")]}
 _GROUPS["any"] = ["atari", "retro"]
 # The settings whose default is not what runs did before the setting existed.
-_WHEN_NOT_SAVED = {"preprocess": "none", "store_frames_once": False}
+_WHEN_NOT_SAVED = {"preprocess": "none", "store_frames_once": False, "ranks": 1}
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 

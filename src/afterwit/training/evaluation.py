@@ -10,6 +10,7 @@ import numpy as np
 from afterwit.core.steps import Episode
 from afterwit.envs.vector import Vector
 from afterwit.networks.policy import Policy
+from afterwit.ranks.group import ALONE, Group
 from afterwit.training.collection import require_some_whole_episodes
 
 ENVS = 10  # Episodes played side by side.
@@ -59,7 +60,9 @@ class Score:
         return self.mean_return - reach, self.mean_return + reach
 
 
-def play(policy: Policy, vector: Vector, seeds: Iterator[int], count: int) -> list[Episode]:
+def play(
+    policy: Policy, vector: Vector, seeds: Iterator[int], count: int, group: Group = ALONE
+) -> list[Episode]:
     """Plays `count` episodes, replacing any that blows up.
 
     Every episode that starts is played to its end: taking the first to finish favours short ones.
@@ -67,8 +70,10 @@ def play(policy: Policy, vector: Vector, seeds: Iterator[int], count: int) -> li
     episodes: list[Episode] = []
     blow_ups_in_a_row = 0
     while len(episodes) < count:
-        wave = list(itertools.islice(seeds, min(vector.size, count - len(episodes))))
-        whole = _play_side_by_side(policy, vector, wave)
+        wave = list(itertools.islice(seeds, min(vector.size * group.size, count - len(episodes))))
+        own = wave[group.rank :: group.size]
+        played = group.gather(_play_side_by_side(policy, vector, own) if own else [])
+        whole = [episode for theirs in played for episode in theirs]
         blow_ups_in_a_row = 0 if whole else blow_ups_in_a_row + len(wave)
         require_some_whole_episodes(blow_ups_in_a_row)
         episodes += whole
@@ -76,7 +81,12 @@ def play(policy: Policy, vector: Vector, seeds: Iterator[int], count: int) -> li
 
 
 def confirm(
-    policy: Policy, vector: Vector, seeds: Iterator[int], target: float, episodes: list[Episode]
+    policy: Policy,
+    vector: Vector,
+    seeds: Iterator[int],
+    target: float,
+    episodes: list[Episode],
+    group: Group = ALONE,
 ) -> tuple[list[Episode], bool]:
     """Adds to `episodes` until there are 100, and says whether their success reaches `target`.
 
@@ -91,7 +101,7 @@ def confirm(
             return episodes, within_reach
         if misses > expected + 1.5 * math.sqrt(expected * target):
             return episodes, False
-        episodes = episodes + play(policy, vector, seeds, min(ENVS, total - played))
+        episodes = episodes + play(policy, vector, seeds, min(ENVS, total - played), group)
 
 
 def reports_success(policy: Policy, vector: Vector) -> bool:

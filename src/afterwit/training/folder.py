@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from afterwit.core.errors import InputError, describe
+from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.files import write_whole
 
 PARAMS = "params.json"
@@ -20,6 +20,7 @@ POLICIES = "policies"
 CHECKPOINT = "checkpoint"
 MONITOR = "0.monitor.csv"
 CURVE = "curve.png"
+DEMOS = "checkpoint/demos.npz"
 _SIGNS_OF_A_RUN = (
     PARAMS,
     MODEL,
@@ -34,8 +35,15 @@ _SIGNS_OF_A_RUN = (
 )
 
 
+def is_unborn(folder: Path) -> bool:
+    """Whether a run was ended here before its first checkpoint, so that there is nothing to lose."""
+    signs = {found.name for pattern in _SIGNS_OF_A_RUN for found in folder.glob(pattern)}
+    saved = {path for path in (folder / CHECKPOINT).glob("*") if path.suffix != ".partial"}
+    return signs - {PARAMS} == {CHECKPOINT} and saved <= {folder / DEMOS}
+
+
 def require_free(folder: Path) -> None:
-    for pattern in _SIGNS_OF_A_RUN:
+    for pattern in () if is_unborn(folder) else _SIGNS_OF_A_RUN:
         for found in folder.glob(pattern):
             raise InputError(
                 f"{folder} already holds a run (it has {found.name}); choose another out folder, "
@@ -75,5 +83,13 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_params(folder: Path, params: Mapping[str, Any]) -> None:
+def make(folder: Path) -> None:
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise Error(f"Could not create {folder} ({describe(error)}).") from error
+
+
+def begin(folder: Path, params: Mapping[str, Any]) -> None:
+    make(folder / CHECKPOINT)
     write_whole(folder / PARAMS, (json.dumps(params, indent=2) + "\n").encode())

@@ -1,86 +1,166 @@
-"""The one loop that trains every algorithm: collect, learn, report."""
+"""The one loop that trains every algorithm: collect, learn, report. Every rank runs it in step."""
 
+import contextlib
+import dataclasses
 import math
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
-from afterwit.core import cores, seeds
+from afterwit.core import cores, files, seeds
+from afterwit.core.errors import Error
+from afterwit.core.interrupts import Interrupted, stop_requests
 from afterwit.core.steps import Episode
 from afterwit.envs.vector import Vector
-from afterwit.training import evaluation
+from afterwit.networks.policy import Policy
+from afterwit.ranks.group import Group
+from afterwit.training import evaluation, folder
 from afterwit.training.agent import Agent
+from afterwit.training.checkpoint import Checkpoint
 from afterwit.training.collection import Collector
 from afterwit.training.evaluation import Score
-from afterwit.training.interrupts import Interrupted, stop_requests
 from afterwit.training.recorder import Recorder
 from afterwit.training.run_settings import RunSettings
 from afterwit.training.tally import Tally
 
 
-def run(agent: Agent, collector: Collector, test_envs: Vector | None, recorder: Recorder) -> None:
-    settings, tally, envs = recorder.settings, recorder.tally, collector.vector
-    with stop_requests() as stop, ThreadPoolExecutor(1, "afterwit-learn") as learner:
-        while tally.steps < settings.steps and not tally.solved and not stop.is_set():
-            before = tally.steps
-            episodes, metrics = _cycle(agent, collector, learner, tally, settings.steps)
-            tally.add_cycle(collector.steps, episodes, metrics)
-            tally.episodes_started, tally.episodes_dropped = collector.started, collector.dropped
-            recorder.cycle(episodes)
+@dataclasses.dataclass
+class Loop:
+    agent: Agent
+    collector: Collector
+    test_envs: Vector | None
+    group: Group
+    settings: RunSettings
+    params: Mapping[str, Any]
+    path: Path
+    tally: Tally
+    checkpoint: Checkpoint
+    notices: list[str]  # Others add to it, and it is emptied as they are shown.
+    recorder: Recorder | None  # On rank 0.
 
-            if (
-                _passed(settings.eval_interval, before, tally.steps)
-                or tally.steps >= settings.steps
-            ):
-                recorder.report(_test(agent, test_envs, settings, tally) if test_envs else None)
-                if test_envs and envs.borrowed:  # The agent has cut any episode just here.
-                    collector.abandon_episodes()
-            if _passed(settings.save_interval, before, tally.steps):
-                recorder.keep_policy()
-            recorder.save_if_due()
-        recorder.save()
-        if stop.is_set():
-            raise Interrupted(recorder.path, tally.steps, recorder.params)
+    def run(self) -> None:
+        tally, self._start = self.tally, time.monotonic() - self.tally.seconds
+        with contextlib.ExitStack() as stack:
+            stop = stack.enter_context(stop_requests())
+            learner = stack.enter_context(ThreadPoolExecutor(1, "afterwit-learn"))
+            self._save()  # So that even a run killed in its first minute can be resumed.
+            stack.enter_context(self.recorder or contextlib.nullcontext())
+            self._tell([])
+            is_stopped = is_interrupted = False
+            while not (is_stopped or is_interrupted or self._is_over()):
+                before = tally.steps
+                self._tell(*self._cycle(learner))
+                if _passed(self.settings.eval_interval, before, tally.steps) or self._is_over():
+                    is_stopped = self._report()
+                if self.recorder and _passed(self.settings.save_interval, before, tally.steps):
+                    self.recorder.keep(self.policy())
+                # Clocks and signals differ between ranks, so they must agree on what follows.
+                is_due = time.monotonic() - self._last_save >= self.settings.checkpoint_seconds
+                votes = self.group.gather((is_stopped, stop.is_set(), is_due))
+                is_stopped, is_interrupted, is_due = map(any, zip(*votes, strict=True))
+                if is_due and not (is_stopped or is_interrupted or self._is_over()):
+                    self._save()
+            self._save()
+            if self.recorder and self.agent.ending:
+                self.recorder.say(self.agent.ending)
+            if self.recorder and (dropped := tally.episodes_dropped):
+                self.recorder.say(f"Episodes dropped as the simulation blew up: {dropped}")
+        self.group.gather(None)  # A launcher may end all ranks once one has left.
+        if is_interrupted:
+            raise Interrupted.of(self.path, tally.steps, self.params)
 
+    def policy(self) -> Policy:
+        """The agent's, with how it was trained."""
+        about = {**self.params, "steps": self.tally.steps, "budget": self.params["steps"]}
+        return dataclasses.replace(self.agent.policy(), info=about)
 
-def _cycle(
-    agent: Agent, collector: Collector, learner: Executor, tally: Tally, budget: int
-) -> tuple[list[Episode], Mapping[str, float]]:
-    """Collects and learns. The envs stay on this thread, as simulators with a window require."""
-    length = min(agent.cycle_length, math.ceil((budget - tally.steps) / agent.num_envs))
-    if agent.is_offline:
-        agent.study(length)
-        collector.steps = length * agent.num_envs
-        return [], agent.learn(tally.cycles, tally.progress(budget))
-    explore = agent.explorer(tally.cycles)
-    if not agent.overlap:
+    def _is_over(self) -> bool:
+        return (
+            self.tally.steps >= self.settings.steps or self.tally.solved or bool(self.agent.ending)
+        )
+
+    def _cycle(self, learner: Executor) -> tuple[list[Episode], int, Mapping[str, float]]:
+        """Collects and learns. The envs stay on this thread, as simulators with a window require."""
+        agent, collector, budget = self.agent, self.collector, self.settings.steps
+        cycle, progress = self.tally.cycles, self.tally.progress(budget)
+        length = min(agent.cycle_length, math.ceil((budget - self.tally.steps) / agent.num_envs))
+        if agent.is_offline:
+            agent.study(length)
+            return [], length * self.group.share(agent.num_envs), agent.learn(cycle, progress)
+
+        explore, vector, learning = agent.explorer(cycle), collector.vector, None
+        if agent.overlap:  # Each side waits for the other, so results never depend on their speeds.
+            vector.threads = max(1, cores.available() - cores.for_learning())
+            learning = learner.submit(agent.learn, cycle, progress)
+            learning.add_done_callback(lambda _: setattr(vector, "threads", cores.available()))
         steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
+        metrics = learning.result() if learning else None
         agent.observe(steps)
-        return episodes, agent.learn(tally.cycles, tally.progress(budget))
+        metrics = agent.learn(cycle, progress) if metrics is None else metrics
+        return episodes, collector.count(steps), metrics
 
-    # Each side waits for the other at the end, so results never depend on which is faster.
-    collector.vector.threads = max(1, cores.available() - cores.for_learning())
-    learning = learner.submit(agent.learn, tally.cycles, tally.progress(budget))
-    learning.add_done_callback(lambda _: setattr(collector.vector, "threads", cores.available()))
-    steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
-    metrics = learning.result()
-    agent.observe(steps)
-    return episodes, metrics
+    def _tell(
+        self, episodes: list[Episode], steps: int = 0, metrics: Mapping[str, float] | None = None
+    ) -> None:
+        """Adds what every rank has done to the tally, and has it logged."""
+        own = episodes, self.notices[:], steps, self.collector.started, self.collector.dropped
+        each_episodes, notices, *counts = zip(*self.group.gather(own), strict=True)
+        steps, self.tally.episodes_started, self.tally.episodes_dropped = map(sum, counts)
+        episodes, self.notices[:] = [one for theirs in each_episodes for one in theirs], []
+        self.tally.seconds = time.monotonic() - self._start
+        if metrics is not None:
+            self.tally.add_cycle(steps, episodes, metrics)
+        if self.recorder:
+            self.recorder.cycle(episodes, dict.fromkeys(one for said in notices for one in said))
 
+    def _report(self) -> bool:
+        policy = self.policy()
+        self._require_same_weights(policy)
+        score = self._test(policy, self.test_envs) if self.test_envs else None
+        self.tally.seconds = time.monotonic() - self._start
+        row = self.tally.next_row(score)
+        if score and self.collector.vector.borrowed:  # The test has cut any episode just here.
+            self.collector.abandon_episodes()
+            self.agent.abandon_episodes()
+        return bool(self.recorder and self.recorder.report(row, policy))
 
-def _test(agent: Agent, envs: Vector, settings: RunSettings, tally: Tally) -> Score:
-    """Tests cheaply, and goes on to 100 episodes only with a policy that may reach the target."""
+    def _test(self, policy: Policy, envs: Vector) -> Score:
+        """Tests cheaply, and goes on to 100 episodes only with a policy that may reach the target."""
+        tally, seed, target = self.tally, self.settings.seed, self.settings.until_success
 
-    def fresh_seeds() -> Iterator[int]:
-        while True:
-            tally.test_episodes_started += 1
-            yield seeds.env_seed(settings.seed, seeds.Use.TEST_EPISODE, tally.test_episodes_started)
+        def fresh_seeds() -> Iterator[int]:
+            while True:
+                tally.test_episodes_started += 1
+                yield seeds.env_seed(seed, seeds.Use.TEST_EPISODE, tally.test_episodes_started)
 
-    policy, target = agent.policy(), settings.until_success
-    episodes = evaluation.play(policy, envs, fresh_seeds(), settings.eval_episodes)
-    if target is not None:
-        episodes, tally.solved = evaluation.confirm(policy, envs, fresh_seeds(), target, episodes)
-    tally.test_episodes += len(episodes)
-    return Score.of(episodes)
+        playing = policy, envs, fresh_seeds()
+        episodes = evaluation.play(*playing, self.settings.eval_episodes, self.group)
+        if target is not None:
+            episodes, tally.solved = evaluation.confirm(*playing, target, episodes, self.group)
+        tally.test_episodes += len(episodes)
+        return Score.of(episodes)
+
+    def _save(self) -> None:
+        policy = self.policy()
+        self._require_same_weights(policy)
+        spaces = dataclasses.asdict(policy._actor.spaces)
+        header = {"params": self.params, "tally": vars(self.tally), "spaces": spaces}
+        state = self.agent.state() | files.prefixed("envs", self.collector.state())
+        self.checkpoint.save(state, self.agent.replay, header)
+        if self.group.leads:
+            policy.save(self.path / folder.MODEL)
+        self._last_save = time.monotonic()
+
+    def _require_same_weights(self, policy: Policy) -> None:
+        if self.group.size > 1:
+            sums = self.group.gather(files.checksum(policy._actor.contents()[0]))
+            if differing := [rank for rank, one in enumerate(sums) if one != sums[0]]:
+                raise Error(
+                    f"The weights of rank {differing[0]} differ from rank 0's; all machines "
+                    "need the same kind of processor and the same packages."
+                )
 
 
 def _passed(interval: int, before: int, now: int) -> bool:

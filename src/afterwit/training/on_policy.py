@@ -59,7 +59,7 @@ class OnPolicyAgent(Agent):
         blank = self._blank_segments()
         require_memory("A rollout", _COPIES * sum(part.nbytes for part in blank.seen))
 
-        self._actor = new_actor(settings, network)
+        self._actor = new_actor(settings, network, group)
         self._state = learner.initial_state(self._actor.weights)
         self._player = Player(self._actor, self._envs)
         self._rewards = RewardScaler(settings[RewardSettings], self._envs, learner.pool)
@@ -198,9 +198,10 @@ class OnPolicyAgent(Agent):
         return Segments(jax.tree.map(blank, seen), jax.tree.map(blank, played), seen)
 
 
-def new_actor(settings: Settings, network: PolicyValue) -> StochasticActor:
+def new_actor(settings: Settings, network: PolicyValue, group: Group) -> StochasticActor:
     # Threads cost a small dense network more than they save.
-    runtime.start_jax(cores.available() if network.may_convolve else 1)
+    threads = cores.available() if network.may_convolve else 1
+    runtime.start_jax(threads, settings[RunSettings].device, group.local_rank)
     weights = network.initial_weights(
         seeds.generator(settings[RunSettings].seed, seeds.Use.WEIGHTS)
     )

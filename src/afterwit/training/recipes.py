@@ -134,7 +134,7 @@ def _build_bc(
     learner = BC(settings, _network(BC, settings, env))
     learner.pool, demonstrations = _pool(group), _demonstrations(settings, env)
     assert demonstrations is not None
-    actor = new_actor(settings, learner.network)
+    actor = new_actor(settings, learner.network, group)
     return CloningAgent(learner, actor, demonstrations, group), settings
 
 

@@ -71,7 +71,8 @@ class ReplayAgent(Agent):
         self._updates_due = 0.0
         self._fine_tuning = False
 
-        runtime.start_jax(cores.for_learning() if own.overlap else cores.available())
+        threads = cores.for_learning() if own.overlap else cores.available()
+        runtime.start_jax(threads, settings[RunSettings].device, group.local_rank)
         self._convolves = convolves
         self._compiled: Future[Any] | None = None
         self._updates_per_call = 1 if convolves else _UPDATES_PER_CALL

@@ -1,9 +1,12 @@
 """The settings that every algorithm shares."""
 
 import dataclasses
+from typing import Literal
 
 from afterwit.core.settings import setting
 from afterwit.logs.progress import Format
+
+Device = Literal["auto", "cpu", "gpu"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +19,10 @@ class RunSettings:
     workers: int = setting(
         0, "Subprocesses that share the envs; 0 steps them in this process.", least=0, most=512
     )
+    ranks: int | None = setting(
+        None, "MPI processes that share the run; auto is the launcher's, or 1.", least=1, most=4096
+    )
+    device: Device = setting("auto", "Where to learn; auto is a GPU if JAX has one.")
     eval_interval: int = setting(4000, "Steps between tests, each with a row in the logs.", least=1)
     eval_episodes: int = setting(10, "Episodes in a test; 0 for no tests.", least=0)
     save_interval: int = setting(100_000, "Steps between kept policies; 0 keeps none.", least=0)

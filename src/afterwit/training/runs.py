@@ -10,23 +10,23 @@ from typing import Any
 
 import gymnasium as gym
 
-from afterwit.core import code
+from afterwit.core import code, files
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
+from afterwit.demos.demonstrations import DemoSettings
 from afterwit.envs.make import EnvLike, EnvSource, versions
-from afterwit.envs.users_vector import UsersVector
-from afterwit.envs.vector import Vector
-from afterwit.envs.vectors import make_vector
-from afterwit.logs.progress import require_formats
 from afterwit.networks.policy import Policy
-from afterwit.training import evaluation, folder, loop, models, runtime
-from afterwit.training.agent import Agent, Recipe
+from afterwit.ranks import launch
+from afterwit.ranks.group import Group
+from afterwit.training import folder, models
+from afterwit.training.agent import Recipe
 from afterwit.training.checkpoint import Checkpoint
-from afterwit.training.collection import Collector, SignalSettings
 from afterwit.training.config import ABOUT_THE_RUN, read_config, resolve, with_later_settings
+from afterwit.training.loop import Loop
+from afterwit.training.parts import Parts
 from afterwit.training.recipes import recipe
-from afterwit.training.recorder import Recorder, labelled
+from afterwit.training.recorder import Callback, Recorder
 from afterwit.training.run_settings import RunSettings
 from afterwit.training.tally import Tally
 
@@ -41,6 +41,7 @@ class Run:
     dir: Path
     steps: int
     solved: bool | None  # Whether it reached until_success; None if that was not set.
+    leads: bool = True  # False in the processes of a launcher that are not rank 0.
 
 
 def train(
@@ -52,6 +53,7 @@ def train(
     config: PathLike | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     init: PathLike | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
@@ -65,6 +67,7 @@ def train(
         config: A TOML file of settings, or a run's params.json.
         env_kwargs: Arguments for `gymnasium.make`.
         init: A model whose weights and normalisers the run starts from.
+        callback: Gets a `Report` at each row of the logs, and stops the run by returning True.
         quiet: Show nothing on the terminal.
         **settings: `steps`, `seed`, `until_success`, `gamma` and the rest; see docs/settings.md.
     """
@@ -75,20 +78,10 @@ def train(
     source, resolved = source.prepared(
         resolve(algorithm, chosen, source, preset, from_file, settings)
     )
-    if out is not None:
-        folder.require_free(Path(out))
-    with contextlib.ExitStack() as stack:
-        parts = _Parts.build(stack, chosen, source, resolved)
-        if init is not None:
-            network = resolved.values()["network"]
-            own = network if code.is_function(network) else None
-            parts.agent.start_from(models.load(init, network=own))
-        path = folder.create(None if out is None else Path(out), algorithm, source.id)
-        stack.enter_context(folder.locked(path))
-        folder.require_free(path)  # Another process may have come first.
-        about = {"algorithm": algorithm, "env": source.id, "env_kwargs": source.kwargs}
-        about |= {"preset": preset, "init": None if init is None else str(init)}
-        return parts.run(path, about, Tally(), Checkpoint(path / folder.CHECKPOINT), quiet)
+    about = {"algorithm": algorithm, "env": source.id, "env_kwargs": source.kwargs}
+    about |= {"preset": preset, "init": None if init is None else str(init)}
+    path = None if out is None else Path(out)
+    return _Job(chosen, source, resolved, about, path, _checked(callback), quiet).start()
 
 
 def resume(
@@ -98,148 +91,165 @@ def resume(
     env: EnvLike | None = None,
     network: Any = None,
     hindsight: Any = None,
+    device: str | None = None,
+    rewind: bool = False,
+    callback: Callback | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Continues the run in `dir` from its checkpoint.
+    """Continues the run in `dir` from its checkpoint, or starts it over if it never made one.
 
     Args:
         steps: A new total budget. A run that has reached until_success then trains on to its end.
         env: The env, or the function that builds it, if the run was not given an id.
         network, hindsight: The functions that the run was given, if any.
-        quiet: Show nothing on the terminal.
+        device: Where to learn from now on.
+        rewind: Go back to the save before the last, if that is damaged.
+        callback, quiet: As for `train`.
     """
     path = Path(dir)
-    checkpoint = Checkpoint(path / folder.CHECKPOINT)
-    checkpoint.header()  # Before the lock, which would leave a file in a folder that is no run's.
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(folder.locked(path))
-        header = checkpoint.header()
-        params, tally = header["params"], Tally(**header["tally"])
-        about = {name: params[name] for name in ABOUT_THE_RUN}
-        if isinstance(env, str) and params["env"] not in (None, env):
-            raise InputError(
-                f"This run is on {params['env']}; to carry it over to {env}, use init."
-            )
-        chosen = recipe(params["algorithm"], params)
-        saved = {name: value for name, value in params.items() if name not in about}
-        for name, again in {"network": network, "hindsight": hindsight}.items():
-            if again is not None and again != saved.get(name):
-                if name not in saved:
-                    raise InputError(f"{params['algorithm']} has no setting {name}.")
-                was_function = saved[name] == code.UNSAVED or code.is_function(saved[name])
-                if not (was_function and code.is_function(again)):
-                    raise InputError(f"This run's {name} is {saved[name]}, and cannot be changed.")
-                saved[name] = again
-        settings = Settings(chosen.records, with_later_settings(chosen, saved))
-        if steps is not None:
-            settings = _with_budget(settings, steps, tally)
 
-        parts = _Parts.build(stack, chosen, models.env_of(params, env), settings)
-        Spaces.from_json(header["spaces"]).require_same(parts.envs.spaces)
-        try:
-            checkpoint.restore(parts.agent)
-        except InputError:
-            raise
-        except (KeyError, ValueError) as error:
-            raise InputError(f"The checkpoint does not fit this env ({describe(error)}).") from None
-        parts.notices += models.version_changes(params)
-        return parts.run(path, about, tally, checkpoint, quiet)
+    def params_on_disk() -> dict[str, Any]:
+        if folder.is_unborn(path) and (path / folder.PARAMS).is_file():
+            return read_config(path / folder.PARAMS)
+        header = Checkpoint(path / folder.CHECKPOINT, rewind=rewind).header()
+        return dict(header["params"])
+
+    params = launch.read_where_possible(params_on_disk, path)
+    about = {name: params[name] for name in ABOUT_THE_RUN}
+    if isinstance(env, str) and params["env"] not in (None, env):
+        raise InputError(f"This run is on {params['env']}; to carry it over to {env}, use init.")
+    chosen = recipe(params["algorithm"], params)
+    saved = {name: value for name, value in params.items() if name not in about}
+    for name, again in {"network": network, "hindsight": hindsight}.items():
+        if again is not None and again != saved.get(name):
+            if name not in saved:
+                raise InputError(f"{params['algorithm']} has no setting {name}.")
+            was_function = saved[name] == code.UNSAVED or code.is_function(saved[name])
+            if not (was_function and code.is_function(again)):
+                raise InputError(f"This run's {name} is {saved[name]}, and cannot be changed.")
+            saved[name] = again
+    saved |= {name: v for name, v in {"steps": steps, "device": device}.items() if v is not None}
+    settings = Settings(chosen.records, with_later_settings(chosen, saved))
+    job = _Job(chosen, models.env_of(params, env), settings, about, path, _checked(callback), quiet)
+    return dataclasses.replace(job, resumes=True, rewinds=rewind, extends=steps is not None).start()
 
 
-@dataclasses.dataclass
-class _Parts:
-    """What a run is made of, before it has a folder."""
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """A run, in a form that can be sent to other ranks."""
 
+    recipe: Recipe
+    source: EnvSource
     settings: Settings
-    agent: Agent
-    envs: Vector
-    test_envs: Vector | None
-    notices: list[str]
+    about: Mapping[str, Any]
+    path: Path | None
+    callback: Callback | None
+    quiet: bool
+    resumes: bool = False
+    rewinds: bool = False
+    extends: bool = False  # It was given a budget again.
 
-    @staticmethod
-    def build(
-        stack: contextlib.ExitStack, chosen: Recipe, source: EnvSource, settings: Settings
-    ) -> "_Parts":
-        own = settings[RunSettings]
-        require_formats(own.log_formats)
-        if own.until_success is not None and not own.eval_episodes:
-            raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
-        notices: list[str] = []
-        spare = stack.enter_context(source.opened())
+    def start(self) -> Run:
+        ranks = self.settings[RunSettings].ranks
+        if self.source.is_instance and ranks is None:
+            ranks = 1
+        # The user's script may have registered its id, and ranks do not run that script.
+        spec = gym.registry.get(self.source.id or "")
 
-        def vector(size: int, *, keep_info: bool = False) -> Vector:
-            workers = min(size, own.workers)
-            envs = make_vector(source, size, keep_info=keep_info, workers=workers, like=spare)
-            return stack.enter_context(contextlib.closing(envs))
+        def work(group: Group) -> Run:
+            if spec:
+                gym.registry.setdefault(spec.id, spec)
+            with contextlib.ExitStack() as stack:
+                return self._run(stack, group)
 
-        envs: Vector | None = None
-        test_envs, test_size = None, min(own.eval_episodes, evaluation.ENVS)
-        if isinstance(spare, gym.vector.VectorEnv):
-            if own.workers:
-                raise InputError("workers would have no effect, because env is already a vector.")
-            # Making one may fork, which is safe only until the agent starts JAX.
-            envs = UsersVector(spare, borrowed=source.is_instance)
-            test_envs = vector(test_size) if test_size else None
-        agent, settings = chosen.build(settings, spare, source.is_instance, notices)
-        stack.enter_context(runtime.one_blas_thread())
-        if own.workers:
-            _require_work_for(own.workers, agent, source)
-        counts_lives = (settings.get(SignalSettings) or SignalSettings()).end_on_life_loss
-        envs = envs or vector(agent.num_envs, keep_info=agent.needs_info or counts_lives)
-        if test_size:
-            test_envs = test_envs or vector(test_size)
-            if own.until_success and not evaluation.reports_success(agent.policy(), test_envs):
-                raise InputError("until_success needs an env whose info has is_success or success.")
-        return _Parts(settings, agent, envs, test_envs, notices)
+        return launch.run(work, ranks, (self.about, self.settings.savable(), self.path))
 
-    def run(
-        self,
-        path: Path,
-        about: Mapping[str, Any],
-        tally: Tally,
-        checkpoint: Checkpoint,
-        quiet: bool,
-    ) -> Run:
-        own = self.settings[RunSettings]
-        params = {**about, **self.settings.savable(), "versions": versions()}
-        with Recorder(
-            path, params, own, self.agent, tally, checkpoint, self.notices, quiet
-        ) as recorder:
-            collector = Collector(
-                self.envs,
-                own.seed,
-                self.settings.get(SignalSettings),
-                started=tally.episodes_started,
-                dropped=tally.episodes_dropped,
-            )
-            loop.run(self.agent, collector, self.test_envs, recorder)
-            if tally.episodes_dropped:
-                recorder.say(
-                    f"Episodes dropped as the simulation blew up: {tally.episodes_dropped}"
+    def _run(self, stack: contextlib.ExitStack, group: Group) -> Run:
+        path, settings, header = self.path, self.settings, None
+        if path is not None and group.leads:
+            if not self.resumes:
+                folder.require_free(path)
+            else:
+                stack.enter_context(folder.locked(path))
+                if not folder.is_unborn(path):
+                    header = Checkpoint(path / folder.CHECKPOINT, rewind=self.rewinds).header()
+        if header := group.gather(header)[0]:
+            tally = Tally(**header["tally"])
+            settings = self._with_budget(header["params"]["steps"], tally)
+        else:
+            tally = Tally(log_bytes=0)
+
+        # A run's own copy of its demos makes it independent of the original, where that is seen.
+        demos, copy = vars(settings[DemoSettings]), path and path / folder.DEMOS
+        if header and copy and demos["demos"] and copy.is_file():
+            settings = settings.replace(demos=str(copy))
+        parts = Parts.build(stack, self.recipe, self.source, settings, group)
+        if not header and self.about["init"] is not None:
+            network = settings.values()["network"]
+            own = network if code.is_function(network) else None
+            parts.agent.start_from(models.load(self.about["init"], network=own))
+        if not self.resumes and group.leads:
+            path = folder.create(path, self.about["algorithm"], self.source.id)
+            stack.enter_context(folder.locked(path))
+            folder.require_free(path)  # Another process may have come first.
+        path = group.gather(path)[0]
+        assert path is not None
+        checkpoint = Checkpoint(path / folder.CHECKPOINT, group, rewind=self.rewinds)
+        if header:
+            _restore(parts, checkpoint, header, tally)
+
+        params = {**self.about, **parts.settings.savable(), **demos, "versions": versions()}
+        own_settings, recorder = parts.settings[RunSettings], None
+        if group.leads:
+            folder.begin(path, params)
+            if parts.agent.demonstrations and not header:
+                parts.agent.demonstrations.save(path / folder.DEMOS)
+            recorder = Recorder(path, params, own_settings, tally, self.callback, self.quiet)
+        playing = parts.agent, parts.collector, parts.test_envs, group
+        loop = Loop(
+            *playing, own_settings, params, path, tally, checkpoint, parts.notices, recorder
+        )
+        loop.run()
+        solved = None if own_settings.until_success is None else tally.solved
+        return Run(loop.policy(), path, tally.steps, solved, group.leads)
+
+    def _with_budget(self, old: int, tally: Tally) -> Settings:
+        new = self.settings[RunSettings].steps
+        if new != old:
+            if new < tally.steps:
+                raise InputError(
+                    f"steps is the new total, and the run already has {tally.steps:,}."
                 )
-        solved = None if own.until_success is None else tally.solved
-        return Run(labelled(self.agent, params, tally.steps), path, tally.steps, solved)
+            tally.change_budget(old)
+        if self.extends and tally.solved and new > tally.steps:
+            tally.solved = False
+            return self.settings.replace(until_success=None)
+        return self.settings
 
 
-def _require_work_for(workers: int, agent: Agent, source: EnvSource) -> None:
-    if source.is_instance:
-        raise InputError("workers need copies of the env; pass a function that returns a new one.")
-    if workers > agent.num_envs:
-        raise InputError(f"workers must be at most num_envs, {agent.num_envs}, not {workers}.")
+def _restore(parts: Parts, checkpoint: Checkpoint, header: Mapping[str, Any], tally: Tally) -> None:
+    Spaces.from_json(header["spaces"]).require_same(parts.collector.vector.spaces)
+    try:
+        state = checkpoint.restore(parts.agent.replay)
+        parts.agent.restore({n: v for n, v in state.items() if not n.startswith("envs/")})
+    except InputError:
+        raise
+    except (KeyError, ValueError) as error:
+        raise InputError(f"The checkpoint does not fit this env ({describe(error)}).") from None
+    counts = tally.episodes_started, tally.episodes_dropped
+    if reason := parts.collector.restore(files.group(state, "envs"), *counts):
+        parts.agent.abandon_episodes()
+        parts.notices.append(
+            f"{reason}, so the run goes on with fresh episodes, and will differ from one that "
+            "never stopped."
+        )
+    parts.notices += models.version_changes(header["params"])
 
 
-def _with_budget(settings: Settings, steps: int | str, tally: Tally) -> Settings:
-    old = settings[RunSettings].steps
-    settings = settings.replace(steps=steps)
-    new = settings[RunSettings].steps
-    if new != old:
-        if new < tally.steps:
-            raise InputError(f"steps is the new total, and the run already has {tally.steps:,}.")
-        tally.change_budget(old)
-    if tally.solved and new > tally.steps:
-        tally.solved = False
-        return settings.replace(until_success=None)
-    return settings
+def _checked(callback: Any) -> Callback | None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function, not {type(callback).__name__}.")
+    return callback
 
 
 def _as_json_object(env_kwargs: Any) -> dict[str, Any]:

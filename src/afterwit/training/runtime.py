@@ -1,8 +1,8 @@
 """Setting JAX up, and naming the arrays of its trees. The user's own JAX settings always win."""
 
+import contextlib
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,13 +10,17 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
 T = TypeVar("T")
+_DEVICE = "jax_default_device"
 
 
-def start_jax(threads: int) -> None:
-    """Turns the compilation cache on, and sizes JAX's thread pool if it has not started."""
+def start_jax(threads: int, device: str = "auto", local_rank: int = 0) -> None:
+    """Turns the compilation cache on, sizes JAX's threads if it has not started, and picks a device."""
+    # JAX otherwise takes most of a GPU's memory at once, and leaves none for a second rank.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.config.values["jax_compilation_cache_dir"] is None:
         # Whoever can write to the cache can run code, so it is the user's alone.
         try:
@@ -32,12 +36,30 @@ def start_jax(threads: int) -> None:
     finally:
         if users is None:
             del os.environ["PJRT_NPROC"]
+    if device == "auto" and (not local_rank or jax.config.values[_DEVICE]):
+        return
+    try:
+        found = jax.devices(None if device == "auto" else device)
+    except RuntimeError:
+        advice = "; for an NVIDIA one, run: pip install 'jax[cuda13]'" if device == "gpu" else ""
+        raise InputError(f"device is {device}, but JAX finds none{advice}") from None
+    jax.config.update(_DEVICE, found[local_rank % len(found)])  # type: ignore[no-untyped-call]
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextlib.contextmanager
+def keeping_the_device() -> Iterator[None]:
+    """Undoes a run's choice. That is made for the whole process, since a run has several threads."""
+    before = jax.config.values[_DEVICE]
+    try:
+        yield
+    finally:
+        jax.config.update(_DEVICE, before)  # type: ignore[no-untyped-call]
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
     """On small matrices, NumPy's threads only spin, which is ruinous when cores are shared."""
     is_chosen = any(f"{name}_NUM_THREADS" in os.environ for name in ("OMP", "OPENBLAS", "MKL"))
-    return nullcontext() if is_chosen else threadpool_limits(1, "blas")
+    return contextlib.nullcontext() if is_chosen else threadpool_limits(1, "blas")
 
 
 def zero_if_finite(tree: Any) -> float:

@@ -1,0 +1,195 @@
+"""Running one piece of work on every rank: those of the user's launcher, or ones started here."""
+
+import contextlib
+import importlib.util
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import cloudpickle
+import psutil
+
+from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.interrupts import Interrupted, handling_stop_signals
+from afterwit.ranks.group import ALONE, Group
+
+if TYPE_CHECKING:
+    from afterwit.ranks.mpi import MPIGroup
+
+T = TypeVar("T")
+
+_LAUNCHED = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_INSTALL = "pip install mpi4py mpich"
+_START = "import sys; sys.path[:] = sys.argv[3:]; from afterwit.ranks import launch; launch.serve()"
+
+
+def run(work: Callable[[Group], T], ranks: int | None, identity: object) -> T:
+    """Returns rank 0's result. With `ranks` None, a launcher's processes join up if they can.
+
+    They cannot if their `identity` differs, as it does when each task trains a seed of its own.
+    """
+    launched = _launched()
+    if (ranks or launched) == 1:
+        return work(ALONE)
+    if not importlib.util.find_spec("mpi4py"):
+        if ranks:
+            raise InputError(f"ranks needs extra packages; run: {_INSTALL}")
+        warnings.warn(f"Each task trains alone; to join them, run: {_INSTALL}", stacklevel=3)
+        return work(ALONE)
+    if ranks and launched == 1:
+        return _start_ranks(work, ranks)
+    if ranks not in (None, launched):
+        raise InputError(f"ranks is {ranks}, but the launcher started {launched} processes.")
+    group = _join(launched)
+    if len(set(group.gather(repr(identity)))) > 1:
+        if ranks:
+            raise InputError("Every rank must be given the same command.")
+        return work(ALONE)
+    return _guarded(work, group, _print)
+
+
+def read_where_possible(read: Callable[[], T], path: Path) -> T:
+    """Under a launcher, processes that do not see `path` get what the first given it has read."""
+    if _launched() == 1 or not importlib.util.find_spec("mpi4py"):
+        return read()
+    try:
+        group = _join(_launched())
+    except InputError:  # Then the processes are on their own.
+        return read()
+    try:
+        own: T | Error = read()
+    except Error as error:
+        own = error
+    others = (found for theirs, found in group.gather((path, own)) if theirs == path)
+    found = own if path.exists() else next(others)
+    if isinstance(found, Error):
+        raise found
+    return found
+
+
+def _launched() -> int:
+    return next((int(os.environ[name]) for name in _LAUNCHED if name in os.environ), 1)
+
+
+def _join(launched: int) -> "MPIGroup":
+    try:
+        from afterwit.ranks.mpi import MPIGroup
+    except (ImportError, RuntimeError) as error:
+        raise InputError(f"MPI did not load ({describe(error)}); run: {_INSTALL}") from None
+    if (group := MPIGroup()).size != launched:
+        raise InputError(
+            f"The launcher started {launched} processes, but MPI sees {group.size}; use the "
+            "mpiexec of the MPI that mpi4py loads, or pass --ranks 1 to train each alone."
+        )
+    return group
+
+
+def _guarded(
+    work: Callable[[Group], T], group: "MPIGroup", tell: Callable[[int, BaseException], None]
+) -> T:
+    try:
+        group.take_own_cores()
+        return work(group)
+    except Interrupted:  # All ranks have stopped together.
+        raise
+    except BaseException as error:
+        try:
+            tell(group.rank, error)
+        finally:
+            group.abort(2 if isinstance(error, InputError) else 1)
+
+
+def _print(rank: int, error: BaseException) -> None:
+    print(f"afterwit: error: {_for_the_user(rank, error)}", file=sys.stderr, flush=True)
+    time.sleep(0.2)  # Launchers drop output that is on its way when they are told to abort.
+
+
+def _for_the_user(rank: int, error: BaseException) -> Error:
+    if isinstance(error, InputError):
+        return error
+    if isinstance(error, Error):
+        return Error(f"Rank {rank}: {error}")
+    trace = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    return Error(f"Rank {rank} failed ({describe(error)}), at:\n{trace}")
+
+
+def _start_ranks(work: Callable[[Group], T], ranks: int) -> T:
+    """The work goes to them, and its outcome comes back, in a folder that only this user can read."""
+    beside_python = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if (mpiexec := shutil.which("mpiexec", path=beside_python)) is None:
+        raise InputError(f"ranks needs mpiexec; run: {_INSTALL}")
+    with tempfile.TemporaryDirectory(prefix="afterwit-") as name:
+        folder, asked_to_stop = Path(name), threading.Event()
+        try:
+            (folder / "work").write_bytes(cloudpickle.dumps(work))
+        except Exception as error:
+            raise InputError(f"The run cannot be sent to ranks ({describe(error)}).") from None
+
+        def pass_on(number: int, _: object) -> None:
+            asked_to_stop.set()
+            try:
+                os.kill(int((folder / "leader").read_text()), number)
+            except (OSError, ValueError):  # It has not started yet, so there is nothing to save.
+                launcher.terminate()
+
+        command = [mpiexec, "-n", str(ranks), sys.executable, "-c", _START, name, str(os.getpid())]
+        # In a session of its own, it is spared the Ctrl-C on which it would kill the ranks.
+        launcher = subprocess.Popen(
+            [*command, *sys.path],
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            env={"OMPI_MCA_rmaps_base_oversubscribe": "1", **os.environ},
+        )
+        with handling_stop_signals(pass_on):
+            code = launcher.wait()
+        for file in sorted(folder.glob("outcome-*"), key=lambda file: file.stat().st_mtime_ns):
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):  # Its rank was ended.
+                if isinstance(outcome := pickle.loads(file.read_bytes()), BaseException):
+                    raise outcome
+                return outcome  # type: ignore[no-any-return]
+    if asked_to_stop.is_set():
+        raise KeyboardInterrupt
+    raise Error(f"A rank died, and mpiexec ended with code {code}; the run can be resumed.")
+
+
+def serve() -> None:
+    """The life of a rank that `_start_ranks` has started."""
+    folder, parent = Path(sys.argv[1]), psutil.Process(int(sys.argv[2]))
+    threading.Thread(target=_die_with, args=[parent, folder], daemon=True).start()
+
+    def tell(rank: int, outcome: Any) -> None:
+        is_failure = isinstance(outcome, BaseException) and not isinstance(outcome, Interrupted)
+        content = cloudpickle.dumps(_for_the_user(rank, outcome) if is_failure else outcome)
+        (folder / f"outcome-{rank}").write_bytes(content)
+
+    try:
+        group = _join(_launched())
+    except InputError as error:
+        return tell(os.getpid(), error)
+    if group.leads:
+        (folder / "leader").write_text(str(os.getpid()))
+    try:
+        outcome = _guarded(lambda g: pickle.loads((folder / "work").read_bytes())(g), group, tell)
+    except Interrupted as interruption:
+        outcome = interruption
+    if group.leads:
+        tell(0, outcome)
+
+
+def _die_with(parent: psutil.Process, folder: Path) -> None:
+    with contextlib.suppress(psutil.Error):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.kill(os.getpid(), signal.SIGKILL)

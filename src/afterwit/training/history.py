@@ -1,0 +1,54 @@
+"""The episodes under way, as seeds and actions, from which seeded envs can be restored."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from afterwit.core.steps import Array, Observation
+from afterwit.envs.vector import Vector
+
+LONGEST = (
+    100_000  # Steps of one episode. Replaying more would take long, and memory must stay flat.
+)
+
+
+class History:
+    def __init__(self, num_envs: int) -> None:
+        self.seeds = np.zeros(num_envs, np.int64)
+        self._actions: list[list[Array]] = [[] for _ in range(num_envs)]
+
+    def add(self, actions: Array, lengths: Array) -> None:
+        """Takes a cycle's actions, as [time, env, ...], and the episodes' lengths after them."""
+        for env, length in enumerate(lengths.tolist()):
+            if length <= len(actions) or length > LONGEST:
+                self._actions[env].clear()
+            if length <= LONGEST:
+                self._actions[env].append(actions[-length:, env].copy())
+
+    def state(self) -> dict[str, Array]:
+        played = {f"actions/{e}": np.concatenate(a) for e, a in enumerate(self._actions) if a}
+        return {"seeds": self.seeds, **played}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.seeds = state["seeds"].copy()
+        for env, actions in enumerate(self._actions):
+            actions[:] = [state[name]] if (name := f"actions/{env}") in state else []
+
+    def replay(self, vector: Vector, envs: Array, last: Observation, rewards: Array) -> bool:
+        """Plays the episodes of `envs` again, and says whether they end up as they did."""
+        if not all(self._actions[env] for env in envs):
+            return False
+        actions = {env: np.concatenate(self._actions[env]) for env in envs.tolist()}
+        totals, running, step = np.zeros(vector.size), envs, 0
+        vector.reset(envs.tolist(), self.seeds[envs].tolist())
+        while len(running):
+            chosen = np.array([actions[env][step] for env in running])
+            outcome = vector.step(running.tolist(), vector.spaces.to_env_action(chosen))
+            totals[running], step = totals[running] + outcome.reward, step + 1
+            is_done = np.array([len(actions[env]) == step for env in running])
+            pairs = zip(outcome.observation.at(is_done), last.at(running[is_done]), strict=True)
+            has_ended = outcome.terminated | outcome.truncated | outcome.broken
+            if (has_ended & ~is_done).any() or not all(np.array_equal(*pair) for pair in pairs):
+                return False
+            running = running[~is_done]
+        return np.array_equal(totals[envs], rewards[envs])
