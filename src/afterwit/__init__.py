@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from afterwit.networks.policy import Policy
     from afterwit.replay.hindsight import ReplayedSteps
     from afterwit.tools.check import Checkup, check
+    from afterwit.tools.export import export
+    from afterwit.tools.play import play
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load
     from afterwit.training.runs import Run, resume, train
@@ -24,7 +26,9 @@ __all__ = [
     "Score",
     "check",
     "evaluate",
+    "export",
     "load",
+    "play",
     "resume",
     "train",
 ]
@@ -34,6 +38,8 @@ _HOMES = {
     "Policy": "networks.policy",
     "ReplayedSteps": "replay.hindsight",
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
+    "export": "tools.export",
+    "play": "tools.play",
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

@@ -1,7 +1,5 @@
 """The traps of published goal envs, on the envs themselves."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -13,14 +11,11 @@ from afterwit.envs.vectors import make_vector
 from afterwit.training.collection import Collector
 from afterwit.training.config import resolve
 from afterwit.training.recipes import RECIPES
+from extras import require
 from replays import PLAIN, STILL, goals_of, sample
 from toy_envs import QUICK
 
 OPEN_ROOM = [[1, 1, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]]
-
-
-def require(module):
-    __import__(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
 def played(env_id, steps, act=None, **kwargs):

@@ -39,7 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    from afterwit.cli import policies  # It imports this module.
+
     commands = {"train": _train, "resume": _resume, "eval": _evaluate, "check": _check}
+    commands |= {"play": policies.play, "export": policies.export}
     if arguments and not arguments[0].startswith("-"):
         name, *rest = arguments
         if name not in commands:

@@ -46,13 +46,17 @@ class Part:
         batch_axes = 1 if each else values.ndim - len(self.shape)
         if batch_axes < 0 or values.shape[batch_axes:] != self.shape:
             raise InputError(f"{self.name} has shape {values.shape[each:]}, not {self.shape}.")
-        values = values.reshape(*values.shape[:batch_axes], math.prod(self.shape))
+        return self.encode(values.reshape(*values.shape[:batch_axes], math.prod(self.shape)))
+
+    def encode(self, values: Array) -> Array:
+        """From flat numbers to [..., width], in NumPy or JAX."""
         if not self.classes:
             return values
         classes = np.ravel(self.classes)
         labels = np.concatenate([np.arange(count) for count in classes])
-        one_hot: Array = np.repeat(values - self.start, classes, axis=-1) == labels
-        return one_hot.astype(np.float64)
+        owners = np.repeat(np.arange(len(classes)), classes)
+        one_hot: Array = (values - np.array(self.start))[..., owners] == labels
+        return one_hot.astype(values.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,7 +159,8 @@ class Spaces:
         Discrete ones count from 0. For the others, -1 and 1 stand for the bounds.
         """
         origin, unit, least, most = self._action_map
-        scaled: Array = np.minimum(np.maximum(origin + action * unit, least), most)
+        xp = action.__array_namespace__()
+        scaled: Array = xp.minimum(xp.maximum(origin + action * unit, least), most)
         if not self.has_real_actions:
             scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape((*action.shape[:-1], *self.action_shape))

@@ -55,17 +55,18 @@ class Encoder:
         size, leading = self.settings.image_size, observation.pixels.shape[:-1]
         if not size or not self.spaces.images:
             return observation
-        small, start = [], 0
+        small, start, xp = [], 0, observation.pixels.__array_namespace__()
         for part in self.spaces.images:
             image = observation.pixels[..., start : start + part.width].reshape(-1, *part.shape)
             start += part.width
+            areas: Tensor = 1  # Dividing only once makes every runtime round alike.
             for axis, length in enumerate(part.shape, start=1):
                 if length > size:
                     edges = np.arange(size + 1) * length // size
-                    sums = np.add.reduceat(image, edges[:-1], axis, dtype=np.float32)
-                    image = sums / np.diff(edges).reshape(-1, *[1] * (len(part.shape) - axis))
-            small.append(image.round().astype(np.uint8).reshape(*leading, -1))
-        return observation._replace(pixels=np.concatenate(small, axis=-1))
+                    image = _sums_between(image, edges, axis)
+                    areas = areas * np.diff(edges).reshape(-1, *[1] * (len(part.shape) - axis))
+            small.append((image / areas).round().astype(np.uint8).reshape(*leading, -1))
+        return observation._replace(pixels=xp.concatenate(small, axis=-1))
 
     def features(self, observation: Observation) -> Tensor:
         settings, (state, achieved, desired, pixels) = self.settings, observation
@@ -98,3 +99,11 @@ class Encoder:
             parts = [x[..., :first_pixel], steep / xp.sqrt(1 + steep**2), x[..., first_pixel:]]
             x = xp.concatenate(parts, axis=-1)
         return x
+
+
+def _sums_between(image: Tensor, edges: Tensor, axis: int) -> Tensor:
+    if isinstance(image, np.ndarray):
+        return np.add.reduceat(image, edges[:-1], axis, dtype=np.float32)
+    xp = image.__array_namespace__()
+    members = np.repeat(np.eye(len(edges) - 1, dtype=np.float32), np.diff(edges), axis=0)
+    return xp.moveaxis(xp.moveaxis(image, axis, -1) @ members, -1, axis)

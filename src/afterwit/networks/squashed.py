@@ -35,7 +35,7 @@ class SquashedActor:
     ) -> tuple[Array, tuple[Array, ...]]:
         outputs, width = self.outputs(observation), self.spaces.action_width
         if rng is None:
-            return np.tanh(outputs[:, :width]), ()
+            return outputs.__array_namespace__().tanh(outputs[:, :width]), ()
         if outputs.shape[-1] == width:
             raise InputError("deterministic must be true: this policy has no distribution.")
         return sample_squashed(outputs, rng.normal(size=(len(outputs), width)))[0], ()

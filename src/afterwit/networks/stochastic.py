@@ -92,9 +92,12 @@ class StochasticActor:
         newest, frames = as_inputs(observation), self.settings.frame_stack
         if frames == 1:
             return newest
+        xp = newest.vector.__array_namespace__()
         return Inputs._make(
-            np.where(
-                memory.fresh[:, None], np.tile(new, frames), np.c_[old[:, new.shape[1] :], new]
+            xp.where(
+                memory.fresh[:, None],
+                xp.tile(new, frames),
+                xp.concatenate([old[:, new.shape[1] :], new], axis=1),
             )
             for old, new in zip((memory.vector, memory.pixels), newest, strict=True)
         )
@@ -103,7 +106,8 @@ class StochasticActor:
         if not self.settings.normalise_inputs:
             return inputs
         mean, factor, bound = self._scales
-        vector = np.minimum(np.maximum((inputs.vector - mean) * factor, -bound), bound)
+        xp = inputs.vector.__array_namespace__()
+        vector = xp.minimum(xp.maximum((inputs.vector - mean) * factor, -bound), bound)
         return Inputs(vector, inputs.pixels)
 
     def contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -168,4 +172,5 @@ class StochasticActor:
 
 
 def as_inputs(observation: Observation) -> Inputs:
-    return Inputs(np.concatenate(observation[:3], axis=-1, dtype=np.float32), observation.pixels)
+    xp = observation.state.__array_namespace__()
+    return Inputs(xp.concatenate(observation[:3], axis=-1, dtype=np.float32), observation.pixels)

@@ -1,0 +1,60 @@
+"""Watching a policy, in a window or as a video."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from afterwit.core.errors import InputError
+from afterwit.core.settings import whole_number
+from afterwit.envs import rendering
+from afterwit.envs.make import EnvLike
+from afterwit.envs.vector import GymVector
+from afterwit.logs.video import SUFFIXES, Video
+from afterwit.tools.arguments import PolicyLike, loaded, output_file
+from afterwit.training import evaluation, models
+from afterwit.training.evaluation import Score
+
+
+def play(
+    policy: PolicyLike,
+    env: EnvLike | None = None,
+    *,
+    video: str | os.PathLike[str] | None = None,
+    episodes: int | str = 5,
+    seed: int | str = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    network: Any = None,
+) -> Score | None:
+    """Shows the episodes that `evaluate` scores, in a window or else in an MP4 or GIF `video`.
+
+    Returns their score, or None if the window was closed before one had ended.
+    """
+    count = whole_number("episodes", episodes, least=1)
+    first_seed = whole_number("seed", seed, least=0) * models._SEEDS_APART
+    path = None if video is None else output_file("video", video, SUFFIXES)
+    mode = "rgb_array" if path else "human"
+    if (asked := (env_kwargs or {}).get("render_mode", mode)) != mode:
+        raise InputError(f"render_mode {asked!r} would have no effect, because this needs {mode}.")
+    policy = loaded(policy, network)
+    source = models.env_of(policy.info, env, env_kwargs)
+    seeds, played = itertools.count(first_seed), []
+    with contextlib.ExitStack() as stack:
+        scene = stack.enter_context(rendering.opened(source, mode))
+        if path:
+            film = stack.enter_context(Video(path, rendering.frame_rate(scene)))
+            watched = rendering.Watched(scene, lambda: film.add(rendering.frame(scene)))
+        else:
+            watched = rendering.Watched(scene, rendering.Window(scene).attend)
+        vector = GymVector([watched], keep_info=False, borrowed=True)
+        policy._actor.spaces.require_same(vector.spaces)
+        with contextlib.suppress(rendering.SeenEnough):
+            for _ in range(count):
+                played += evaluation.play(policy, vector, seeds, 1)
+    if not played:
+        return None
+    cut_short = len(played) < count
+    dropped = next(seeds) - first_seed - len(played) - cut_short
+    return dataclasses.replace(Score.of(played), dropped_episodes=dropped)
