@@ -11,8 +11,8 @@ from afterwit.envs.make import EnvSource
 from afterwit.logs.video import Video
 
 TASKS = ("Reach", "Push", "PickAndPlace", "Slide")
-SIDE, EPISODES, FRAME_RATE = 200, 3, 12.5
-SHOWN = range(0, 40, 2)  # The steps of each episode. After these, little moves.
+SIDE, SEEDS, FRAME_RATE = 200, (0, 1), 12.5
+SHOWN = range(0, 44, 2)  # The steps of each episode. After these, little moves.
 CAMERA = {"distance": 1.35, "azimuth": 145, "elevation": -25, "lookat": (1.3, 0.75, 0.55)}
 
 
@@ -24,7 +24,9 @@ def film(task: str) -> list[np.ndarray]:
     with rendering.opened(source, "rgb_array") as env:
         farther = {"distance": 1.9} if task == "Slide" else {}  # Its table is longer.
         env.unwrapped.mujoco_renderer.default_cam_config = CAMERA | farther
-        for seed in range(EPISODES):
+        model = env.unwrapped.model
+        model.geom_rgba[model.body_mocapid[model.geom_bodyid] >= 0, 3] = 0  # The hand's crosshair.
+        for seed in SEEDS:
             observation, _ = env.reset(seed=seed)
             for step in range(SHOWN.stop):
                 if step in SHOWN:

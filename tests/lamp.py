@@ -1,5 +1,6 @@
 """An env whose frames can be told apart after compression, and a reader for videos."""
 
+import os
 import random
 
 import gymnasium as gym
@@ -38,6 +39,7 @@ def lamp_policy():
 
 
 def frames_of(path):
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # That forks, which JAX warns of.
     reader = require("imageio_ffmpeg").read_frames(str(path.absolute()))
     width, height = next(reader)["size"]
     return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])

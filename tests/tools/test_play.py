@@ -13,7 +13,7 @@ from lamp import Lamp, ages_in, frames_of, lamp_policy
 
 require("imageio_ffmpeg")
 
-SMALL = {"width": 64, "height": 48, "max_episode_steps": 4}
+SMALL = {"width": 64, "height": 48, "max_episode_steps": 4, "reward_type": "dense"}
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="Others have one backend.")
 
 
@@ -36,7 +36,7 @@ def test_the_command_reports_the_score_and_the_file(capsys):
     assert capsys.readouterr().out == "Episodes 1, mean return 1.91.\nVideo: a.mp4\n"
 
 
-def test_the_second_mujoco_video_is_like_the_first(monkeypatch):
+def test_the_second_mujoco_video_is_like_the_first_and_drawing_changes_no_step(monkeypatch):
     require_opengl()
     gc.collect()
     gc.freeze()  # Keeps the collections below quick.
@@ -45,9 +45,11 @@ def test_the_second_mujoco_video_is_like_the_first(monkeypatch):
     monkeypatch.setattr(rendering, "frame", lambda env: (draw(env), gc.collect())[0])
     try:
         for name in ("first.mp4", "second.mp4"):
-            afterwit.play("FetchReach-v4", video=name, episodes=1, env_kwargs=SMALL)
+            score = afterwit.play("FetchReach-v4", video=name, episodes=1, env_kwargs=SMALL)
     finally:
         gc.unfreeze()
+    unseen = afterwit.evaluate("FetchReach-v4", episodes=1, env_kwargs=SMALL)
+    assert score.mean_return == pytest.approx(unseen.mean_return, abs=1e-9)
     first, second = frames_of(Path("first.mp4")), frames_of(Path("second.mp4"))
     assert second.shape == (5, 48, 64, 3)
     assert second.std(axis=(1, 2, 3)).min() > 20
@@ -107,7 +109,7 @@ def test_a_failure_midway_keeps_the_old_video(tmp_path):
         ({"episodes": 0}, "at least 1"),
         ({"env": "toy_envs:Point-v0"}, "must take render_mode='rgb_array'"),
         ({"env": Lamp()}, "Build the env with render_mode='rgb_array'"),
-        ({"env": "CartPole-v1"}, "The model was made for"),
+        ({"env": "Acrobot-v1"}, "The model was made for"),
         ({"env_kwargs": {"render_mode": "human"}}, "no effect"),
     ],
 )

@@ -1,6 +1,7 @@
 """Envs that draw themselves, as frames or in a window."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import sys
@@ -47,7 +48,7 @@ class Window:
 
     def __init__(self, env: Env) -> None:
         self._env, self._period, self._due = env, 1 / frame_rate(env), 0.0
-        self._has_escape = False
+        self._stock_keys: Any = None  # Gymnasium's handler, once ours stands before it.
 
     def attend(self) -> None:
         """Holds the env to real time, and raises `SeenEnough` once the user closes the window."""
@@ -65,10 +66,9 @@ class Window:
                 if key == glfw.KEY_ESCAPE:
                     glfw.set_window_should_close(window, True)
                 else:
-                    stock(window, key, *rest)
+                    self._stock_keys(window, key, *rest)
 
-            if not self._has_escape:
-                stock, self._has_escape = glfw.set_key_callback(window, on_key), True
+            self._stock_keys = self._stock_keys or glfw.set_key_callback(window, on_key)
             return bool(glfw.window_should_close(window))
         pygame = sys.modules.get("pygame")
         return bool(pygame and pygame.display.get_init() and pygame.event.peek(pygame.QUIT))
@@ -94,6 +94,9 @@ def opened(source: EnvSource, mode: str) -> Iterator[Env]:
         if no_opengl and _uses_mujoco(env):
             raise Error(no_opengl)
         _require_mode(env, mode, is_ours=not source.is_instance)
+        if hasattr(env.unwrapped, "mujoco_renderer"):
+            stack.callback(setattr, env.unwrapped, "render", env.unwrapped.render)
+            vars(env.unwrapped)["render"] = _traceless(env.unwrapped)
         if not source.is_instance:
             stack.callback(_free_drawing, env)
         try:
@@ -137,6 +140,22 @@ def _uses_mujoco(env: Env) -> bool:
     mujoco = sys.modules.get("mujoco")
     members = vars(env.unwrapped).values()
     return mujoco is not None and any(isinstance(member, mujoco.MjModel) for member in members)
+
+
+def _traceless(env: Any) -> Callable[[], Any]:
+    """The robot envs call mj_forward to draw, which would change how their next step goes."""
+    import mujoco
+
+    draw = env.render
+
+    def render() -> Any:
+        before = copy.copy(env.data)
+        try:
+            return draw()
+        finally:
+            mujoco.mj_copyData(env.data, env.model, before)
+
+    return render
 
 
 def _viewer(env: Env) -> Any:

@@ -28,7 +28,7 @@ def to_onnx(
     graph, batches = Graph(), [(name, (BATCH, *shape)) for name, shape in inputs]
     with jax.enable_x64(False):
         traced = jax.make_jaxpr(jax.vmap(function))(
-            *(jax.ShapeDtypeStruct(shape, np.float32) for _, shape in batches)
+            *(jax.ShapeDtypeStruct(shape, np.float32) for _, shape in batches)  # type: ignore[no-untyped-call]
         )
     results = _translate(graph, traced, [graph.input(*batch) for batch in batches])
     for name, value, kind in zip(outputs, results, traced.out_avals, strict=True):
@@ -47,12 +47,13 @@ def _translate(graph: Graph, function: Any, arguments: Sequence[str]) -> list[st
     constants = dict(zip(jaxpr.constvars, getattr(function, "consts", ()), strict=True))
 
     def read(variable: Any) -> str:
+        kind = variable.aval
         if isinstance(variable, Literal):
-            return graph.constant(variable.val, variable.aval.dtype)
+            return graph.constant(variable.val, kind.dtype)
         if variable not in names:
-            if jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key):
+            if not isinstance(kind.dtype, np.dtype):  # A random key.
                 raise operations.unsupported("of drawing random numbers")
-            names[variable] = graph.constant(constants[variable], variable.aval.dtype)
+            names[variable] = graph.constant(constants[variable], kind.dtype)
         return str(names[variable])
 
     for equation in jaxpr.eqns:
