@@ -12,7 +12,7 @@ from afterwit.logs.video import Video
 
 TASKS = ("Reach", "Push", "PickAndPlace", "Slide")
 SIDE, SEEDS, FRAME_RATE = 200, (0, 1), 12.5
-SHOWN = range(0, 44, 2)  # The steps of each episode. After these, little moves.
+SHOWN = range(0, 44, 2)  # The steps of each episode that become frames.
 CAMERA = {"distance": 1.35, "azimuth": 145, "elevation": -25, "lookat": (1.3, 0.75, 0.55)}
 
 

@@ -94,7 +94,7 @@ def opened(source: EnvSource, mode: str) -> Iterator[Env]:
         if no_opengl and _uses_mujoco(env):
             raise Error(no_opengl)
         _require_mode(env, mode, is_ours=not source.is_instance)
-        if hasattr(env.unwrapped, "mujoco_renderer"):
+        if all(hasattr(env.unwrapped, name) for name in ("mujoco_renderer", "model", "data")):
             stack.callback(setattr, env.unwrapped, "render", env.unwrapped.render)
             vars(env.unwrapped)["render"] = _traceless(env.unwrapped)
         if not source.is_instance:
@@ -138,7 +138,7 @@ def _require_mode(env: Env, mode: str, *, is_ours: bool) -> None:
 
 def _uses_mujoco(env: Env) -> bool:
     mujoco = sys.modules.get("mujoco")
-    members = vars(env.unwrapped).values()
+    members = (getattr(env.unwrapped, "model", None), *vars(env.unwrapped).values())
     return mujoco is not None and any(isinstance(member, mujoco.MjModel) for member in members)
 
 
