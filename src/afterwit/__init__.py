@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from afterwit.networks.policy import Policy
     from afterwit.replay.hindsight import ReplayedSteps
     from afterwit.tools.check import Checkup, check
+    from afterwit.tools.export import export
+    from afterwit.tools.play import play
     from afterwit.tools.record import record
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load, make_env
@@ -27,8 +29,10 @@ __all__ = [
     "Score",
     "check",
     "evaluate",
+    "export",
     "load",
     "make_env",
+    "play",
     "record",
     "resume",
     "train",
@@ -41,6 +45,8 @@ _HOMES = {
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
     "record": "tools.record",
     "Report": "training.recorder",
+    "export": "tools.export",
+    "play": "tools.play",
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load", "make_env"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

@@ -4,6 +4,7 @@ Dueling heads belong to the network; priorities, n-step returns and hindsight to
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -69,7 +70,9 @@ class DQN:
         self, state: State, batches: Batch, count: Tensor, scale: ValueScale, progress: Tensor
     ) -> tuple[State, Report]:
         rate = self.settings.learning_rate * (1 - progress * (1 - self.settings.learning_rate_end))
-        return over_batches(lambda *both: self.update(*both, scale, rate), state, batches, count)
+        return over_batches(
+            functools.partial(self.update, scale=scale, rate=rate), state, batches, count
+        )
 
     def update(
         self, state: State, batch: Batch, scale: ValueScale, rate: Tensor

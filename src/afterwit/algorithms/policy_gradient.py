@@ -141,7 +141,8 @@ class PolicyGradient(abc.ABC):
         self, loss: Callable[..., tuple[Tensor, Metrics]], *arguments: Any, over: Rollout
     ) -> tuple[Weights, Metrics]:
         """Of a loss that is a mean `over` some steps, by its first argument; and its metrics."""
-        return self.pooled(jax.grad(loss, has_aux=True)(*arguments), over)
+        own: tuple[Weights, Metrics] = jax.grad(loss, has_aux=True)(*arguments)
+        return self.pooled(own, over)
 
     def shuffled(self, rng: np.random.Generator, count: int, size: int) -> Array:
         """An epoch over this rank's `count` rows, as [minibatch, row]. Any rest is left out.

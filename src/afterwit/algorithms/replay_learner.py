@@ -53,7 +53,7 @@ def over_batches(
     if len(batches.reward) == 1:  # A convolution's gradient is very slow inside a loop.
         state, report = one(first, state)
         return state, jax.tree.map(lambda value: value[None], report)
-    _, like = one.eval_shape(first, state)
+    _, like = jax.eval_shape(one, first, state)
     blank: Any = jax.tree.map(lambda value: jnp.zeros((len(batches.reward), *value.shape)), like)
     state, reports = jax.lax.fori_loop(first, jnp.int32(count), body, (state, blank))
     return state, reports

@@ -54,7 +54,7 @@ def write(path: Path, episodes: Sequence[Recording]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "lengths": lengths,
-        "endings": np.int8([episode.ending for episode in episodes]),
+        "endings": np.array([episode.ending for episode in episodes], np.int8),
         "actions": np.concatenate([episode.actions for episode in episodes]),
     }
     for name in episodes[0].observations:

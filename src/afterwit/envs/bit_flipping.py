@@ -9,7 +9,7 @@ from afterwit.core.settings import whole_number
 from afterwit.core.steps import Array
 
 
-class BitFlipping(gym.Env[dict[str, Array], int]):
+class BitFlipping(gym.Env[Any, Any]):
     """Flip one of `bits` at a time until they match the goal. Every other step costs 1."""
 
     def __init__(self, bits: int) -> None:

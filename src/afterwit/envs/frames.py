@@ -7,7 +7,7 @@ import numpy as np
 
 from afterwit.core.steps import Array
 
-_LUMA = np.float32([0.299, 0.587, 0.114])  # ITU-R BT.601, as the emulators use.
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as the emulators use.
 
 
 def grey(screens: Array) -> Array:
@@ -20,7 +20,7 @@ def resized(screens: Array, height: int, width: int) -> Array:
     rows, columns = _shares(screens.shape[-2], height), _shares(screens.shape[-1], width)
     each = screens.reshape(-1, *screens.shape[-2:]).astype(np.float32)
     small = np.array([(columns @ (rows @ screen).T).T for screen in each])
-    return (small + 0.5).astype(np.uint8).reshape(*screens.shape[:-2], height, width)
+    return np.asarray(small + 0.5, np.uint8).reshape(*screens.shape[:-2], height, width)
 
 
 @functools.cache

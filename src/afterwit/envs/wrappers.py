@@ -159,5 +159,5 @@ class StartStates(Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         rng = self.np_random if seed is None else np.random.default_rng([seed, 1])
-        self.get_wrapper_attr("load_state")(self._states[rng.integers(len(self._states))])
+        self.get_wrapper_attr("load_state")(self._states[int(rng.integers(len(self._states)))])
         return self.env.reset(seed=seed, options=options)

@@ -44,14 +44,16 @@ class EpisodeAssembler:
         self._unfinished, self._repeated = {}, {}
 
     def state(self) -> dict[str, Array]:
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for env, parts in self._unfinished.items():
             if parts:
                 steps = Steps.join(parts, np.concatenate)
                 columns = {**steps._asdict(), "info": infos.to_bytes(steps.info)}
                 for name in ("observation", "next_observation"):
                     columns |= files.prefixed(name, columns.pop(name)._asdict())
-                arrays |= files.prefixed(str(env), columns | {"repeated": self._repeated[env]})
+                arrays |= files.prefixed(
+                    str(env), columns | {"repeated": np.array(self._repeated[env])}
+                )
         return arrays
 
     def restore(self, state: Mapping[str, Array]) -> None:

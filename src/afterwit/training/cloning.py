@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class CloningAgent(Agent):
         self._actor = taking_over(self._actor, policy)
         self._state = self._learner.initial_state(self._actor.weights)
 
-    def _saved(self) -> tuple[object, ...]:
+    def _saved(self) -> tuple[Any, ...]:
         counts = np.array([self._lowest, self._waited])
         return self._state, self._actor.weights, self._actor.moments, counts
 
@@ -138,7 +139,7 @@ class CloningAgent(Agent):
         is_held = np.repeat(rng.permutation(len(sizes)) < held, sizes)
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
-    def _validate(self, weights: object) -> float:
+    def _validate(self, weights: Any) -> float:
         """In parts of one size, so that memory is bounded and one compilation serves."""
         count, total = len(self._validation), 0.0
         size = min(count, 256 if self._actor.network.may_convolve else 4096)

@@ -77,4 +77,4 @@ class Exploration:
         else:
             kept = np.where(fresh, 0.0, own.noise_correlation)[:, None]
             self._noise = kept * self._noise + np.sqrt(1 - kept**2) * draw
-        return self._noise
+        return np.asarray(self._noise)

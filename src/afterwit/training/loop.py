@@ -56,6 +56,8 @@ class Loop:
                     is_stopped = self._report()
                 if self.recorder and _passed(self.settings.save_interval, before, tally.steps):
                     self.recorder.keep(self.policy())
+                if self.recorder and _passed(self.settings.video_interval, before, tally.steps):
+                    self.recorder.film(self.policy())
                 # Clocks and signals differ between ranks, so they must agree on what follows.
                 is_due = time.monotonic() - self._last_save >= self.settings.checkpoint_seconds
                 votes = self.group.gather((is_stopped, stop.is_set(), is_due))

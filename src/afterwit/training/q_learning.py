@@ -109,7 +109,7 @@ class DQNAgent(ReplayAgent):
                     _q(one, Inputs(inputs.vector[[env]], inputs.pixels[[env]]))
                     for env, one in enumerate(noisy(fresh))
                 )
-                return np.concatenate(list(each)).argmax(-1, keepdims=True)
+                return np.array([q.argmax(-1) for q in each])
             draws = rng.random((len(fresh), 1))
             is_random = draws < epsilon
             best = 0 if is_random.all() else _q(actor, inputs).argmax(-1, keepdims=True)

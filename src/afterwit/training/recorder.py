@@ -10,12 +10,14 @@ import numpy as np
 
 from afterwit.core.errors import Error
 from afterwit.core.steps import Episode
+from afterwit.envs.make import EnvSource
 from afterwit.logs.curve import draw_curve
 from afterwit.logs.display import Display
 from afterwit.logs.monitor import Monitor
 from afterwit.logs.progress import STEPS, ProgressLog, Row
 from afterwit.networks.policy import Policy
 from afterwit.training import folder
+from afterwit.training.clips import Clips
 from afterwit.training.run_settings import RunSettings
 from afterwit.training.tally import Tally
 
@@ -41,6 +43,7 @@ class Recorder:
     params: Mapping[str, Any]
     settings: RunSettings
     tally: Tally
+    source: EnvSource
     callback: Callback | None
     quiet: bool
 
@@ -49,6 +52,7 @@ class Recorder:
         self._monitor = Monitor(self.path / folder.MONITOR, self.params["env"], keep=tally.episodes)
         self._log = ProgressLog(self.path, formats, tally.rows, tally.log_bytes)
         self._display = Display(tally.steps, self.settings.steps, quiet=self.quiet)
+        self._clips = Clips(self.source, self.path / folder.VIDEOS, self.settings.video_length)
         start = f"Resuming from {tally.steps:,} steps" if tally.steps else "Training"
         self.say(f"{start} in {self.path}")
         return self
@@ -56,6 +60,7 @@ class Recorder:
     def __exit__(self, failure: object, *_: object) -> None:
         self._display.close()
         self._log.close()
+        self._clips.close()
         if self.tally.rows:
             title = f"{self.params['algorithm']} on {self.params['env'] or 'a custom env'}"
             with contextlib.suppress(*[Error] if failure else []):  # The first error says more.
@@ -89,6 +94,10 @@ class Recorder:
             return False
         answer = self.callback(Report(int(row[STEPS]), dict(row), policy, self.path))
         return answer is True or answer is np.True_
+
+    def film(self, policy: Policy) -> None:
+        if notice := self._clips.record(policy, self.tally.steps):
+            self.say(notice)
 
     def keep(self, policy: Policy) -> None:
         folder.make(self.path / folder.POLICIES)

@@ -26,7 +26,12 @@ class RunSettings:
     eval_interval: int = setting(4000, "Steps between tests, each with a row in the logs.", least=1)
     eval_episodes: int = setting(10, "Episodes in a test; 0 for no tests.", least=0)
     save_interval: int = setting(100_000, "Steps between kept policies; 0 keeps none.", least=0)
+    video_interval: int = setting(0, "Steps between clips of the policy; 0 films none.", least=0)
+    video_length: int = setting(200, "Frames in a clip.", least=1, most=100_000)
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", least=0)
     log_formats: tuple[Format, ...] = setting(
         ("csv", "log"), "Which progress logs to write: csv, log, json, tensorboard."
     )
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.video_interval else {"video_length": "video_interval is 0"}

@@ -204,7 +204,9 @@ class _Job:
             folder.begin(path, params)
             if parts.agent.demonstrations and not header:
                 parts.agent.demonstrations.save(path / folder.DEMOS)
-            recorder = Recorder(path, params, own_settings, tally, self.callback, self.quiet)
+            recorder = Recorder(
+                path, params, own_settings, tally, self.source, self.callback, self.quiet
+            )
         playing = parts.agent, parts.collector, parts.test_envs, group
         loop = Loop(
             *playing, own_settings, params, path, tally, checkpoint, parts.notices, recorder
@@ -246,7 +248,7 @@ def _restore(parts: Parts, checkpoint: Checkpoint, header: Mapping[str, Any], ta
     parts.notices += models.version_changes(header["params"])
 
 
-def _checked(callback: Any) -> Callback | None:
+def _checked(callback: Callback | None) -> Callback | None:
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function, not {type(callback).__name__}.")
     return callback

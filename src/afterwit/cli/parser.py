@@ -1,0 +1,39 @@
+"""The parser, and the arguments that several commands take."""
+
+import argparse
+import json
+from typing import Any, NoReturn
+
+from afterwit.core.errors import InputError, describe
+
+ENV = "a Gymnasium id, or module:Id"
+MODEL = "a run folder, a model file, or the env id of a shipped policy"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}; see {self.prog} --help.")
+
+
+def add_env_kwargs(parser: Parser) -> None:
+    parser.add_argument(
+        "--env-kwargs", metavar="JSON", type=_json_object, help="arguments for gymnasium.make"
+    )
+
+
+def add_quiet(parser: Parser) -> None:
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"not JSON ({describe(error)})") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError('expected an object, such as {"max_episode_steps": 100}')
+    return value

@@ -1,0 +1,84 @@
+"""The commands that score, record, show or export a trained policy."""
+
+import json
+
+import afterwit
+from afterwit.cli import flags
+from afterwit.cli.parser import MODEL, Parser, add_env_kwargs
+
+
+def evaluate(parser: Parser, arguments: list[str]) -> int:
+    """Score a policy without exploration."""
+    _add_playing(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = flags.parse(parser, arguments)
+    as_json = options.pop("json")
+    score = afterwit.evaluate(options.pop("model"), **options)
+    if as_json:
+        names = ["episodes", "dropped_episodes", "mean_length", "mean_return", "return_interval"]
+        names += ["success_rate", "success_interval", "any_step_success_rate"]
+        print(json.dumps({name: getattr(score, name) for name in names}))
+        return 0
+    _print_score(score)
+    return 0
+
+
+def record(parser: Parser, arguments: list[str]) -> int:
+    """Write a policy's episodes as demonstrations."""
+    _add_playing(parser)
+    parser.add_argument("--out", metavar="FILE", required=True, help="the .npz file to write")
+    parser.add_argument("--stochastic", action="store_true", help="draw the actions")
+    parser.add_argument("--only-successes", action="store_true", help="play on until N succeed")
+    options = flags.parse(parser, arguments)
+    _print_score(afterwit.record(options.pop("model"), **options))
+    return 0
+
+
+def play(parser: Parser, arguments: list[str]) -> int:
+    """Watch a policy in a window, or write a video of it."""
+    _add_playing(parser, episodes=5)
+    parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif; needs no display")
+    options = flags.parse(parser, arguments)
+    if score := afterwit.play(options.pop("model"), **options):
+        success = "" if score.success_rate is None else f", success {score.success_rate:.0%}"
+        print(f"Episodes {score.episodes}, mean return {score.mean_return:.2f}{success}.")
+    if options["video"]:
+        print(f"Video: {options['video']}")
+    return 0
+
+
+def export(parser: Parser, arguments: list[str]) -> int:
+    """Write a policy as an ONNX model."""
+    _add_model(parser)
+    parser.add_argument("--out", metavar="FILE", required=True, help="such as policy.onnx")
+    options = flags.parse(parser, arguments)
+    print(f"Model: {afterwit.export(options.pop('model'), **options)}")
+    return 0
+
+
+def _add_model(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    parser.add_argument("--network", metavar="MODULE:NAME", help="if it was trained with your own")
+
+
+def _add_playing(parser: Parser, episodes: int = 100) -> None:
+    _add_model(parser)
+    parser.add_argument("--env", help="default: the env that it was trained on")
+    add_env_kwargs(parser)
+    parser.add_argument("--episodes", metavar="N", default=episodes, help=f"default: {episodes}")
+    parser.add_argument("--seed", metavar="S", default=0, help="default: 0")
+
+
+def _print_score(score: "afterwit.Score") -> None:
+    print(f"episodes  {score.episodes}")
+    if score.dropped_episodes:
+        print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
+    if score.success_rate is not None:
+        print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
+        print(f"          on the last step; {score.any_step_success_rate:.1%} on any step")
+    print(f"return    {_with_interval(score.mean_return, score.return_interval, '.2f')}")
+
+
+def _with_interval(value: float, interval: tuple[float, float] | None, form: str) -> str:
+    around = f"  (95% interval {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+    return f"{value:{form}}{around}"

@@ -1,0 +1,60 @@
+"""The commands that train, and the one that says whether an env will."""
+
+import afterwit
+from afterwit.cli import flags
+from afterwit.cli.parser import ENV, MODEL, Parser, add_env_kwargs, add_quiet
+
+
+def train(parser: Parser, arguments: list[str]) -> int:
+    """Train an algorithm on an env."""
+    parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
+    parser.add_argument("algorithm", metavar="ALG", help=flags.algorithms())
+    parser.add_argument("env", metavar="ENV", help=ENV)
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: new, under runs/)")
+    parser.add_argument("--preset", metavar="NAME", help="a named set of settings, such as paper")
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML, or a params.json")
+    parser.add_argument("--init", metavar="MODEL", help=f"start from the weights of {MODEL}")
+    add_env_kwargs(parser)
+    add_quiet(parser)
+    flags.add_settings(parser, arguments)
+    options = flags.parse(parser, arguments)
+    return _conclude(afterwit.train(options.pop("algorithm"), options.pop("env"), **options))
+
+
+def resume(parser: Parser, arguments: list[str]) -> int:
+    """Continue a run from its checkpoint."""
+    parser.add_argument("dir", metavar="DIR", help="the run folder")
+    parser.add_argument("--steps", metavar="N", help="a new total budget")
+    parser.add_argument("--device", metavar="auto|cpu|gpu", help="where to learn from now on")
+    parser.add_argument("--rewind", action="store_true", help="go back to the save before the last")
+    add_quiet(parser)
+    options = flags.parse(parser, arguments)
+    return _conclude(afterwit.resume(options.pop("dir"), **options))
+
+
+def check(parser: Parser, arguments: list[str]) -> int:
+    """Say whether an env will train, and how to mend it if not."""
+    parser.add_argument("env", metavar="ENV", help=ENV)
+    add_env_kwargs(parser)
+    options = flags.parse(parser, arguments)
+    checkup = afterwit.check(options.pop("env"), **options)
+    warned = any(finding.verdict == "warning" for finding in checkup.findings)
+    outlook = "It will run, but see the warnings." if warned else "It will train."
+    print(f"{checkup}\n\n{outlook if checkup.ok else 'Mend the failures first.'}")
+    return 0 if checkup.ok else 1
+
+
+def _conclude(run: "afterwit.Run") -> int:
+    if not run.leads:  # Rank 0 speaks for all.
+        return 1 if run.solved is False else 0
+    target = run.policy.info["until_success"]
+    if run.solved is None:
+        print(f"Trained for {run.steps:,} steps.")
+    elif run.solved:
+        print(f"Reached {100 * target:g}% success after {run.steps:,} steps.")
+    else:
+        print(
+            f"The budget ended at {run.steps:,} steps without reaching {100 * target:g}% success."
+        )
+    print(f"Model: {run.dir / 'model.safetensors'}\nCurve: {run.dir / 'curve.png'}")
+    return 1 if run.solved is False else 0
