@@ -79,6 +79,12 @@ def small_network(inputs, outputs, key):
     return eqx.nn.MLP(inputs, outputs, 48, 2, jax.nn.silu, key=key)
 
 
+def steer(observation):
+    """An expert for `Point`."""
+    push = ((observation["desired_goal"] - observation["achieved_goal"]) / 0.4).clip(-1, 1)
+    return np.float32(push * [1, 4] + [1, 0])
+
+
 def point(**options):
     return gym.wrappers.TimeLimit(Point(**options), 20)
 

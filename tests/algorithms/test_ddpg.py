@@ -1,15 +1,22 @@
 """DDPG and TD3 against numbers worked by hand."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
-from afterwit.algorithms.actor_critic import LearnerSettings
+from afterwit.algorithms.actor_critic import LearnerSettings, criticise
 from afterwit.algorithms.ddpg import DDPG, DDPGSettings
+from afterwit.algorithms.replay_learner import ImitationSettings
 from afterwit.core.settings import build as record
 from afterwit.core.steps import ValueScale
+from afterwit.maths.moments import Moments
+from afterwit.networks.build import NetworkSettings
 from afterwit.networks.mlp import MLP
 from learners import ENCODER, KEY, SCALE, SMALL, SPACES, batch_of, constant, reached
+
+rng = np.random.default_rng
 
 
 def build(**options):
@@ -99,3 +106,66 @@ def test_slow_copies_move_at_their_interval_and_only_counted_batches_are_used():
 
     state = learn(ddpg, start, 3, progress=1.0)  # The schedule has reached 0.
     np.testing.assert_array_equal(state.online.actor.layers[-1], first)
+
+
+@pytest.mark.parametrize("pop_art", [True, False])
+def test_pop_art_leaves_unnormalised_outputs_unchanged(pop_art):
+    ddpg, state = build(normalise_returns=True, pop_art=pop_art, critics=2, prediction_weight=1)
+    state = jax.device_put(state._replace(target=ddpg.initial_state(rng(1)).online))
+    inputs = rng(2).normal(size=(5, state.online.actor.layers[0].shape[1] - 1)).astype("f4")
+
+    def read(state):
+        both = (*state.online.critics, *state.target.critics)
+        outputs = criticise(both, inputs, inputs[:, :2])
+        return ddpg.q(outputs, state, SCALE), outputs[..., 1:]
+
+    before = read(state)
+    for targets in ([100, 300], [-50, 50]):
+        state = ddpg.renormalised(state, np.float32(targets))
+        assert np.allclose(read(state)[0], before[0], atol=1e-3) == pop_art
+        np.testing.assert_array_equal(read(state)[1], before[1])
+    assert np.ravel(state.return_moments[1:]) == pytest.approx([100, 16_250])
+
+
+def test_a_normalised_critic_learns_standardised_targets():
+    ddpg, state = build(normalise_returns=True, clip_targets=False)
+    state = state._replace(return_moments=Moments(9, np.float32([10]), np.float32([4])))
+    _, (metrics, errors) = ddpg.loss(
+        constant(state, 0, [1]), state, batch_of([18], [0]), SCALE, KEY
+    )
+    assert (metrics["mean_Q"], metrics["critic_loss"], errors[0]) == (12, 3**2, 6)
+
+
+def test_the_l2_penalty_covers_only_the_critics_hidden_weights():
+    ddpg, state = build(critic_l2=0.1)
+    online = constant(state, 0, [0])
+    online.actor.layers[0][:] = online.critics[0].layers[0][:, -1] = 7
+    online.critics[0].layers[0][0, :2] = [3, 4]
+    report = ddpg.loss(online, state, batch_of([0], [0]), SCALE, KEY)[1]
+    assert report.metrics["critic_loss"] == pytest.approx(0.1 * 25 / 2)
+
+
+def test_layer_norm_ignores_a_shift_and_a_scale_of_the_hidden_units():
+    plain = NetworkSettings(layers=1, hidden=5, layer_norm=True).build(rng(0), 3, 2, critic=False)
+    moved = dataclasses.replace(plain, layers=[4 * plain.layers[0] + 1, plain.layers[1]])
+    inputs = rng(1).normal(size=(6, 3))
+    np.testing.assert_allclose(moved(inputs), plain(inputs), atol=1e-6)
+
+
+@pytest.mark.parametrize(("q_filter", "expected"), [(True, 0.25 / 2), (False, (0.25 + 4) / 2)])
+def test_cloning_counts_demonstrated_rows_that_the_critic_prefers(q_filter, expected):
+    ddpg, _ = build(actor_share=1)
+    ddpg = dataclasses.replace(ddpg, imitation=ImitationSettings(q_filter=q_filter))
+    shown = np.float32([[0.5, 0], [0, 2], [9, 9]])
+    batch = batch_of([0] * 3, [0] * 3)._replace(action=shown, demonstrated=np.float32([1, 1, 0]))
+    loss = ddpg.cloning_loss(np.zeros((3, 2)), np.zeros(3), np.array([1, -1, 1]), batch)
+    assert loss == {"cloning_loss": expected}
+
+
+def test_demonstrations_change_the_actors_gradient():
+    ddpg, state = build(actor_share=1)
+    ddpg = dataclasses.replace(ddpg, imitation=ImitationSettings(cloning_weight=3, q_filter=False))
+    batch = batch_of([0], [0])._replace(action=np.float32([[0.5, -1]]), demonstrated=np.ones(1))
+    gradient = jax.jit(jax.grad(ddpg.loss, has_aux=True))
+    gradients, _ = gradient(constant(state, 0, [0]), state, batch, SCALE, KEY)
+    assert gradients.actor.layers[-1][:, -1].tolist() == [-3, 6]

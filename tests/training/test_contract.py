@@ -6,20 +6,20 @@ import pytest
 from gymnasium import spaces
 
 import afterwit
-from afterwit.core import files
 from afterwit.core.settings import names
 from afterwit.training.recipes import RECIPES
+from runs import logged, weights
 from toy_envs import point, small_network
 from toy_tasks import Odd
 
-# Each takes those that it has. Episodes end with cycles, so that resuming can be exact.
+# Each takes those that it has. Episodes do not end with cycles, so resuming must restore them.
 SMALL = {
     "num_envs": 2,
-    "rollout_length": 20,
-    "cycle_length": 20,
+    "rollout_length": 12,
+    "cycle_length": 12,
     "hidden": 16,
     "layers": 1,
-    "batch_size": 20,
+    "batch_size": 12,
     "epochs": 2,
     "learning_starts": 40,
     "cold_updates": 2,
@@ -37,10 +37,15 @@ ACTIONS = {
 }
 TAKES = {
     **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc"], ("box", "lone number")),
-    "acer": ("discrete",),
+    **dict.fromkeys(["acer", "dqn"], ("discrete",)),
 }
 # Names that share a recipe share its code, and each compilation costs seconds.
-ONE_OF_EACH = ["td3", "sac", "tqc", "ppo", "a2c", "trpo", "acktr", "acer"]
+ONE_OF_EACH = ["td3", "sac", "tqc", "ppo", "a2c", "trpo", "acktr", "acer", "dqn", "bc", "gail"]
+# What else gives an algorithm state to lose.
+STATEFUL = {
+    "ddpg": {"parameter_noise": 0.2, "noise": "ou", "action_noise": 0.1, "normalise_returns": True},
+    "dqn": {"parameter_noise": True, "frame_stack": 2, "prioritised_replay": True},
+}
 
 
 def train(algorithm, env, out, **changes):
@@ -50,28 +55,31 @@ def train(algorithm, env, out, **changes):
     return afterwit.train(algorithm, env, out=out, quiet=True, **settings)
 
 
-def weights(path):
-    arrays, _ = files.load_arrays(path / "model.safetensors", "model")
-    return {name: values.tobytes() for name, values in arrays.items()}
+def demos_for(algorithm, make, folder):
+    if algorithm not in ("bc", "gail"):
+        return {}
+    (actions := make().action_space).seed(0)
+    afterwit.record(lambda _: actions.sample(), make, episodes=2, out=folder / "demos.npz")
+    return {"demos": folder / "demos.npz"}
 
 
 def check_contract(algorithm, make, folder, own=None, **changes):
-    def failing():
-        def count(reward):
-            calls.append(1)
-            return reward / (len(calls) != 260)
+    def crash(report):
+        if report.steps > total // 2:
+            raise ZeroDivisionError
 
-        return gym.wrappers.TransformReward(make(), count)
-
-    calls = []
+    changes |= demos_for(algorithm, make, folder)
+    total = 2400 if algorithm == "bc" else 240  # Its cycles are longer.
+    changes |= {"steps": total, "eval_interval": total // 3}
     whole = train(algorithm, make, folder / "whole", **changes)
     with pytest.raises(ZeroDivisionError):
-        train(algorithm, failing, folder / "cut", **changes)
+        train(algorithm, make, folder / "cut", callback=crash, **changes)
     cut = afterwit.load(folder / "cut", network=own)
-    assert 0 < cut.info["steps"] < 240
-    assert weights(folder / "cut") != weights(whole.dir)
-    assert afterwit.resume(folder / "cut", env=make, network=own, quiet=True).steps == 240
+    assert 0 < cut.info["steps"] < total
+    assert algorithm == "bc" or weights(folder / "cut") != weights(whole.dir)
+    assert afterwit.resume(folder / "cut", env=make, network=own, quiet=True).steps == total
     assert weights(folder / "cut") == weights(whole.dir)
+    assert logged(folder / "cut") == logged(whole.dir)
 
     scores = [
         afterwit.evaluate(p, make, episodes=3)
@@ -87,11 +95,11 @@ def test_the_short_list_has_every_recipe():
 
 @pytest.mark.parametrize("algorithm", RECIPES)
 def test_the_seed_decides_the_weights_through_a_crash_and_a_model_file(algorithm, tmp_path):
-    make = (lambda: Odd(ACTIONS["discrete"])) if algorithm == "acer" else point
-    check_contract(algorithm, make, tmp_path)
+    make = (lambda: Odd(ACTIONS["discrete"])) if algorithm in ("acer", "dqn") else point
+    check_contract(algorithm, make, tmp_path, **STATEFUL.get(algorithm, {}))
 
 
-@pytest.mark.parametrize("algorithm", ["her", "a2c"])  # The agents do this, and there are two.
+@pytest.mark.parametrize("algorithm", ["her", "a2c"])  # The agents do this.
 def test_another_seed_changes_the_weights_and_init_takes_them(algorithm, tmp_path):
     whole = train(algorithm, point, tmp_path / "whole")
     again = {"config": whole.dir / "params.json", "quiet": True}
@@ -128,7 +136,7 @@ def test_odd_spaces_train_or_are_refused_by_name(algorithm, actions, tmp_path):
         with pytest.raises(afterwit.InputError, match=algorithm):
             train(algorithm, make, tmp_path)
         return
-    run = train(algorithm, make, tmp_path, steps=120)
+    run = train(algorithm, make, tmp_path, steps=120, **demos_for(algorithm, make, tmp_path))
     env, policy = make(), afterwit.load(run.dir)
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
 

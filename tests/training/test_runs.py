@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import signal
@@ -13,6 +12,7 @@ from afterwit.core import files
 from afterwit.training import folder
 from afterwit.training.tally import Tally
 from point_forms import Effort
+from runs import episodes, progress, weights
 from toy_envs import QUICK, BlowsUp, point
 
 POINT = "toy_envs:Point-v0"
@@ -20,21 +20,6 @@ POINT = "toy_envs:Point-v0"
 
 def train(out, env=POINT, **settings):
     return afterwit.train("her", env, out=out, quiet=True, **{**QUICK, "steps": 800, **settings})
-
-
-def weights(path):
-    arrays, _ = files.load_arrays(path / "model.safetensors", "model")
-    return {name: values.tobytes() for name, values in arrays.items()}
-
-
-def progress(path):
-    rows = csv.DictReader((path / "progress.csv").read_text().splitlines())
-    return [{key: v for key, v in row.items() if key != "total/seconds"} for row in rows]
-
-
-def episodes(path):
-    rows = csv.DictReader((path / "0.monitor.csv").read_text().splitlines()[1:])
-    return [(float(row["r"]), int(row["l"])) for row in rows]
 
 
 def failing_after(steps, fail, make=point):
