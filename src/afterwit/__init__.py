@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from afterwit.core.errors import Error, InputError
 
 if TYPE_CHECKING:
+    from afterwit.logs.results import Result, load_results
     from afterwit.networks.policy import Policy
     from afterwit.replay.hindsight import ReplayedSteps
     from afterwit.tools.check import Checkup, check
+    from afterwit.tools.plot import plot
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load
     from afterwit.training.runs import Run, resume, train
@@ -20,20 +22,25 @@ __all__ = [
     "InputError",
     "Policy",
     "ReplayedSteps",
+    "Result",
     "Run",
     "Score",
     "check",
     "evaluate",
     "load",
+    "load_results",
+    "plot",
     "resume",
     "train",
 ]
 
 # Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
 _HOMES = {
+    **dict.fromkeys(["Result", "load_results"], "logs.results"),
     "Policy": "networks.policy",
     "ReplayedSteps": "replay.hindsight",
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
+    "plot": "tools.plot",
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import afterwit
-from afterwit.cli import flags
+from afterwit.cli import flags, results
 from afterwit.core.errors import InputError, describe, unknown
 
 _ENV = "a Gymnasium id, or module:Id"
@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     commands = {"train": _train, "resume": _resume, "eval": _evaluate, "check": _check}
+    commands |= {"plot": results.plot, "bench": results.bench}
     if arguments and not arguments[0].startswith("-"):
         name, *rest = arguments
         if name not in commands:

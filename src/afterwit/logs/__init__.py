@@ -1,1 +1,1 @@
-"""Writing a run's logs."""
+"""Writing and reading a run's logs."""

@@ -1,0 +1,1 @@
+"""What Baselines' algorithms share."""

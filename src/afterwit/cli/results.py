@@ -1,0 +1,74 @@
+"""The commands that show and compare results."""
+
+import argparse
+from pathlib import Path
+
+import afterwit
+from afterwit.cli import flags
+from afterwit.core import settings
+from afterwit.core.errors import InputError
+
+
+def plot(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    """Draw learning curves over seeds."""
+    parser.argument_default = argparse.SUPPRESS
+    add = parser.add_argument
+    add("dirs", metavar="DIR", nargs="+", help="a run folder, or a folder with runs under it")
+    add("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf [curves.png]")
+    add("--x", metavar="steps|time|epochs", help="[steps, if the logs have them]")
+    add("--y", metavar="success|return|COLUMN", help="[success, if the logs have it]")
+    add("--average", metavar="median|mean", help="with quartiles, or error and deviation [median]")
+    add("--smooth", metavar="SHARE", help="a moving average's share of each run, 0 to 1 [0.05]")
+    add("--one-panel", action="store_true", help="put all envs on one panel")
+    add("--title", metavar="TEXT", help="a heading for the figure")
+    options = flags.parse(parser, arguments)
+    afterwit.plot(**options)
+    print(f"Curves: {options['out']}")
+    return 0
+
+
+def bench(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    """Train a suite of tasks over seeds, and score it."""
+    parser.argument_default = argparse.SUPPRESS
+    add = parser.add_argument
+    add("suite", metavar="SUITE", nargs="?", help="a name from --list, or a TOML file")
+    add("--list", action="store_true", help="show the suites, or SUITE's tasks, and train nothing")
+    add("--out", metavar="DIR", help="where the runs are kept [runs/bench-SUITE]")
+    add("--algorithm", metavar="A,B", help="instead of the suite's")
+    add("--steps", metavar="N", help="instead of the suite's budgets")
+    add("--seeds", metavar="N", help="instead of the suite's number of seeds")
+    add(
+        "--only",
+        metavar="A,B",
+        help="keep the envs whose ids contain one of these; * is a wildcard",
+    )
+    add("--cores", metavar="N", help="how many cores to use [the free ones]")
+    add("--compare", metavar="PATH", help="an earlier benchmark's folder, or its scores.json")
+    add("--tolerance", metavar="SHARE", help="how much of an earlier score may be lost [0.05]")
+    options = flags.parse(parser, arguments)
+    suite, is_listing = options.pop("suite", None), options.pop("list", False)
+
+    from afterwit.tools import suites
+
+    if suite is None:
+        if options or not is_listing:
+            raise InputError("Name a suite or a TOML file; afterwit bench --list shows the suites.")
+        for name, table in suites.shipped().items():
+            print(f"{name:21}{table['description']}")
+        return 0
+    changes = {key: options.pop(key) for key in ("algorithm", "steps", "seeds") if key in options}
+    tasks = suites.read_suite(suite, changes, options.pop("only", "").replace(",", " ").split())
+    if is_listing:
+        for name in options:
+            raise InputError(f"{name} would have no effect, because --list trains nothing.")
+        for task in tasks:
+            print(f"{task.algorithm} on {task.env}: {task.seeds} x {task.steps:,} steps")
+        return 0
+    if "tolerance" in options and "compare" not in options:
+        raise InputError("tolerance would have no effect, because there is no --compare.")
+
+    from afterwit.tools.bench import BenchSettings, bench
+
+    out = Path(options.get("out", f"runs/bench-{Path(suite).stem.lower()}"))
+    compare = Path(options["compare"]) if "compare" in options else None
+    return 0 if bench(tasks, out, compare, settings.build(BenchSettings, options)) else 1

@@ -1,0 +1,97 @@
+"""A run's learning curve, from whichever of its logs has one; and several runs' curves as one."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from afterwit.core.steps import Array
+from afterwit.logs import columns
+from afterwit.logs.results import Result
+from afterwit.maths.smoothing import moving_average
+
+AXES = ("steps", "time", "epochs")
+MEASURES = ("success", "return")
+_MOST_POINTS = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    x: Array
+    y: Array
+    solved: bool = False  # It stopped early because it had reached its target.
+
+    def smoothed(self, share: float) -> "Curve":
+        """Averages each point with its neighbours, over about this share of the curve."""
+        radius = round(share * len(self.y) / 2)
+        return dataclasses.replace(self, y=moving_average(self.y, 2 * radius + 1))
+
+
+def curve(result: Result, x: str, y: str) -> Curve | None:
+    """Prefers tests to training episodes. `y` is a measure, or any column of either log."""
+    reports, episodes = result.progress, result.monitor
+    reports_x, episodes_x = _reports_x(result, x), _episodes_x(episodes, x)
+    sources = [
+        (reports_x, _column(reports, columns.TESTS.get(y, [y]))),
+        (episodes_x, _column(episodes, [columns.EPISODES.get(y, y)])),
+        (reports_x, _column(reports, columns.TRAINING.get(y, []))),
+    ]
+    for xs, ys in sources:
+        if xs is not None and ys is not None and (known := np.isfinite(xs + ys)).any():
+            order = np.argsort(xs[known], kind="stable")
+            return Curve(xs[known][order], ys[known][order], _is_solved(result))
+    return None
+
+
+def aligned(curves: Sequence[Curve]) -> tuple[Array, Array]:
+    """A grid, and [run, point] values on it that are NaN outside a run.
+
+    The grid covers what at least half of the runs do. A solved run keeps its last value, or the
+    curve would sink towards the runs that are left.
+    """
+    grid = np.unique(np.concatenate([one.x for one in curves]))
+    if len(grid) > _MOST_POINTS:
+        grid = grid[np.linspace(0, len(grid) - 1, _MOST_POINTS).round().astype(int)]
+    values = np.stack(
+        [np.interp(grid, c.x, c.y, left=np.nan, right=None if c.solved else np.nan) for c in curves]
+    )
+    present = np.isfinite(values).sum(axis=0)
+    covered = present >= min(len(curves) / 2, present.max())
+    return grid[covered], values[:, covered]
+
+
+def _column(frame: pd.DataFrame, names: Iterable[str]) -> Array | None:
+    for name in names:
+        if name in frame:
+            values: Array = pd.to_numeric(frame[name], errors="coerce").to_numpy(float)
+            if np.isfinite(values).any():
+                return values
+    return None
+
+
+def _reports_x(result: Result, x: str) -> Array | None:
+    reports = result.progress
+    if x == "time":
+        return _column(reports, columns.SECONDS)
+    if x == "epochs":
+        epochs = _column(reports, ["epoch"])
+        return 1.0 + (np.arange(len(reports)) if epochs is None else epochs)
+    steps, episodes = _column(reports, columns.STEPS), _column(reports, ["train/episode"])
+    if steps is None and episodes is not None and len(result.monitor):
+        # Baselines' HER logs no steps, only each rank's episodes, which are all of one length.
+        return episodes * float(result.monitor["l"].median()) * result.ranks
+    return steps
+
+
+def _episodes_x(episodes: pd.DataFrame, x: str) -> Array | None:
+    if x == "steps":
+        lengths = _column(episodes, ["l"])
+        return None if lengths is None else lengths.cumsum()
+    return _column(episodes, ["t"]) if x == "time" else None
+
+
+def _is_solved(result: Result) -> bool:
+    target = result.params.get("until_success")
+    tests = _column(result.progress, columns.TESTS["success"])
+    return isinstance(target, int | float) and tests is not None and bool(tests[-1] >= target)

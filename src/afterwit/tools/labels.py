@@ -1,0 +1,72 @@
+"""Short names for runs. On one env, runs share a name only if they are seeds of one experiment."""
+
+import collections
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from afterwit.logs.results import Result
+
+# What differs between the seeds of one experiment, or has no bearing on what is learnt.
+_IGNORED = {"seed", "versions", "workers", "log_formats", "save_interval", "checkpoint_seconds"}
+_LEADING = ("preset", "hindsight")  # Each changes other settings, which then go without saying.
+_MOST_NAMED = 3
+_SEED_ENDING = re.compile(r"([-_]|^)(seed[-_]?)?\d+$")
+
+
+def labels(results: Sequence[Result]) -> list[str]:
+    by_algorithm = collections.defaultdict(list)
+    for result in results:
+        if "algorithm" in result.params:
+            by_algorithm[str(result.params["algorithm"])].append(result)
+    named = _by_folder([result for result in results if "algorithm" not in result.params])
+    taken = set(by_algorithm)
+    named = {r: f"{name} (folder)" if name in taken else name for r, name in named.items()}
+    for algorithm, runs in by_algorithm.items():
+        keys = _telling_settings(runs)
+        for run in runs:
+            shown = [key for key in keys if key != "preset" or run.params.get(key)]
+            named[run] = ", ".join([algorithm, *(f"{key}={_text(run, key)}" for key in shown)])
+    return [named[result] for result in results]
+
+
+def _telling_settings(runs: Sequence[Result]) -> list[str]:
+    """Settings that tell apart the experiments on each env: all, if they are few, or else enough."""
+
+    def kinds(keys: Iterable[str]) -> int:
+        return len({(run.env, *(_text(run, key) for key in keys)) for run in runs})
+
+    def extended(keys: list[str], candidates: Iterable[str]) -> list[str]:
+        for key in candidates:
+            if kinds([*keys, key]) > kinds(keys):
+                keys = [*keys, key]
+        return keys
+
+    leading = extended([], _LEADING)
+    names = dict.fromkeys(key for run in runs for key in run.params if key not in _IGNORED)
+    others = [key for key in names if kinds([*leading, key]) > kinds(leading)]
+    return leading + others if len(others) <= _MOST_NAMED else extended(leading, others)
+
+
+def _text(run: Result, key: str) -> str:
+    value = run.params.get(key)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def _by_folder(runs: Sequence[Result]) -> dict[Result, str]:
+    """The last part of each path without its seed, or as many parts as tell the paths apart."""
+    paths = {}
+    for run in runs:
+        *parents, name = Path(run.dirname).resolve().parts
+        parts = [*parents, _SEED_ENDING.sub("", name)]
+        paths[run] = tuple(part for part in parts if part not in ("", run.env))
+
+    def kinds(depth: int) -> int:
+        return len({(run.env, path[-depth:]) for run, path in paths.items()})
+
+    deepest = max(map(len, paths.values()), default=1)
+    depth = next(depth for depth in range(1, deepest + 1) if kinds(depth) == kinds(deepest))
+    return {run: "/".join(path[-depth:]) for run, path in paths.items()}

@@ -1,0 +1,107 @@
+"""Benchmark suites: which algorithms to train on which envs, for how long and how often."""
+
+import dataclasses
+import fnmatch
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from afterwit.core.errors import InputError, describe, unknown
+from afterwit.core.settings import whole_number
+from afterwit.logs.tables import read_text
+
+_TASK_KEYS = ("algorithm", "seeds", "steps", "settings")
+_USUAL_SEEDS = 3
+# A suite decides these itself, or needs them as they are to score a run.
+_NOT_SETTINGS = ("seed", "steps", "out", "quiet", "until_success", "log_formats")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    env: str
+    algorithm: str
+    steps: int
+    seeds: int
+    settings: Mapping[str, Any]
+
+    def folder(self, seed: int) -> Path:
+        """Where a run goes, within the benchmark's folder."""
+        return Path(*(re.sub(r"[^\w-]", "_", s) for s in (self.env, f"{self.algorithm}-{seed}")))
+
+
+def shipped() -> dict[str, dict[str, Any]]:
+    file = resources.files("afterwit.tools") / "suites.toml"
+    return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def read_suite(suite: str, changes: Mapping[str, Any], only: Sequence[str] = ()) -> list[Task]:
+    """The tasks of a shipped suite or a TOML file.
+
+    `changes` replace the suite's own values, and `only` keeps the envs that fit a pattern.
+    """
+    table = _table(suite)
+    _require_known(table, ("description", "envs", *_TASK_KEYS))
+    if not isinstance(table.get("envs"), list) or not table["envs"]:
+        raise InputError(f'{suite} must list its envs, as in envs = ["FetchPush-v4"].')
+    tasks = [task for entry in table["envs"] for task in _tasks(table, entry, changes)]
+    folders = [task.folder(0) for task in tasks]
+    for index, task in enumerate(tasks):
+        if folders[index] in folders[:index]:
+            raise InputError(f"{suite} has {task.algorithm} on {task.env} twice.")
+    for pattern in only:
+        if not any(_fits(task, pattern) for task in tasks):
+            raise InputError(f"No env of {suite} fits {pattern!r}.")
+    return [task for task in tasks if not only or any(_fits(task, pattern) for pattern in only)]
+
+
+def _table(suite: str) -> dict[str, Any]:
+    named = shipped()
+    for name, table in named.items():
+        if name.lower() == suite.lower():
+            return table
+    if not Path(suite).suffix and not Path(suite).is_file():
+        raise unknown("suite", suite, named)
+    try:
+        return tomllib.loads(read_text(Path(suite)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{suite} is not TOML ({describe(error)}).") from None
+
+
+def _tasks(table: Mapping[str, Any], entry: Any, changes: Mapping[str, Any]) -> list[Task]:
+    own = entry if isinstance(entry, dict) else {"env": entry}
+    _require_known(own, ("env", *_TASK_KEYS))
+    values = {"seeds": _USUAL_SEEDS, **table, **own, **changes}
+    if not isinstance(env := own.get("env"), str) or not env:
+        raise InputError(f"Each of envs must be an id, or a table with env = ID, not {entry!r}.")
+    for name in ("algorithm", "steps"):
+        if name not in values:
+            raise InputError(f"{env} has no {name}; set it in the suite, or pass --{name}.")
+    algorithms = values["algorithm"]
+    if isinstance(algorithms, str):
+        algorithms = algorithms.replace(",", " ").split()
+    if not (algorithms and isinstance(algorithms, list) and set(map(type, algorithms)) == {str}):
+        raise InputError(f"algorithm must be a name or a list of them, not {algorithms!r}.")
+    steps, seeds = (whole_number(name, values[name], least=1) for name in ("steps", "seeds"))
+    settings = _settings(table) | _settings(own)
+    return [Task(env, algorithm, steps, seeds, settings) for algorithm in algorithms]
+
+
+def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(given := table.get("settings", {}), dict):
+        raise InputError(f"settings must be a table of names with values, not {given!r}.")
+    settings = {name.replace("-", "_"): value for name, value in given.items()}
+    for name in settings.keys() & _NOT_SETTINGS:
+        raise InputError(f"A suite's settings cannot include {name}, which bench decides.")
+    return settings
+
+
+def _require_known(table: Mapping[str, Any], keys: Sequence[str]) -> None:
+    for key in table.keys() - keys:
+        raise unknown("suite key", key, keys)
+
+
+def _fits(task: Task, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(task.env.lower(), f"*{pattern.lower()}*")
