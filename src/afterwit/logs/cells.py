@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "none", "null", "na", "#n/a"], math.nan)
@@ -23,8 +24,8 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
 
 def value(cell: str, mark: str = ".") -> float | str:
     """A number, NaN for a missing one, or else the text."""
-    text = cell.replace("\N{MINUS SIGN}", "-")
-    if (mark == "," or not text.isascii() or "," in text) and _SPELLINGS[mark].fullmatch(text):
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if (mark == "," or "," in text or " " in text) and _SPELLINGS[mark].fullmatch(text):
         text = re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", ".")
     try:
         return float(text)

@@ -19,7 +19,6 @@ from afterwit.logs import cells, columns
 _SEPARATORS = ",;\t"
 _NEVER_FALL = {"t", *columns.STEPS, *columns.SECONDS}
 _LINES_NAMED = 5
-_CUT_SHORT = "dropped a row that is cut short"
 
 
 def read_text(path: Path) -> str:
@@ -89,18 +88,18 @@ class _LogFile:
         previous: dict[str, Any] = {}
         for number, texts in split.items():
             row = {name: cells.value(text, mark) for name, text in zip(names, texts, strict=False)}
-            if texts[: len(names)] == names or texts[0].startswith("#"):
-                self._faults["dropped a comment or a second header"].append(number)
+            is_text = str in map(type, row.values()) and not any(map(_is_number, row.values()))
+            if is_text or texts[0].startswith(("# ", "#{")):
+                self._faults["dropped a line of text, such as a second header"].append(number)
             elif any(texts[len(names) :]):
                 self._faults[f"dropped a row of more than {len(names)} cells"].append(number)
             elif self._is_cut_short(number, names, row, previous):
-                self._faults[_CUT_SHORT].append(number)
+                self._faults["dropped a row that is cut short"].append(number)
             elif self._has_required(number, row):
                 rows[number] = previous = row
         if self._unended in rows:
-            self._faults["kept a row with no line end, though its last cell may be cut"].append(
-                self._unended
-            )
+            doubt = "kept a row with no line end, though its last cell may be cut short"
+            self._faults[doubt].append(self._unended)
         frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=names)
         return pd.DataFrame({n: self._typed(frame[n]) for n in names}).reset_index(drop=True)
 
@@ -109,6 +108,7 @@ class _LogFile:
         widest = max((len(_split(s, separator)) for s in list(self._lines.values())[:9]), default=0)
         for number, line in list(self._lines.items()):
             names = _split(line, separator)
+            names = [name.lower() if name.lower() in self._required else name for name in names]
             while names and not names[-1]:
                 names.pop()
             is_text = [isinstance(cells.value(name, ","), str) for name in names if name]
@@ -140,7 +140,9 @@ class _LogFile:
 
     def _has_required(self, number: int, row: dict[str, Any]) -> bool:
         for name in self._required:
-            if not _is_number(row.get(name)):
+            cell = row.get(name)
+            # An episode whose return is NaN still took its steps.
+            if not (_is_number(cell) or (name == "r" and isinstance(cell, float))):
                 self._faults[f"dropped a row with no number for {name}"].append(number)
                 return False
         return True

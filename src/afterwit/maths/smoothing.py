@@ -12,7 +12,7 @@ def moving_average(values: Array, window: int, *, centred: bool = True) -> Array
 
 
 def decayed_sums(x: Array, y: Array, grid: Array, scale: float) -> tuple[Array, Array]:
-    """At each g of a rising grid, the sums of w y and of w over x <= g; w = exp((x - g) / scale)."""
+    """At each g of a rising grid, sums of w y and of w over x <= g; w = exp((x - g) / scale)."""
     x, y = x[x <= grid[-1]], y[x <= grid[-1]]
     point = np.searchsorted(grid, x)
     weight = np.exp((x - grid[point]) / scale)

@@ -32,7 +32,7 @@ def labels(results: Sequence[Result]) -> list[str]:
 
 
 def _telling_settings(runs: Sequence[Result]) -> list[str]:
-    """Settings that tell apart the experiments on each env: all, if they are few, or else enough."""
+    """Settings that tell an env's experiments apart: all, if they are few, or else enough."""
 
     def kinds(keys: Iterable[str]) -> int:
         return len({(run.env, *(_text(run, key) for key in keys)) for run in runs})

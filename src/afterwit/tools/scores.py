@@ -51,7 +51,7 @@ class Scores:
         return next((e for e in earlier if e.is_for(self) and e.measure == self.measure), None)
 
     def is_worse_than(self, earlier: "Scores", tolerance: float) -> bool:
-        """Whether it fell by more than `tolerance` of what it was, and by more than seeds differ."""
+        """Whether it fell by more than the share `tolerance`, and by more than seeds differ."""
         change = change_interval(earlier.values, self.values)
         is_clear = change is None or change[1] < 0
         return is_clear and earlier.middle - self.middle > tolerance * abs(earlier.middle)

@@ -1,0 +1,184 @@
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import gymnasium_robotics
+import pytest
+
+from afterwit.cli.main import main
+from afterwit.tools import jobs
+from afterwit.tools.jobs import Job, run_jobs
+from afterwit.tools.scores import Scores
+from afterwit.tools.suites import Task, read_suite, shipped
+from written_runs import write_run
+
+PUSH = "bench Fetch1M --only push --seeds 4 --steps 20k"
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(Path(p).resolve()) for p in paths if p))
+    monkeypatch.chdir(tmp_path)
+
+
+def write_finished(out, finals):
+    """Runs of PUSH whose last tenth, two tests, averages to each of `finals`."""
+    for seed, final in enumerate(finals):
+        folder = Path(out, "FetchPush-v4", f"her-{seed}")
+        write_run(folder, [0] * 18 + [final - 0.1, final + 0.1], seed=seed)
+        (folder / "bench-settings.json").write_text("{}")
+
+
+def replace_python(monkeypatch, script):
+    Path("python").write_text(f"#!/bin/sh\n{script}\n")
+    Path("python").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./python")
+
+
+def test_a_suite_trains_and_carries_on(monkeypatch):
+    Path("mine.toml").write_text(
+        'algorithm = "a2c"\nseeds = 1\nenvs = ["CartPole-v1"]\n[settings]\nhidden = 8\n'
+        "eval-episodes = 1\nenv_kwargs = { max_episode_steps = 5 }\n"
+    )
+    assert main(["bench", "mine.toml", "--steps", "80"]) == 0
+    out = Path("runs/bench-mine")
+    assert json.loads((out / "CartPole-v1/a2c-0/params.json").read_text())["hidden"] == 8
+    (scores,) = json.loads((out / "scores.json").read_text())
+    assert (scores["steps"], scores["measure"], scores["values"]) == (80, "return", [5])
+    assert (out / "curves.png").is_file()
+
+    replace_python(monkeypatch, 'echo "$@"')
+    assert main(["bench", "mine.toml", "--steps", "160"]) == 0
+    run = out.absolute() / "CartPole-v1" / "a2c-0"
+    assert (run / "output.txt").read_text().endswith(f"-m afterwit resume {run} --steps=160\n")
+
+
+def test_finished_runs_are_scored_and_compared(capsys):
+    write_finished("good", [0.1, 0.8, 0.9, 0.9])
+    write_finished("best", [0.8, 0.8, 0.9, 0.9])
+    write_finished("bad", [0.1, 0.2, 0.3, 0.4])
+    assert main([*PUSH.split(), "--out", "best"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "Runs to train: 0 of 4" in shown
+    assert "FetchPush-v4 her success 4 0.85 0.8 to 0.9" in shown
+    assert main([*PUSH.split(), "--out", "good", "--compare", "best/scores.json"]) == 0
+    assert "REGRESSION" not in capsys.readouterr().out
+    assert main([*PUSH.split(), "--out", "bad", "--compare", "best"]) == 1
+    assert "0.85 REGRESSION" in " ".join(capsys.readouterr().out.split())
+    assert main([*PUSH.split(), "--steps", "30k", "--compare", "best"]) == 2
+    assert "has no score for any" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_worse"),
+    [
+        ([-100, -101], [-110, -111], True),
+        ([-100, -101], [-102, -103], False),
+        ([0.2, 1.0], [0.1, 0.7], False),
+        ([0.9], [0.8], True),
+        ([0.8], [0.9], False),
+    ],
+)
+def test_a_regression_is_both_clear_and_large(before, after, is_worse):
+    old, new = (Scores("Env-v0", "ppo", 1, "return", values) for values in (before, after))
+    assert new.is_worse_than(old, 0.05) == is_worse
+
+
+def test_runs_of_another_experiment_are_not_taken_over(capsys):
+    write_finished("out", [0.5])
+    assert main([*PUSH.split(), "--out", "out", "--steps", "10k"]) == 2
+    assert "is past 10,000 steps" in capsys.readouterr().err
+    Path("out/FetchPush-v4/her-0/bench-settings.json").write_text('{"gamma": 0.5}')
+    assert main([*PUSH.split(), "--out", "out"]) == 2
+    assert "not trained with these settings" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("finished", "code", "exit_code"), [([], 2, 2), ([0.5], 1, 1)])
+def test_failed_runs_fail_the_benchmark(finished, code, exit_code, monkeypatch, capsys):
+    replace_python(monkeypatch, f"echo afterwit: error: It broke.; exit {code}")
+    write_finished("out", finished)
+    assert main([*PUSH.split(), "--out", "out", "--cores", "1"]) == exit_code
+    assert capsys.readouterr().out.count("It broke.") == (1 if code == 2 else 3)
+
+
+def test_an_env_may_have_its_own_values():
+    Path("s.toml").write_text(
+        '\ufeffalgorithm = ["ppo", "sac"]\nsteps = "1k"\nsettings = { gamma = 0.9, hidden = 8 }\n'
+        'envs = ["A-v0", { env = "B-v0", seeds = 2, algorithm = "td3", settings.hidden = 4 }]\n',
+        encoding="utf-8",
+    )
+    shared = {"gamma": 0.9, "hidden": 8}
+    assert read_suite("s.toml", {}) == [
+        Task("A-v0", "ppo", 1000, 3, shared),
+        Task("A-v0", "sac", 1000, 3, shared),
+        Task("B-v0", "td3", 1000, 2, shared | {"hidden": 4}),
+    ]
+    assert [task.seeds for task in read_suite("s.toml", {"seeds": "7"}, ["b-*"])] == [7]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "message"),
+    [
+        ("", "", "Name a suite"),
+        ("Mujoko1M", "", "did you mean 'Mujoco1M'"),
+        ("missing.toml", "", "Could not read missing.toml"),
+        ("Fetch --only Pong", "", "No env of Fetch fits 'Pong'"),
+        ("Fetch --seeds 0", "", "seeds must be at least 1"),
+        ("Fetch --cores 9999", "", "cores must be at most"),
+        ("Fetch --tolerance 0.1", "", "no effect"),
+        ("Fetch --list --cores 1", "", "no effect"),
+        ("Fetch --compare s.toml", "[{}]", "holds no benchmark's scores"),
+        ("s.toml", "envs = [", "is not TOML"),
+        ("s.toml", "env = 'A'", "did you mean 'envs'"),
+        ("s.toml", "envs = [1]", "must be an id"),
+        ("s.toml --algorithm ppo", "envs = ['A']", "A has no steps"),
+        ("s.toml --algorithm ppo --steps 1", "envs = ['A', 'A']", "twice"),
+        ("s.toml --algorithm ppo --steps 1", "envs = ['A']\nsettings.seed = 1", "include seed"),
+    ],
+)
+def test_bad_input_writes_nothing(arguments, content, message, capsys):
+    Path("s.toml").write_text(content)
+    assert main(["bench", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+def test_the_shipped_suites_are_listed_and_use_todays_ids(capsys):
+    assert main(["bench", "--list"]) == main(["bench", "mujocowalkers", "--list"]) == 0
+    shown = capsys.readouterr().out
+    assert "Atari50_10M" in shown
+    assert "ppo on Humanoid-v5: 4 x 100,000,000 steps" in shown
+    gym.register_envs(gymnasium_robotics)
+    envs = {task.env for name in shipped() for task in read_suite(name, {})}
+    for env in envs:
+        if "Bullet" not in env and "NoFrameskip" not in env:
+            assert "MujocoPy" not in str(gym.spec(env).entry_point)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux pins processes")
+def test_jobs_get_cores_of_their_own():
+    before = os.sched_getaffinity(0)
+    cores = jobs.choose_cores(min(2, len(before)))
+    command = [sys.executable, "-c", "import os; print(*os.sched_getaffinity(0))"]
+    ended = list(run_jobs([Job(command, Path(f"{core}.txt")) for core in cores], cores))
+    assert [code for _, code in ended] == [0] * len(cores)
+    assert [int(Path(f"{core}.txt").read_text()) for core in cores] == cores
+    assert os.sched_getaffinity(0) == before
+
+
+def test_ctrl_c_lets_running_jobs_save_and_starts_no_more():
+    script = (
+        "import os, signal, sys, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), sys.exit('saved')))\n"
+        f"os.kill(os.getppid(), {signal.SIGINT})\n"
+        "time.sleep(60)"
+    )
+    waiting = [Job([sys.executable, "-c", script], Path(name)) for name in "ab"]
+    with pytest.raises(KeyboardInterrupt, match="carries on"):
+        list(run_jobs(waiting, jobs.choose_cores(1)))
+    assert Path("a").read_text() == "saved\n"
+    assert not Path("b").exists()
