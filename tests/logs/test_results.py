@@ -79,7 +79,7 @@ def test_whole_rows_survive_damage_around_them(tmp_path):
     content = HEADER + 'r,l,t\n"3,1\n8,\0\0\0-1.5,1000,2.25\nr,l,t\n1234.5,20,13.5'
     result, warned = read(tmp_path, {"monitor.csv": content})
     assert result.monitor.to_numpy().tolist() == EPISODES
-    assert all(f"line {line}: " in warned for line in (3, 4, 5, 6))
+    assert all(w in warned for w in ("lines 3, 5: dropped", "line 4: dropped", "line 6: kept"))
 
 
 def test_a_monitor_can_be_read_at_any_moment_of_its_writing(tmp_path):
