@@ -56,7 +56,7 @@ def bench(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         for name, table in suites.shipped().items():
             print(f"{name:21}{table['description']}")
         return 0
-    changes = {key: options.pop(key) for key in ("algorithm", "steps", "seeds") if key in options}
+    changes = {key: options.pop(key) for key in options.keys() & {"algorithm", "steps", "seeds"}}
     tasks = suites.read_suite(suite, changes, options.pop("only", "").replace(",", " ").split())
     if is_listing:
         for name in options:
