@@ -5,6 +5,9 @@ import pytest
 import afterwit
 from toy_envs import QUICK
 
+# Compiling is most of the tests' time, and XLA's older code generator takes a third less.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compilation_cache(tmp_path_factory):

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from afterwit.core.errors import Error, InputError
 
 if TYPE_CHECKING:
+    from afterwit.logs.results import Result, load_results
     from afterwit.networks.policy import Policy
     from afterwit.replay.hindsight import ReplayedSteps
     from afterwit.tools.check import Checkup, check
     from afterwit.tools.export import export
     from afterwit.tools.play import play
+    from afterwit.tools.plot import plot
     from afterwit.tools.record import record
     from afterwit.training.evaluation import Score
     from afterwit.training.models import evaluate, load, make_env
@@ -25,14 +27,17 @@ __all__ = [
     "Policy",
     "ReplayedSteps",
     "Report",
+    "Result",
     "Run",
     "Score",
     "check",
     "evaluate",
     "export",
     "load",
+    "load_results",
     "make_env",
     "play",
+    "plot",
     "record",
     "resume",
     "train",
@@ -40,6 +45,7 @@ __all__ = [
 
 # Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
 _HOMES = {
+    **dict.fromkeys(["Result", "load_results"], "logs.results"),
     "Policy": "networks.policy",
     "ReplayedSteps": "replay.hindsight",
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
@@ -47,6 +53,7 @@ _HOMES = {
     "Report": "training.recorder",
     "export": "tools.export",
     "play": "tools.play",
+    "plot": "tools.plot",
     "Score": "training.evaluation",
     **dict.fromkeys(["evaluate", "load", "make_env"], "training.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 import afterwit
-from afterwit.cli import policies, runs
+from afterwit.cli import policies, results, runs
 from afterwit.cli.parser import Parser
 from afterwit.core.errors import InputError, unknown
 
@@ -18,6 +18,8 @@ _COMMANDS = {
     "play": policies.play,
     "record": policies.record,
     "export": policies.export,
+    "plot": results.plot,
+    "bench": results.bench,
 }
 
 
