@@ -9,11 +9,12 @@ import statistics
 from functools import partial
 from pathlib import Path
 
-from benchmarks import learning, ppo_speed, report, sampling
+from benchmarks import bit_flipping, learning, ppo_speed, report, robustness, sampling, speed
 from benchmarks.measure import use_two_cores
 from benchmarks.runs import ABLATIONS, RIVALS, TASKS, Results
 
-PARTS = [*TASKS, "peers", "sampling", "ablation", "ppo-speed", *learning.PARTS]
+PARTS = [*TASKS, "peers", "sampling", "ablation", "ppo-speed", "speed"]
+PARTS += [*learning.PARTS, *robustness.PARTS]
 SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning. Untimed parts take the first three.
 
 
@@ -49,6 +50,15 @@ def main() -> None:
         elif part == "ablation":
             variants = {name: f for name, f in ABLATIONS.items() if arguments.only in name}
             results.ablate(variants, arguments.seeds[:3])
+        elif part == "speed":
+            for repeat, (name, case) in itertools.product(range(2), speed.CASES.items()):
+                if arguments.only in name and (case.theirs or not repeat):
+                    for library in ("afterwit", "stable_baselines3")[: 1 + bool(case.theirs)]:
+                        results.speed(name, library, repeat)
+        elif part in robustness.PARTS:
+            for name, job in robustness.jobs(part, arguments.seeds[:3]).items():
+                if arguments.only in name:
+                    results.once({"part": part, "name": name}, job)
         elif (
             part == "ppo-speed"
         ):  # In turns, so that a drift in the machine's speed hits all alike.
@@ -62,6 +72,7 @@ def main() -> None:
             learning.measure(results, part, arguments.seeds[:3], arguments.only)
     print(report.tables(results.all))
     report.plot(results.all, arguments.out / "success-against-time.png")
+    bit_flipping.plot(results.all, arguments.out / "bit-flipping.png")
 
 
 if __name__ == "__main__":

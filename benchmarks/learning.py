@@ -16,15 +16,16 @@ from afterwit.core import files
 from afterwit.envs.goal_functions import Rows
 from afterwit.envs.goals import Goals, try_out
 from afterwit.envs.make import EnvSource
-from benchmarks.runs import Result, Results
+from benchmarks import bit_flipping, experts
+from benchmarks.runs import TESTS, Result, Results
 
-_TESTS = Path(__file__).parents[1] / "tests"  # The toy tasks live there.
 _MAZE = "PointMaze_UMaze-v3 --steps 100k --until-success 0.9"
 _ENDING = """--env-kwargs '{"continuing_task": false}'"""
 _LEARNERS = ("td3", "sac", "tqc")
 _ON_POLICY = ("ppo", "a2c", "trpo", "acktr", "acer")
 _WALKERS = ("HalfCheetah", "Hopper", "Walker2d")
 _UNSOLVED = ("HandManipulateBlock-v1", "HandManipulateEgg-v1", "HandManipulatePen-v1")
+_NOISES = ("--noise gaussian --noise-correlation 0", "--noise ou", "--parameter-noise 0.2")
 _VERIFIED_ROWS = 5000
 
 # What follows `afterwit train`.
@@ -52,6 +53,18 @@ COMMANDS = {
         *(f"{name} {env}-v4 --eval-episodes 0" for name in ("ppo", "trpo") for env in _WALKERS),
         "acktr HalfCheetah-v4 --eval-episodes 0",
     ],
+    "dqn-ddpg": [
+        "dqn CartPole-v1 --eval-episodes 0",
+        *(f"ddpg Pendulum-v1 --steps 20k --eval-episodes 0 {noise}" for noise in _NOISES),
+    ],
+    "bit-flipping": list(bit_flipping.RUNS),
+    "imitation": [
+        "bc Pendulum-v1 --demos pendulum.npz --steps 400k",
+        "gail Pendulum-v1 --demos pendulum.npz --eval-episodes 0",
+        "gail HalfCheetah-v4 --demos cheetah.npz --eval-episodes 0",
+        "gail CartPole-v1 --demos falling.npz --steps 50k --eval-episodes 0",
+        "her FetchPickAndPlace-v4 --demos pick.npz --until-success 0.9",
+    ],
     "rewards": [
         f"her {env} --steps 50k --eval-episodes 0" for env in (*_UNSOLVED, "AntMaze_UMaze-v5")
     ],
@@ -60,14 +73,18 @@ PARTS = ["forms", *COMMANDS]
 
 
 def measure(results: Results, part: str, seeds: list[int], only: str) -> None:
-    sys.path.append(str(_TESTS))
+    sys.path.append(str(TESTS))
     from point_forms import FORMS
 
     forms = [f"her point_forms:{form}-v0 --steps 30k --until-success 0.9" for form in FORMS]
+    for name in experts.EXPERTS if part == "imitation" else ():
+        if any(only in command and f"{name}.npz" in command for command in COMMANDS[part]):
+            make = functools.partial(experts.make, name, results.folder)
+            results.once({"part": "experts", "name": name}, make)
     results.side_by_side(
         (
             {"part": part, "name": command, "seed": seed},
-            functools.partial(_run, part, command, seed),
+            functools.partial(_run, part, command, seed, results.folder),
         )
         for seed in seeds
         for command in COMMANDS.get(part, forms)
@@ -75,13 +92,14 @@ def measure(results: Results, part: str, seeds: list[int], only: str) -> None:
     )
 
 
-def _run(part: str, command: str, seed: int) -> Result:
+def _run(part: str, command: str, seed: int, folder: Path) -> Result:
     with tempfile.TemporaryDirectory() as out:
         train = [sys.executable, "-m", "afterwit", "train", *shlex.split(command), "--quiet"]
         start = time.perf_counter()
         code = subprocess.run(
             [*train, "--seed", str(seed), "--out", out],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            cwd=folder,
             stdout=subprocess.DEVNULL,
         ).returncode
         seconds, policy = time.perf_counter() - start, afterwit.load(out)
@@ -93,7 +111,9 @@ def _run(part: str, command: str, seed: int) -> Result:
         if part in ("cartpole", "mujoco"):  # Baselines' measure: the last 100 training episodes.
             returns = np.loadtxt(Path(out) / "0.monitor.csv", delimiter=",", skiprows=2, usecols=0)
             result["training_return"] = round(float(returns[-100:].mean()), 1)
-        score = afterwit.evaluate(policy, seed=1, episodes=20 if part == "mujoco" else 100)
+        score = afterwit.evaluate(
+            policy, seed=1, episodes=20 if "-v4" in command and "Fetch" not in command else 100
+        )
         return result | {"success": score.success_rate, "return": round(score.mean_return, 1)}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import learning, ppo_speed, sampling
+from benchmarks import learning, ppo_speed, robustness, sampling
 from benchmarks.measure import stock_steps
 from benchmarks.runs import ABLATION_STEPS, ABLATIONS, TASKS, Result
 
@@ -50,6 +50,7 @@ def tables(results: Sequence[Result]) -> str:
         ),
         _speed_table(_of(results, "ppo-speed")),
         *(_learning_table(_of(results, part)) for part in learning.PARTS),
+        *(_plain_table(_of(results, part)) for part in ("speed", "experts", *robustness.PARTS)),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -97,6 +98,15 @@ def _learning_table(runs: Sequence[Result]) -> str:
         seeds = sorted((run for run in runs if run["name"] == name), key=lambda run: run["seed"])
         rows.append([f"`{name}`", *(", ".join(map(cell, seeds)) for cell in columns.values())])
     return _table(["`afterwit train`", *columns], rows)
+
+
+def _plain_table(runs: Sequence[Result]) -> str:
+    def figures(run: Result) -> str:
+        return "; ".join(
+            f"{k}: {v}" for k, v in run.items() if k not in ("part", "name", "machine")
+        )
+
+    return _table(["Measurement", "Figures"], [[run["name"], figures(run)] for run in runs])
 
 
 def _speed_table(runs: Sequence[Result]) -> str:

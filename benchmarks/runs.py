@@ -22,6 +22,7 @@ from benchmarks.measure import stock_success, time_command
 from benchmarks.peer import PEERS
 
 Result = dict[str, Any]
+TESTS = Path(__file__).parents[1] / "tests"  # The toy tasks and the fault suite live there.
 
 TASKS = {
     "reach": ("FetchReach-v4", 0.9),
@@ -67,6 +68,7 @@ ABLATIONS = {
 class Results:
     def __init__(self, folder: Path, machine: str, peer_python: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
         self._file, self._machine, self._peer_python = folder / "results.json", machine, peer_python
         self._lock = threading.Lock()
         self.all: list[Result] = json.loads(self._file.read_text()) if self._file.exists() else []
@@ -88,22 +90,18 @@ class Results:
         return self.once({"part": "peers", "name": name, "seed": seed, "times": times}, measure)
 
     def ppo_speed(self, name: str, layout: tuple[int, int], repeat: int) -> Result:
-        def measure() -> Result:
-            python = sys.executable if name in ("simulator", "afterwit") else self._peer_python
-            command = [
-                python,
-                "-W",
-                "ignore",
-                "-m",
-                "benchmarks.ppo_speed",
-                name,
-                *map(str, layout),
-            ]
-            printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            return {"steps_per_second": round(float(printed.split()[-1]))}
-
         key = {"part": "ppo-speed", "name": name, "layout": list(layout), "repeat": repeat}
-        return self.once(key, measure)
+        return self.once(key, lambda: self._rate(name, "ppo_speed", name, *layout))
+
+    def speed(self, case: str, library: str, repeat: int) -> Result:
+        key = {"part": "speed", "name": case, "library": library, "repeat": repeat}
+        return self.once(key, lambda: self._rate(library, "speed", case, library))
+
+    def _rate(self, library: str, module: str, *arguments: object) -> Result:
+        python = sys.executable if library in ("simulator", "afterwit") else self._peer_python
+        command = [python, "-W", "ignore", "-m", f"benchmarks.{module}", *map(str, arguments)]
+        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        return {"steps_per_second": round(float(printed.split()[-1]))}
 
     def ablate(self, variants: Mapping[str, str], seeds: Sequence[int]) -> None:
         """Counts steps and not seconds, so each core takes a run of its own."""

@@ -131,7 +131,7 @@ def test_baselines_gail_layout(lengths, tmp_path):
 def test_a_minari_dataset_gives_exactly_its_transitions(tmp_path, monkeypatch):
     minari = require("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env = minari.DataCollector(gym.make("Point-v0", ends=True))
+    env = minari.DataCollector(point(ends=True))
     for seed in range(3):
         by_hand(env, steer, seed)
     env.create_dataset("point/steered-v0")

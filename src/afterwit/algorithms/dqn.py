@@ -35,6 +35,7 @@ class DQNSettings:
     learning_rate_end: float = setting(
         0.05, "Share of it left at the end of the budget; it falls linearly.", least=0
     )
+    weight_decay: float = setting(0.0, "Decoupled weight decay.", least=0)
     adam_epsilon: float = setting(1e-8, "Added to the root of Adam's second moment.", above=0)
     max_gradient_norm: float | None = setting(10.0, "Longer gradients are shortened.", above=0)
     double_q: bool = setting(True, "The online network picks the action that the target values.")
@@ -83,6 +84,7 @@ class DQN:
         direction, optimiser = self.adam.update(
             shortened(gradients, settings.max_gradient_norm), state.optimiser
         )
+        direction = optax.tree.add_scale(direction, settings.weight_decay, state.online)
         online, updates = optax.tree.add_scale(state.online, -rate, direction), state.updates + 1
         due = updates % settings.target_interval == 0
         target = optax.incremental_update(online, state.target, due * settings.target_rate)
