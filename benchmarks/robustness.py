@@ -91,7 +91,7 @@ def memory() -> Result:
 
 
 def checkpoints() -> Result:
-    """DQN's Atari preset, the largest state and rows that there are, with 200,000 rows in replay."""
+    """DQN's Atari preset, which has the largest state and rows, with 200,000 rows in replay."""
     from afterwit.training.loop import Loop
 
     saves, save = [], Loop._save

@@ -153,12 +153,12 @@ def test_layer_norm_ignores_a_shift_and_a_scale_of_the_hidden_units():
 
 
 @pytest.mark.parametrize(("q_filter", "expected"), [(True, 0.25 / 2), (False, (0.25 + 4) / 2)])
-def test_cloning_counts_demonstrated_rows_that_the_critic_prefers(q_filter, expected):
+def test_cloning_counts_demonstrated_rows_that_are_within_the_margin(q_filter, expected):
     ddpg, _ = build(actor_share=1)
     ddpg = dataclasses.replace(ddpg, imitation=ImitationSettings(q_filter=q_filter))
     shown = np.float32([[0.5, 0], [0, 2], [9, 9]])
     batch = batch_of([0] * 3, [0] * 3)._replace(action=shown, demonstrated=np.float32([1, 1, 0]))
-    loss = ddpg.cloning_loss(np.zeros((3, 2)), np.zeros(3), np.array([1, -1, 1]), batch)
+    loss = ddpg.cloning_loss(np.zeros((3, 2)), np.zeros(3), np.array([-0.9, -1.1, 1]), batch)
     assert loss == {"cloning_loss": expected}
 
 

@@ -200,11 +200,13 @@ class ActorCritic(abc.ABC):
         return self.shared.prediction_weight * losses.mean()
 
     def cloning_loss(self, action: Tensor, q: Tensor, shown_q: Tensor, batch: Batch) -> Metrics:
-        """For the actor's rows: its actions, their values, and the values of those in the batch."""
+        """From the actor's actions, their values, and those of the batch's, in wasted steps."""
         if batch.demonstrated is None or not self.imitation.cloning_weight:
             return {}
         is_shown = self.for_actor(batch.demonstrated)
-        counts = is_shown * (self.for_actor(shown_q) > q) if self.imitation.q_filter else is_shown
+        # The actor climbs the critic's errors, so with no margin it nearly always wins.
+        is_good = self.for_actor(shown_q) + self.imitation.q_margin > q
+        counts = is_shown * is_good if self.imitation.q_filter else is_shown
         errors = ((action - self.for_actor(batch.action)) ** 2).sum(-1)
         return {"cloning_loss": (counts * errors).sum() / jnp.maximum(is_shown.sum(), 1)}
 

@@ -97,7 +97,7 @@ class DDPG(ActorCritic):
         first_critic = jax.lax.stop_gradient(online.critics[:1])
         q = self.q(criticise(first_critic, inputs, action), state, scale)[0]
         actor_loss = -q.mean() / scale.step_cost + self.settings.action_penalty * (action**2).mean()
-        cloning = self.cloning_loss(action, q, values[0], batch)
+        cloning = self.cloning_loss(action, q / scale.step_cost, values[0] / scale.step_cost, batch)
         actor_loss += self.imitation.cloning_weight * sum(cloning.values())
         metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss, "mean_Q": q.mean()}
         return critic_loss + actor_loss, Report(metrics | cloning, errors)

@@ -68,7 +68,7 @@ class Discriminator:
 
     @functools.cached_property
     def learn(self) -> Callable[[State, Array, Array, Array], tuple[State, dict[str, Tensor]]]:
-        """From a state, and the policy's rows, the expert's and mixing shares as [update, row, ...]."""
+        """Takes a state, then as [update, row, ...] own rows, the expert's, and mixing shares."""
         return jax.jit(lambda state, *batches: jax.lax.scan(self.update, state, batches))
 
     def update(self, state: State, batch: tuple[Tensor, ...]) -> tuple[State, dict[str, Tensor]]:

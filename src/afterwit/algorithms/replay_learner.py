@@ -26,12 +26,15 @@ class ImitationSettings:
 
     demo_share: float = setting(0.25, "Share of each batch from demonstrations.", above=0, below=1)
     cloning_weight: float = setting(
-        2.0, "Weight of the loss for not acting as demonstrated.", least=0
+        10.0, "Weight of the loss for not acting as demonstrated.", least=0
     )
-    q_filter: bool = setting(True, "Clone only actions that the critic prefers to the policy's.")
+    q_filter: bool = setting(True, "Clone no action that the critic finds worse than the policy's.")
+    q_margin: float = setting(1.0, "Unless by less than so many wasted steps.", least=0)
 
     def idle(self) -> dict[str, str]:
-        return {} if self.cloning_weight else {"q_filter": "cloning_weight is 0"}
+        if not self.cloning_weight:
+            return dict.fromkeys(("q_filter", "q_margin"), "cloning_weight is 0")
+        return {} if self.q_filter else {"q_margin": "q_filter is off"}
 
 
 def over_batches(

@@ -125,7 +125,7 @@ def _for_the_user(rank: int, error: BaseException) -> Error:
 
 
 def _start_ranks(work: Callable[[Group], T], ranks: int) -> T:
-    """The work goes to them, and its outcome comes back, in a folder that only this user can read."""
+    """The work goes to them, and its outcome comes back, in a folder of this user's alone."""
     beside_python = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if (mpiexec := shutil.which("mpiexec", path=beside_python)) is None:
         raise InputError(f"ranks needs mpiexec; run: {_INSTALL}")

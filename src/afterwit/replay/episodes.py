@@ -20,7 +20,7 @@ class EpisodeAssembler:
         self._repeated: dict[int, int] = {}  # How many of the unfinished steps are such context.
 
     def add(self, steps: Steps) -> Iterator[tuple[Steps, int]]:
-        """Yields the episodes that `steps` completes, as [time, ...], with their context's length."""
+        """Yields each episode that `steps` completes, as [time, ...], and its context's length."""
         length, num_envs = steps.reward.shape
         ended = steps.terminated | steps.truncated | steps.broken
         for env in range(num_envs):

@@ -37,7 +37,7 @@ _SIGNS_OF_A_RUN = (
 
 
 def is_unborn(folder: Path) -> bool:
-    """Whether a run was ended here before its first checkpoint, so that there is nothing to lose."""
+    """Whether a run was ended here before its first checkpoint, and so has nothing to lose."""
     signs = {found.name for pattern in _SIGNS_OF_A_RUN for found in folder.glob(pattern)}
     saved = {path for path in (folder / CHECKPOINT).glob("*") if path.suffix != ".partial"}
     return signs - {PARAMS} == {CHECKPOINT} and saved <= {folder / DEMOS}

@@ -84,7 +84,7 @@ class Loop:
         )
 
     def _cycle(self, learner: Executor) -> tuple[list[Episode], int, Mapping[str, float]]:
-        """Collects and learns. The envs stay on this thread, as simulators with a window require."""
+        """Collects and learns. The envs stay on this thread, as those with a window require."""
         agent, collector, budget = self.agent, self.collector, self.settings.steps
         cycle, progress = self.tally.cycles, self.tally.progress(budget)
         length = min(agent.cycle_length, math.ceil((budget - self.tally.steps) / agent.num_envs))
@@ -129,7 +129,7 @@ class Loop:
         return bool(self.recorder and self.recorder.report(row, policy))
 
     def _test(self, policy: Policy, envs: Vector) -> Score:
-        """Tests cheaply, and goes on to 100 episodes only with a policy that may reach the target."""
+        """Tests cheaply, and goes on to 100 episodes only if the policy may reach the target."""
         tally, seed, target = self.tally, self.settings.seed, self.settings.until_success
 
         def fresh_seeds() -> Iterator[int]:

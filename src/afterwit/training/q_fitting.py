@@ -26,8 +26,8 @@ def fit(
     spaces = Spaces.of(env)
     if len(spaces.action_classes) != 1:
         raise InputError(
-            f"dqn learns a Q for each action, so it needs Discrete actions, not {env.action_space}; "
-            "try ppo, or for continuous ones sac."
+            f"dqn learns a Q for each action, so it needs Discrete actions, "
+            f"not {env.action_space}; try ppo, or for continuous ones sac."
         )
     settings = on_policy_fitting.with_network(settings, spaces, notices)
     if (trunk := settings[TrunkSettings]).is_recurrent:
@@ -35,7 +35,7 @@ def fit(
             f"dqn cannot train the recurrent network {trunk.network}; try frame_stack."
         )
     idle = dict.fromkeys(("value_network", "initial_deviation"), "dqn has only Q values")
-    idle["q_filter"] = "dqn clones by a margin"
+    idle["q_filter"] = idle["q_margin"] = "dqn clones by a margin"
     if spaces.goal_shape is None:
         idle["relative_goals"] = "the env has no goals"
     settings.refuse_if_asked(idle)

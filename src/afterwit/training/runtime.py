@@ -18,7 +18,7 @@ _DEVICE = "jax_default_device"
 
 
 def start_jax(threads: int, device: str = "auto", local_rank: int = 0) -> None:
-    """Turns the compilation cache on, sizes JAX's threads if it has not started, and picks a device."""
+    """Turns the compilation cache on, sizes JAX's threads if it is new, and picks a device."""
     # JAX otherwise takes most of a GPU's memory at once, and leaves none for a second rank.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.config.values["jax_compilation_cache_dir"] is None:
@@ -48,7 +48,7 @@ def start_jax(threads: int, device: str = "auto", local_rank: int = 0) -> None:
 
 @contextlib.contextmanager
 def keeping_the_device() -> Iterator[None]:
-    """Undoes a run's choice. That is made for the whole process, since a run has several threads."""
+    """Undoes a run's choice. That holds for the process, since a run has several threads."""
     before = jax.config.values[_DEVICE]
     try:
         yield
