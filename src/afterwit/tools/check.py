@@ -101,8 +101,9 @@ def _spaces(env: Env) -> Iterator[_Said]:
     if not spaces.has_real_actions:
         yield (
             "warning",
-            "Its actions are whole numbers: ppo, a2c, trpo and acktr train on it, but her, ddpg, "
-            "td3, sac and tqc need continuous ones.",
+            "Its actions are whole numbers: ppo, a2c, trpo and acktr train on it, and if they are "
+            "Discrete also dqn, which takes hindsight; her, ddpg, td3, sac and tqc need continuous "
+            "ones.",
         )
     elif spaces.goal_shape is not None:
         yield "ok", sizes
