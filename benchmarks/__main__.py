@@ -9,12 +9,21 @@ import statistics
 from functools import partial
 from pathlib import Path
 
-from benchmarks import bit_flipping, learning, ppo_speed, report, robustness, sampling, speed
+from benchmarks import (
+    bit_flipping,
+    hindsight,
+    learning,
+    ppo_speed,
+    report,
+    robustness,
+    sampling,
+    speed,
+)
 from benchmarks.measure import use_two_cores
 from benchmarks.runs import ABLATIONS, RIVALS, TASKS, Results
 
 PARTS = [*TASKS, "peers", "sampling", "ablation", "ppo-speed", "speed"]
-PARTS += [*learning.PARTS, *robustness.PARTS]
+PARTS += ["hindsight", *learning.PARTS, *robustness.PARTS]
 SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning. Untimed parts take the first three.
 
 
@@ -55,6 +64,8 @@ def main() -> None:
                 if arguments.only in name and (case.theirs or not repeat):
                     for library in ("afterwit", "stable_baselines3")[: 1 + bool(case.theirs)]:
                         results.speed(name, library, repeat)
+        elif part == "hindsight":
+            hindsight.measure(results, arguments.seeds[:3], arguments.only)
         elif part in robustness.PARTS:
             for name, job in robustness.jobs(part, arguments.seeds[:3]).items():
                 if arguments.only in name:

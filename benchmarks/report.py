@@ -50,7 +50,10 @@ def tables(results: Sequence[Result]) -> str:
         ),
         _speed_table(_of(results, "ppo-speed")),
         *(_learning_table(_of(results, part)) for part in learning.PARTS),
-        *(_plain_table(_of(results, part)) for part in ("speed", "experts", *robustness.PARTS)),
+        *(
+            _plain_table(_of(results, part))
+            for part in ("speed", "experts", "hindsight", *robustness.PARTS)
+        ),
     ]
     return "\n\n".join(filter(None, parts))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from afterwit.core.errors import InputError
-from afterwit.training.interrupts import stop_requests
+from afterwit.core.interrupts import stop_requests
 
 _BUSY_PERCENT = 50
 _CAN_PIN = hasattr(os, "sched_setaffinity")

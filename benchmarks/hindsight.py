@@ -1,0 +1,35 @@
+"""HER against DDPG on sparse and dense rewards, as in Plappert et al. (arXiv 1802.09464)."""
+
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import afterwit
+from benchmarks.runs import Result, Results
+
+_ENVS = ("FetchPush-v4", "FetchPushDense-v4")
+
+
+def measure(results: Results, seeds: list[int], only: str) -> None:
+    folder = results.folder / "hindsight"
+    results.side_by_side(
+        (
+            {"part": "hindsight", "name": name},
+            functools.partial(_run, folder / name, env, hindsight, seed),
+        )
+        for seed in seeds
+        for env in _ENVS
+        for hindsight in ("future", "none")
+        if only in (name := f"{env}-{hindsight}-{seed}")
+    )
+    afterwit.plot(folder, results.folder / "her-and-ddpg.png")
+
+
+def _run(out: Path, env: str, hindsight: str, seed: int) -> Result:
+    shutil.rmtree(out, ignore_errors=True)  # Of a benchmark that was stopped.
+    train = [sys.executable, "-m", "afterwit", "train", "her", env, "--hindsight", hindsight]
+    options = ["--steps", "100k", "--eval-interval", "5000", "--seed", str(seed), "--quiet"]
+    subprocess.run([*train, *options, "--out", out], check=True, stdout=subprocess.DEVNULL)
+    return {"success": afterwit.evaluate(out, seed=1).success_rate}
