@@ -31,7 +31,7 @@ def make(name: str, folder: Path) -> Result:
         afterwit.train(env=source, out=folder / name, eval_episodes=0, quiet=True, **training)
     expert = afterwit.load(folder / name if training else env)
     (folder / f"{name}.npz").unlink(missing_ok=True)
-    afterwit.record(expert, env, episodes=episodes, out=folder / f"{name}.npz")
+    afterwit.record(expert, env, episodes=episodes, seed=0, out=folder / f"{name}.npz")
 
     scoring = {"seed": 1, "episodes": 20 if name in ("cheetah", "pick") else 100}
     (actions := afterwit.make_env(env).action_space).seed(0)

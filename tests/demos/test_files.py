@@ -16,8 +16,9 @@ from toy_tasks import Odd
 
 
 def load(path, env=None, limit=20, **options):
+    env = env or point()
     settings = Settings([DemoSettings], {"demos": path, **options})
-    return Demonstrations.of(settings, Spaces.of(env or point()), limit)
+    return Demonstrations.of(settings, Spaces.of(env), limit, env.observation_space)
 
 
 def by_hand(env, controller, seed):
@@ -41,7 +42,7 @@ def assert_same(ours, theirs, names=("observation", "action", "reward", "next_ob
 
 @pytest.fixture
 def recorded(tmp_path):
-    afterwit.record(steer, point, episodes=3, out=tmp_path / "ours.npz")
+    afterwit.record(steer, point, episodes=3, seed=0, out=tmp_path / "ours.npz")
     return tmp_path / "ours.npz"
 
 
@@ -62,7 +63,7 @@ def test_the_file_is_as_documented(recorded):
 
 def test_nested_spaces_survive_the_file(tmp_path):
     env = Odd(gym.spaces.MultiDiscrete([[2, 3]], start=[[5, -1]]))
-    afterwit.record(lambda _: [[6, 0]], env, episodes=1, out=tmp_path / "odd.npz")
+    afterwit.record(lambda _: [[6, 0]], env, episodes=1, seed=0, out=tmp_path / "odd.npz")
     (episode,) = load(tmp_path / "odd.npz", env).episodes
     expected = Spaces.of(env).flatten(
         by_hand(env, lambda _: np.array([[6, 0]]), 0)[0][1:], each=True
@@ -92,11 +93,11 @@ def test_recording_keeps_what_was_finished_and_overwrites_nothing(recorded, tmp_
         )
 
 
-def test_the_command_records_the_episodes_that_eval_scores(short_run, tmp_path):
+def test_the_command_records_what_eval_scores_under_its_seed(short_run, tmp_path):
     out = tmp_path / "demos.npz"
     assert main(["record", str(short_run.dir), "--episodes", "4", "--out", str(out)]) == 0
     returns = tuple(episode.reward.sum() for episode in load(out).episodes)
-    assert returns == afterwit.evaluate(short_run.dir, episodes=4).returns
+    assert returns == afterwit.evaluate(short_run.dir, episodes=4, seed=1000).returns
 
 
 def test_baselines_her_layout_needs_the_flag_and_gets_its_rewards(recorded, tmp_path):
@@ -115,7 +116,7 @@ def test_baselines_her_layout_needs_the_flag_and_gets_its_rewards(recorded, tmp_
 @pytest.mark.parametrize("lengths", [(6, 6), (6, 4)])
 def test_baselines_gail_layout(lengths, tmp_path):
     env, kind = gym.make("Pendulum-v1"), object if len(set(lengths)) > 1 else float
-    seen = [np.arange(3.0 * n).reshape(n, 3) for n in lengths]
+    seen = [np.arange(3.0 * n).reshape(n, 3) / 8 for n in lengths]
     fields = {"obs": seen, "acs": [s[:, :1] / 10 for s in seen], "rews": [s[:, 1] for s in seen]}
     np.savez(path := tmp_path / "gail.npz", **{n: np.array(v, kind) for n, v in fields.items()})
     found = load(path, env, limit=6, unpickle_demos=kind is object)
@@ -135,7 +136,7 @@ def test_a_minari_dataset_gives_exactly_its_transitions(tmp_path, monkeypatch):
     for seed in range(3):
         by_hand(env, steer, seed)
     env.create_dataset("point/steered-v0")
-    afterwit.record(steer, lambda: point(ends=True), episodes=3, out=tmp_path / "ours.npz")
+    afterwit.record(steer, lambda: point(ends=True), episodes=3, seed=0, out=tmp_path / "ours.npz")
     ours = load(tmp_path / "ours.npz").episodes
     assert all(episode.terminated[-1] for episode in ours)
     for source in ("point/steered-v0", tmp_path / "point" / "steered-v0"):
@@ -186,3 +187,18 @@ def test_episodes_can_be_limited_and_actions_clipped(recorded):
     assert episode.action[0].tolist() == [1, 1]
     with pytest.raises(afterwit.InputError, match="hold 3 episodes, and demo_episodes is 4"):
         load(recorded, demo_episodes=4)
+
+
+def test_observations_far_out_of_bounds_are_refused_and_equal_lengths_are_no_terminations(tmp_path):
+    np.savez(path := tmp_path / "far.npz", obs=np.full((2, 5, 3), 3.5), acs=np.zeros((2, 5, 1)))
+    with pytest.raises(
+        afterwit.InputError, match=r"episode 0, observations: 3\.5 at step 0 is far"
+    ):
+        load(path, gym.make("Pendulum-v1"))
+    found = load(path, gym.make("Pendulum-v1"), check_demo_bounds=False)
+    assert not found.episodes[0].terminated.any()
+
+
+def test_a_dense_twins_rewards_give_way_to_the_envs(recorded, tmp_path):
+    afterwit.record(steer, lambda: point(dense=True), episodes=3, seed=0, out=tmp_path / "d.npz")
+    assert_same(load(tmp_path / "d.npz").with_rewards(goals_of(point())), load(recorded).episodes)

@@ -176,3 +176,12 @@ def test_the_other_wrappers():
     assert (seen[0][0, 0].tolist(), seen[-1][0, 0].tolist()) == ([0, 0, 1, 1, 1], [3, 4, 5, 5, 5])
     env = wrappers.Warp(wrappers.RandomStart(Echo(), 3), 1, 1, colour=True)
     assert {tuple(env.reset(seed=s)[0].ravel()) for s in range(30)} == {(n,) * 3 for n in range(4)}
+
+
+@pytest.mark.parametrize("name", ["Echo-Arcade-v0", "EchoNoFrameskip-v4"])
+def test_a_users_own_env_is_no_game_whatever_its_name(name, monkeypatch):
+    monkeypatch.setitem(gym.registry, name, gym.envs.registration.EnvSpec(name, Echo))
+    assert afterwit.make_env(name).observation_space == Echo.observation_space
+    assert (
+        resolve("ppo", RECIPES["ppo"], EnvSource(name), None, {}, {}).values()["frame_stack"] == 1
+    )

@@ -14,6 +14,7 @@ import pytest
 import afterwit
 import faults
 from runs import logged, weights
+from toy_envs import QUICK
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 A2C = "a2c faults:Doomed-v0 --hidden 4 --layers 1 --num-envs 4 --rollout-length 7 --eval-episodes 3"
@@ -75,11 +76,17 @@ def test_an_error_on_one_of_four_ranks_ends_them_all_and_is_shown(tmp_path):
 
 
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):
-    code, said = faults.finish("train", *A2C.split(), "--out", tmp_path, OMPI_COMM_WORLD_SIZE="2")
+    code, said = faults.finish(
+        "train", *A2C.split(), "--ranks", 2, "--out", tmp_path, OMPI_COMM_WORLD_SIZE="2"
+    )
     assert (code, "started 2 processes, but MPI sees 1" in said) == (2, True)
 
 
-def test_a_plain_run_imports_no_mpi(short_run):
+def test_a_script_under_a_launcher_trains_alone_and_imports_no_mpi(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    with pytest.warns(UserWarning, match="trains alone; to join them, set ranks to 4"):
+        afterwit.train("her", "toy_envs:Point-v0", out=tmp_path, steps=40, **QUICK)
+    assert afterwit.resume(tmp_path, steps=80).steps == 80
     assert "mpi4py.MPI" not in sys.modules
 
 

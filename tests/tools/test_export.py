@@ -13,6 +13,7 @@ import afterwit
 from afterwit.cli.main import main
 from afterwit.envs.make import EnvSource
 from extras import require
+from on_policy import agent_for
 from untrained import squashed, stochastic
 
 require("onnx")
@@ -193,3 +194,15 @@ def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(afterwit.InputError, match="pip install onnx"):
         afterwit.export("FetchReach-v4", tmp_path / "policy.onnx")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "settings"),
+    [
+        ("dqn", "BitFlipping-v0", {"head_layers": [8], "head_norm": True, "frame_stack": 2}),
+        ("ddpg", "Pendulum-v1", {"layer_norm": True, "output_scale": 1}),
+    ],
+)
+def test_dqn_and_layer_norm(algorithm, env, settings, tmp_path):
+    policy, space = agent_for(algorithm, env, **settings).policy(), afterwit.make_env(env)
+    assert_acts_alike(policy, afterwit.export(policy, tmp_path / "a.onnx"), space.observation_space)

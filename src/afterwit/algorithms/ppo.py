@@ -74,13 +74,14 @@ class PPO(PolicyGradient):
         # A recurrent network needs each env's steps whole and in order.
         unit = length if settings[TrunkSettings].is_recurrent else 1
         wanted = own.batch_size or length * envs // own.minibatches
-        size = max(2, unit, min(wanted // unit * unit, length * envs))
+        least = max(2, unit * (settings.values().get("ranks") or 1))  # Every rank needs a row.
+        size = max(least, min(wanted // unit * unit, length * envs))
         if size != wanted and (
             settings.was_asked("batch_size") or settings.was_asked("minibatches")
         ):
             whole = f", in whole sequences of {length}" if unit > 1 else ""
             raise InputError(
-                f"A minibatch of {wanted} steps does not fit: it takes from 2 to the rollout's "
+                f"A minibatch of {wanted} steps does not fit: it takes from {least} to the rollout's "
                 f"{length * envs}{whole}; change batch_size or minibatches."
             )
         if size > length * envs:

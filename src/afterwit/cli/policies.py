@@ -25,7 +25,7 @@ def evaluate(parser: Parser, arguments: list[str]) -> int:
 
 def record(parser: Parser, arguments: list[str]) -> int:
     """Write a policy's episodes as demonstrations."""
-    _add_playing(parser)
+    _add_playing(parser, seed=1000)
     parser.add_argument("--out", metavar="FILE", required=True, help="the .npz file to write")
     parser.add_argument("--stochastic", action="store_true", help="draw the actions")
     parser.add_argument("--only-successes", action="store_true", help="play on until N succeed")
@@ -61,12 +61,12 @@ def _add_model(parser: Parser) -> None:
     parser.add_argument("--network", metavar="MODULE:NAME", help="if it was trained with your own")
 
 
-def _add_playing(parser: Parser, episodes: int = 100) -> None:
+def _add_playing(parser: Parser, episodes: int = 100, seed: int = 0) -> None:
     _add_model(parser)
     parser.add_argument("--env", help="default: the env that it was trained on")
     add_env_kwargs(parser)
     parser.add_argument("--episodes", metavar="N", default=episodes, help=f"default: {episodes}")
-    parser.add_argument("--seed", metavar="S", default=0, help="default: 0")
+    parser.add_argument("--seed", metavar="S", default=seed, help=f"default: {seed}")
 
 
 def _print_score(score: "afterwit.Score") -> None:

@@ -7,6 +7,8 @@ from afterwit.cli.parser import ENV, MODEL, Parser, add_env_kwargs, add_quiet
 
 def train(parser: Parser, arguments: list[str]) -> int:
     """Train an algorithm on an env."""
+    from afterwit.ranks import launch
+
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
     parser.add_argument("algorithm", metavar="ALG", help=flags.algorithms())
     parser.add_argument("env", metavar="ENV", help=ENV)
@@ -18,6 +20,8 @@ def train(parser: Parser, arguments: list[str]) -> int:
     add_quiet(parser)
     flags.add_settings(parser, arguments)
     options = flags.parse(parser, arguments)
+    if launch.is_launchers_child():
+        options.setdefault("ranks", launch.LAUNCHER)
     return _conclude(afterwit.train(options.pop("algorithm"), options.pop("env"), **options))
 
 

@@ -1,5 +1,6 @@
 """Files of arrays with a JSON header. A save is whole or absent, and loading runs no code."""
 
+import contextlib
 import json
 import os
 import zlib
@@ -29,7 +30,8 @@ def write_whole(path: Path, content: bytes) -> None:
     except OSError as error:
         raise Error(f"Could not write {path} ({describe(error)}).") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def append(path: Path, text: str) -> None:

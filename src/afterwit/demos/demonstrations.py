@@ -1,7 +1,9 @@
 """Demonstrations, checked against an env and made into its steps."""
 
 import dataclasses
+import functools
 import math
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from afterwit.core.spaces import GOAL_KEYS, Part, Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.demos import recording, sources
 from afterwit.demos.recording import Recording
+from afterwit.envs.goal_functions import agree
 from afterwit.envs.goals import Goals, rows_of
 from afterwit.envs.vector import success_of
 
@@ -28,6 +31,7 @@ class DemoSettings:
     demo_episodes: int | None = setting(None, "Use only so many of their first episodes.", least=1)
     unpickle_demos: bool = setting(False, "Load pickles in that file, which can run any code.")
     clip_demo_actions: bool = setting(False, "Clip their actions to the env's bounds.")
+    check_demo_bounds: bool = setting(True, "Refuse observations far outside the env's bounds.")
 
     def idle(self) -> dict[str, str]:
         return {} if self.demos else dict.fromkeys(names(self)[1:], "there are no demos")
@@ -41,7 +45,10 @@ class Demonstrations:
     lack_last: bool
 
     @staticmethod
-    def of(settings: Settings, spaces: Spaces, time_limit: int | None) -> "Demonstrations | None":
+    def of(
+        settings: Settings, spaces: Spaces, time_limit: int | None, observations: Any
+    ) -> "Demonstrations | None":
+        """`observations` is the env's space of them."""
         own = settings[DemoSettings]
         if own.demos is None:
             return None
@@ -52,13 +59,16 @@ class Demonstrations:
         checked: list[Recording] = []
         for number, episode in enumerate(found):
             try:
-                checked.append(_checked(episode, spaces, time_limit, own.clip_demo_actions))
+                checked.append(_checked(episode, spaces, own.clip_demo_actions))
+                if own.check_demo_bounds:
+                    _require_near_bounds(checked[-1], spaces, observations)
                 if _lacks_last(checked[-1]) != _lacks_last(checked[0]):
                     raise InputError("observations: only some episodes have their last one")
             except InputError as error:
                 raise InputError(
                     f"The demos {own.demos} do not fit the env: episode {number}, {error}."
                 ) from None
+        checked = _with_endings(checked, time_limit)
         episodes = [_as_steps(episode, spaces) for episode in checked]
         return Demonstrations(checked, episodes, _lacks_last(checked[0]))
 
@@ -72,17 +82,17 @@ class Demonstrations:
             if self.lack_last and (goals or not episode.terminated[-1]):
                 episode = episode.at(slice(-1))
                 episode = episode._replace(truncated=_on_last(len(episode.reward), True))
+            if goals and len(episode.reward):
+                episode = _paid_by(goals, episode)
             if np.isnan(episode.reward).any():
-                if goals is None:
-                    raise InputError("The demos have no rewards, which replay needs; try bc.")
-                episode = episode._replace(reward=goals.reward(rows_of(episode)))
+                raise InputError("The demos have no rewards, which replay needs; try bc.")
             episodes += [episode] if len(episode.reward) else []
         if not episodes:
             raise InputError("The demos hold no step with the observation after it.")
         return episodes
 
 
-def _checked(episode: Recording, spaces: Spaces, limit: int | None, clips: bool) -> Recording:
+def _checked(episode: Recording, spaces: Spaces, clips: bool) -> Recording:
     actions = _numbers("actions", episode.actions, spaces.action_shape)
     if not (length := len(actions)):
         raise InputError("actions: it has no steps")
@@ -117,12 +127,43 @@ def _checked(episode: Recording, spaces: Spaces, limit: int | None, clips: bool)
             raise InputError(f"{name}: it has {len(column)} rows for {length} actions")
     if not all(isinstance(info, dict) for info in episode.infos or ()):
         raise InputError("infos: they are not all dicts")
-    ending = episode.ending
-    if ending == recording.UNKNOWN:
-        ending = recording.TERMINATED if limit and length < limit else recording.TRUNCATED
-    if ending not in (recording.TERMINATED, recording.TRUNCATED):
-        raise InputError(f"endings: {ending} is not -1, 0 or 1")
-    return Recording(seen, actions, rewards, ending, episode.infos)
+    if episode.ending not in (recording.TERMINATED, recording.TRUNCATED, recording.UNKNOWN):
+        raise InputError(f"endings: {episode.ending} is not -1, 0 or 1")
+    return Recording(seen, actions, rewards, episode.ending, episode.infos)
+
+
+def _require_near_bounds(episode: Recording, spaces: Spaces, observations: Any) -> None:
+    """Many envs pass their own bounds a little."""
+    for part in _parts(spaces):
+        space = functools.reduce(operator.getitem, part.path, observations)
+        if hasattr(space, "low") and part not in spaces.images:
+            low, high = space.low.astype(float), space.high.astype(float)
+            values = episode.observations[name := recording.name_of(part.path)]
+            with np.errstate(all="ignore"):
+                is_far = (values < 2 * low - high) | (values > 2 * high - low)
+            fault = "is far outside the observation space; see check_demo_bounds"
+            _refuse(name, values, is_far & (low < high), fault)
+
+
+def _with_endings(episodes: list[Recording], limit: int | None) -> list[Recording]:
+    """Episodes that are all equally long were cut by whoever recorded them."""
+    lengths = [len(episode.actions) for episode in episodes]
+    shortest_cut = limit if limit and len(set(lengths)) > 1 else 0
+    guesses = (recording.TERMINATED if n < shortest_cut else recording.TRUNCATED for n in lengths)
+    return [
+        episode._replace(ending=guess) if episode.ending == recording.UNKNOWN else episode
+        for episode, guess in zip(episodes, guesses, strict=True)
+    ]
+
+
+def _paid_by(goals: Goals, episode: Steps) -> Steps:
+    """Keeps the recorded rewards only if, an ending's prize apart, they are this env's."""
+    rows = rows_of(episode)
+    paid, late = map(
+        goals.reward, (rows, rows._replace(desired=episode.next_observation.desired_goal))
+    )
+    fits = agree(episode.reward, paid) | agree(episode.reward, late) | episode.terminated
+    return episode if (fits & np.isfinite(episode.reward)).all() else episode._replace(reward=paid)
 
 
 def _numbers(name: str, rows: Any, shape: tuple[int, ...]) -> Array:

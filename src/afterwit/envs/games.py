@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Literal
 
+import gymnasium as gym
+
+from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names, setting
 
@@ -61,8 +64,15 @@ class GameSettings:
 
 
 def kind_of(env_id: str | None) -> Kind:
-    name = (env_id or "").rpartition(":")[2]
-    return "atari" if _ATARI.fullmatch(name) else "retro" if _RETRO.fullmatch(name) else "none"
+    module, _, name = (env_id or "").rpartition(":")
+    if not (_ATARI.fullmatch(name) or _RETRO.fullmatch(name)):
+        return "none"
+    if module:
+        code.import_module(module)
+    if spec := gym.registry.get(name):  # A user's own env may have such a name too.
+        is_stock = str(spec.entry_point).startswith("ale_py.") and not spec.additional_wrappers
+        return "atari" if is_stock else "none"
+    return "atari" if _ATARI.fullmatch(name) else "retro"
 
 
 def preparation(env_id: str | None, kwargs: Mapping[str, Any], chosen: Any = None) -> Kind:

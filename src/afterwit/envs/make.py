@@ -133,7 +133,7 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | Non
         code.import_module(module)
     kind = games.kind_of(name)
     kwargs = {key: v for key, v in kwargs.items() if not (game and key in games.TWINS.values())}
-    if kind == "retro" and name not in gym.registry:
+    if kind == "retro":
         env = retro.make(name, kwargs, game)
     elif kind == "atari" and (game or name not in gym.registry):
         ale = games.emulator_package(kind)

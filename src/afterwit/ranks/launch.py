@@ -30,23 +30,27 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAUNCHED = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_LAUNCHERS = ("hydra_pmi_proxy", "mpiexec", "mpirun", "orted", "prted", "prterun", "slurmstepd")
+# As the value of `ranks`: as many as the launcher has started, if there is one.
+LAUNCHER = "launcher"
 _INSTALL = "pip install mpi4py mpich"
 _START = "import sys; sys.path[:] = sys.argv[3:]; from afterwit.ranks import launch; launch.serve()"
 
 
-def run(work: Callable[[Group], T], ranks: int | None, identity: object) -> T:
-    """Returns rank 0's result. With `ranks` None, a launcher's processes join up if they can.
+def run(work: Callable[[Group], T], ranks: int | None, identity: object, *, joins: bool) -> T:
+    """Returns rank 0's result. With no `ranks`, it `joins` a launcher's processes if it can.
 
-    They cannot if their `identity` differs, as it does when each task trains a seed of its own.
+    It cannot if their `identity` differs, as it does when each task trains a seed of its own.
     """
     launched = _launched()
     if (ranks or launched) == 1:
         return work(ALONE)
-    if not importlib.util.find_spec("mpi4py"):
-        if ranks:
-            raise InputError(f"ranks needs extra packages; run: {_INSTALL}")
-        warnings.warn(f"Each task trains alone; to join them, run: {_INSTALL}", stacklevel=3)
+    if ranks is None and not (joins and _has_mpi()):
+        how = f"run: {_INSTALL}" if joins else f"set ranks to {launched}"
+        warnings.warn(f"Each task of the launcher trains alone; to join them, {how}", stacklevel=4)
         return work(ALONE)
+    if not _has_mpi():
+        raise InputError(f"ranks needs extra packages; run: {_INSTALL}")
     if ranks and launched == 1:
         return _start_ranks(work, ranks)
     if ranks not in (None, launched):
@@ -59,23 +63,25 @@ def run(work: Callable[[Group], T], ranks: int | None, identity: object) -> T:
     return _guarded(work, group, _print)
 
 
-def read_where_possible(read: Callable[[], T], path: Path) -> T:
-    """Under a launcher, processes that do not see `path` get what the first given it has read."""
-    if _launched() == 1 or not importlib.util.find_spec("mpi4py"):
+def is_launchers_child() -> bool:
+    """Then every task runs this command, once. Inside a script, the others may never come."""
+    with contextlib.suppress(psutil.Error):
+        return _launched() > 1 and psutil.Process(os.getppid()).name().startswith(_LAUNCHERS)
+    return False
+
+
+def read_params(read: Callable[[], dict[str, Any]], path: Path) -> dict[str, Any]:
+    """Under a launcher, the ranks that do not see a run's folder get what rank 0 has read."""
+    if _launched() == 1 or not _has_mpi():
         return read()
-    try:
-        group = _join(_launched())
-    except InputError:  # Then the processes are on their own.
-        return read()
-    try:
-        own: T | Error = read()
-    except Error as error:
-        own = error
-    others = (found for theirs, found in group.gather((path, own)) if theirs == path)
-    found = own if path.exists() else next(others)
-    if isinstance(found, Error):
-        raise found
-    return found
+    params = read() if path.exists() else None
+    if params is not None and params.get("ranks", 1) == 1:
+        return params
+    return _join(_launched()).gather(params)[0] or read()
+
+
+def _has_mpi() -> bool:
+    return importlib.util.find_spec("mpi4py") is not None
 
 
 def _launched() -> int:

@@ -37,15 +37,16 @@ class MixedReplay:
         goals: Goals | None,
         prepare: Callable[[Steps], Steps],
     ) -> None:
-        episodes = demonstrations.with_rewards(goals)
+        episodes = list(map(prepare, demonstrations.with_rewards(goals)))
         known, steps = self._settings.values(), sum(len(episode.reward) for episode in episodes)
-        rows = steps + (len(episodes) + steps // LONGEST_PIECE) * known.get("frame_stack", 1)
+        pieces = sum(1 + int(e.terminated.sum()) for e in episodes) + 2 * steps // LONGEST_PIECE
+        rows = steps + pieces * known.get("frame_stack", 1)
         changes = {name: value for name, value in _AS_SHOWN.items() if name in known}
         changes |= {"buffer_size": rows + LONGEST_PIECE, "prioritised_replay": False}
         self._shown = self._build(self._settings.without_asking().replace(**changes))
         self.demonstrations, self._share = demonstrations, share
         for episode in episodes:
-            self._shown.add(prepare(episode).at((slice(None), None)))
+            self._shown.add(episode.at((slice(None), None)))
 
     def sample(
         self, rng: np.random.Generator, updates: int, batch_size: int, progress: float

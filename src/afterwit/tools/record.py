@@ -33,7 +33,7 @@ def record(
     *,
     out: str | os.PathLike[str],
     episodes: int | str = 100,
-    seed: int | str = 0,
+    seed: int | str = 1000,  # Not `evaluate`'s, which would score a clone on the starts it learned.
     env_kwargs: Mapping[str, Any] | None = None,
     network: Any = None,
     stochastic: bool = False,
@@ -46,7 +46,9 @@ def record(
     file holds the episodes that were finished.
     """
     count, first = whole_number("episodes", episodes, least=1), models.first_seed(seed)
-    if (path := Path(out)).exists() or not os.access(path.parent, os.W_OK):
+    if (path := Path(out)).exists() or not (
+        path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    ):
         fault = "already exists" if path.exists() else "is in no folder that can be written to"
         raise InputError(f"{path} {fault}; choose another out file.")
     if callable(policy):

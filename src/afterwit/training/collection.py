@@ -28,8 +28,21 @@ class SignalSettings:
         False, "For the learner, an episode ends wherever info's count of lives falls."
     )
 
+    def applied_to(self, episode: Steps) -> Steps:
+        """A demonstrated episode, as the learner would have got it."""
+        if self.end_on_life_loss:
+            lives = np.array([info.get("lives", 0) for info in episode.info])
+            lost = _lost(np.r_[0, lives[:-1]], lives)
+            episode = episode._replace(terminated=episode.terminated | lost)
+        return self.rewarded(episode)
+
     def rewarded(self, steps: Steps) -> Steps:
         return steps._replace(reward=np.sign(steps.reward)) if self.clip_rewards else steps
+
+
+def _lost(before: Array, lives: Array) -> Array:
+    """With no life left, some games go on for a few frames before they end."""
+    return np.asarray((lives > 0) & (lives < before))
 
 
 def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
@@ -137,8 +150,7 @@ class Collector:
             if not all("lives" in (info or {}) for info in step.info[~step.broken]):
                 raise InputError("end_on_life_loss needs single envs whose info has lives.")
             lives = np.array([(info or {}).get("lives", 0) for info in step.info])
-            # With no life left, some games go on for a few frames before they end.
-            self._lost, self._lives = (lives > 0) & (lives < self._lives), lives
+            self._lost, self._lives = _lost(self._lives, lives), lives
             step = step._replace(terminated=step.terminated | self._lost)
         return step
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.algorithms.ddpg import DDPGSettings
 from afterwit.algorithms.replay_learner import ImitationSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError
@@ -21,6 +22,7 @@ from afterwit.replay import hindsight
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.movement import MovementSettings
 from afterwit.replay.sampler import ReplaySettings
+from afterwit.training.exploration import ExplorationSettings
 from afterwit.training.replay_agent import OffPolicySettings
 from afterwit.training.run_settings import RunSettings
 
@@ -160,6 +162,9 @@ def _fit_to_time_limit(settings: Settings, limit: int | None) -> Settings:
 def _refuse_what_is_idle(settings: Settings, spaces: Spaces) -> None:
     if not settings[OffPolicySettings].learning_starts:
         settings.refuse_if_asked({"warm_up_noise": "learning_starts is 0"})
+        if settings.get(DDPGSettings) and not settings[ExplorationSettings].action_noise:
+            kinds = ("noise", "noise_correlation", "ou_theta", "ou_time_step")
+            settings.refuse_if_asked(dict.fromkeys(kinds, "action_noise is 0"))
     if settings[MovementSettings].movement_share == 1:
         settings.refuse_if_asked({"prioritised_replay": "movement_share is 1"})
     if not spaces.images:

@@ -14,6 +14,7 @@ from afterwit.core.steps import Array, Steps
 from afterwit.demos.demonstrations import Demonstrations
 from afterwit.ranks.group import Group
 from afterwit.training.agent import require_finite
+from afterwit.training.collection import SignalSettings
 from afterwit.training.on_policy import OnPolicyAgent
 from afterwit.training.rollouts import RewardSettings
 
@@ -34,7 +35,8 @@ class ImitatingAgent(OnPolicyAgent):
         super().__init__(settings, learner, notices, demonstrations, group)
         assert demonstrations is not None
         self._own, self._gamma = settings[GAILSettings], settings[RewardSettings].gamma
-        self._expert = Steps.join(demonstrations.episodes, np.concatenate)
+        episodes = map(settings[SignalSettings].applied_to, demonstrations.episodes)
+        self._expert = Steps.join(list(episodes), np.concatenate)
         seen = self._actor.features(self._expert.observation).vector
         self._centre, self._spread = seen.mean(0), seen.std(0).clip(_LEAST_DEVIATION)
         self._discriminator = Discriminator(self._own, learner.pool)

@@ -8,6 +8,7 @@ from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.envs.goals import Goals
 from afterwit.envs.make import Env, EnvSource
+from afterwit.networks.q_network import HeadSettings
 from afterwit.networks.trunks import TrunkSettings
 from afterwit.training import fitting, on_policy_fitting
 from afterwit.training.collection import SignalSettings
@@ -16,7 +17,7 @@ from afterwit.training.collection import SignalSettings
 def defaults(chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
     values = fitting.for_any_replay(chosen, source)
     if fitting.is_on(chosen.get("parameter_noise")):  # Normalised layers take one scale of noise.
-        values |= {"head_layers": (64,), "head_norm": True}
+        values["head_norm"] = True
     return values
 
 
@@ -39,6 +40,8 @@ def fit(
     if spaces.goal_shape is None:
         idle["relative_goals"] = "the env has no goals"
     settings.refuse_if_asked(idle)
+    if settings[HeadSettings].head_norm and not settings[HeadSettings].head_layers:
+        settings = settings.replace(head_layers=(64,))
     settings, goals, _ = fitting.fit_replay(settings, env, is_instance, notices)
     if goals and settings[SignalSettings] != SignalSettings():
         raise InputError("Hindsight needs the env's own rewards and endings, unclipped.")

@@ -97,7 +97,7 @@ def _build_dqn(
     spaces, frames = Spaces.of(env), settings[ObservationSettings].frame_stack
     network = QNetwork(settings[TrunkSettings], spaces, frames, 1, head=settings[HeadSettings])
     learner = DQN(settings[DQNSettings], network, settings[ImitationSettings], _pool(group))
-    as_stored = settings[SignalSettings].rewarded
+    as_stored = settings[SignalSettings].applied_to
     replay = _replay(settings, env, goals, group, as_stored, like=spaces.zeros(), frames=frames)
     agent = DQNAgent(settings, learner, replay, group)
     agent.one_episode = is_instance
@@ -167,8 +167,9 @@ def _replay(
 
 
 def _demonstrations(settings: Settings, env: AnyEnv) -> Demonstrations | None:
-    limit = None if isinstance(env, gym.vector.VectorEnv) else time_limit(env)
-    return Demonstrations.of(settings, Spaces.of(env), limit)
+    if isinstance(env, gym.vector.VectorEnv):
+        return Demonstrations.of(settings, Spaces.of(env), None, env.single_observation_space)
+    return Demonstrations.of(settings, Spaces.of(env), time_limit(env), env.observation_space)
 
 
 def _require_demos(name: str, settings: Settings) -> None:

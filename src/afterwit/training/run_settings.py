@@ -20,7 +20,10 @@ class RunSettings:
         0, "Subprocesses that share the envs; 0 steps them in this process.", least=0, most=512
     )
     ranks: int | None = setting(
-        None, "MPI processes that share the run; auto is the launcher's, or 1.", least=1, most=4096
+        None,
+        "MPI processes that share the run; under a launcher, all of its own.",
+        least=1,
+        most=4096,
     )
     device: Device = setting("auto", "Where to learn; auto is a GPU if JAX has one.")
     eval_interval: int = setting(4000, "Steps between tests, each with a row in the logs.", least=1)

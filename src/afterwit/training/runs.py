@@ -71,6 +71,8 @@ def train(
         quiet: Show nothing on the terminal.
         **settings: `steps`, `seed`, `until_success`, `gamma` and the rest; see docs/settings.md.
     """
+    if joins := settings.get("ranks") == launch.LAUNCHER:
+        del settings["ranks"]
     from_file = read_config(Path(config)) if config is not None else {}
     chosen = recipe(algorithm, {**from_file, **settings})
     file_kwargs = from_file.pop("env_kwargs", {})
@@ -81,7 +83,7 @@ def train(
     about = {"algorithm": algorithm, "env": source.id, "env_kwargs": source.kwargs}
     about |= {"preset": preset, "init": None if init is None else str(init)}
     path = None if out is None else Path(out)
-    return _Job(chosen, source, resolved, about, path, _checked(callback), quiet).start()
+    return _Job(chosen, source, resolved, about, path, _checked(callback), quiet, joins).start()
 
 
 def resume(
@@ -114,7 +116,7 @@ def resume(
         header = Checkpoint(path / folder.CHECKPOINT, rewind=rewind).header()
         return dict(header["params"])
 
-    params = launch.read_where_possible(params_on_disk, path)
+    params = launch.read_params(params_on_disk, path)
     about = {name: params[name] for name in ABOUT_THE_RUN}
     if isinstance(env, str) and params["env"] not in (None, env):
         raise InputError(f"This run is on {params['env']}; to carry it over to {env}, use init.")
@@ -145,6 +147,7 @@ class _Job:
     path: Path | None
     callback: Callback | None
     quiet: bool
+    joins: bool = False  # A launcher's other processes, if any.
     resumes: bool = False
     rewinds: bool = False
     extends: bool = False  # It was given a budget again.
@@ -162,7 +165,9 @@ class _Job:
             with contextlib.ExitStack() as stack:
                 return self._run(stack, group)
 
-        return launch.run(work, ranks, (self.about, self.settings.savable(), self.path))
+        return launch.run(
+            work, ranks, (self.about, self.settings.savable(), self.path), joins=self.joins
+        )
 
     def _run(self, stack: contextlib.ExitStack, group: Group) -> Run:
         path, settings, header = self.path, self.settings, None
