@@ -83,8 +83,14 @@ def moments(name, pool, rows):
     return pool.updated(Moments(3.0, np.ones(2), np.ones(2)), rng().random((ROWS, 2))[rows])
 
 
+def large(name, pool, rows):
+    """On one core, a large argument can deadlock a callback."""
+    values = rng().random((ROWS, 300_000), "f")[rows]
+    return jax.jit(lambda own: pool.mean(jax.numpy.sin(own).mean(0), len(rows)))(values)
+
+
 UPDATES = dict.fromkeys(ON_POLICY, on_policy) | dict.fromkeys(OFF_POLICY, off_policy)
-UPDATES |= {"gail": gail, "moments": moments}
+UPDATES |= {"gail": gail, "moments": moments, "large": large}
 
 if __name__ == "__main__":
     group, names = MPIGroup(), sys.argv[1:] or list(UPDATES)

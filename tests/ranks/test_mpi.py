@@ -36,7 +36,7 @@ def test_an_update_on_two_ranks_is_the_update_on_the_joined_batch():
     path = os.pathsep.join([str(faults.TESTS), *sys.path])
     variables = {**os.environ, "PYTHONPATH": path, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=900)
-    assert (done.returncode, done.stdout.count("equal: ")) == (0, 13), done.stderr
+    assert (done.returncode, done.stdout.count("equal: ")) == (0, 14), done.stderr
 
 
 def test_a_dead_rank_ends_the_run_and_resuming_under_mpiexec_is_exact(tmp_path):

@@ -81,8 +81,8 @@ class PPO(PolicyGradient):
         ):
             whole = f", in whole sequences of {length}" if unit > 1 else ""
             raise InputError(
-                f"A minibatch of {wanted} steps does not fit: it takes from {least} to the rollout's "
-                f"{length * envs}{whole}; change batch_size or minibatches."
+                f"A minibatch of {wanted} steps does not fit: it takes from {least} to the "
+                f"rollout's {length * envs}{whole}; change batch_size or minibatches."
             )
         if size > length * envs:
             raise InputError("ppo needs a rollout of at least two steps; raise rollout_length.")

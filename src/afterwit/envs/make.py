@@ -127,6 +127,25 @@ def versions() -> dict[str, str]:
     return {package: importlib.metadata.version(package) for package in (*packages, *loaded)}
 
 
+def register_again(spec: gym.envs.registration.EnvSpec) -> None:
+    """In a process that has not run the user's script. A package's own ids must come first."""
+    if str(spec.entry_point).startswith("gymnasium_robotics"):
+        _import_robotics()
+    elif str(spec.entry_point).startswith("ale_py"):
+        _import_atari()
+    gym.registry[spec.id] = spec
+
+
+def _import_robotics() -> None:
+    with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about unrelated envs.
+        importlib.import_module("gymnasium_robotics")
+
+
+def _import_atari() -> None:
+    ale = games.emulator_package("atari")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or it prints a banner.
+
+
 def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | None) -> Env:
     module, _, name = env_id.rpartition(":")
     if module:
@@ -136,8 +155,7 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | Non
     if kind == "retro":
         env = retro.make(name, kwargs, game)
     elif kind == "atari" and (game or name not in gym.registry):
-        ale = games.emulator_package(kind)
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Or it prints a banner.
+        _import_atari()
         env = _make_registered(name, {**kwargs, **atari.BARE} if game else kwargs)
         env = atari.Atari(env, game) if game else env
     else:
@@ -149,9 +167,7 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Env:
     if BIT_FLIPPING not in gym.registry:
         gym.register(BIT_FLIPPING, "afterwit.envs.bit_flipping:make", disable_env_checker=True)
     if name not in gym.registry:
-        # The import prints a notice about unrelated envs.
-        with contextlib.redirect_stderr(io.StringIO()):
-            importlib.import_module("gymnasium_robotics")
+        _import_robotics()
     _require_current(name)
     try:
         return gym.make(name, **kwargs)

@@ -25,7 +25,7 @@ import numpy as np
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
-from afterwit.envs.make import Env, EnvSource, single, time_limit
+from afterwit.envs.make import Env, EnvSource, register_again, single, time_limit
 from afterwit.envs.vector import GymVector, Outcome
 
 _SECONDS_TO_CLOSE = 3
@@ -158,7 +158,7 @@ def serve() -> None:
         with _errors_sent_to(connection):
             source, spec = cloudpickle.loads(recipe)
             if spec and ":" not in (source.id or ""):  # Or its module registers it.
-                gym.registry[spec.id] = spec
+                register_again(spec)
             envs = [single(stack.enter_context(source.opened()), "workers") for _ in own]
             vector = GymVector(envs, keep_info)
             shared = _Shared(vector.spaces, size, int(sys.argv[2]))

@@ -16,6 +16,10 @@ from afterwit.maths.moments import Moments, Tensor
 
 T = TypeVar("T")
 
+# JAX copies a callback's argument of over 100 kB on one of its threads. On a rank with one core,
+# the callback is holding the only one, and would wait for ever.
+_LARGEST_PART = 12_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
@@ -51,5 +55,6 @@ class Pool:
         if isinstance(vector, np.ndarray) or not vector.size:
             return total(vector) if vector.size else vector
         like = jax.ShapeDtypeStruct(vector.shape, vector.dtype)  # type: ignore[no-untyped-call]
+        parts = jnp.split(vector, range(_LARGEST_PART, len(vector), _LARGEST_PART))
         # Ordered, because every rank must make its calls in the same order.
-        return io_callback(lambda values: total(np.asarray(values)), like, vector, ordered=True)
+        return io_callback(lambda *own: total(np.concatenate(own)), like, *parts, ordered=True)

@@ -15,7 +15,7 @@ from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.demos.demonstrations import DemoSettings
-from afterwit.envs.make import EnvLike, EnvSource, versions
+from afterwit.envs.make import EnvLike, EnvSource, register_again, versions
 from afterwit.networks.policy import Policy
 from afterwit.ranks import launch
 from afterwit.ranks.group import Group
@@ -160,8 +160,8 @@ class _Job:
         spec = gym.registry.get(self.source.id or "")
 
         def work(group: Group) -> Run:
-            if spec:
-                gym.registry.setdefault(spec.id, spec)
+            if spec and spec.id not in gym.registry:
+                register_again(spec)
             with contextlib.ExitStack() as stack:
                 return self._run(stack, group)
 
