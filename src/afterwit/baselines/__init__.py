@@ -1,0 +1,1 @@
+"""The names that users of OpenAI Baselines know, translated to afterwit's core."""

@@ -1,0 +1,1 @@
+"""Baselines' a2c."""

@@ -1,0 +1,18 @@
+"""ddpg's `learn`. docs/from-baselines.md lists the settings."""
+
+from typing import Any
+
+from afterwit.baselines.translation import learning, off_policy
+from afterwit.baselines.translation.model import Model
+
+
+def learn(
+    network: Any,
+    env: Any,
+    seed: int | None = None,
+    total_timesteps: float | None = None,
+    **settings: Any,
+) -> Model:
+    return learning.learn(
+        off_policy.DDPG, env, total_timesteps, {"network": network, "seed": seed, **settings}
+    )

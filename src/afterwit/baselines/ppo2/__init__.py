@@ -1,0 +1,1 @@
+"""Baselines' ppo2."""

@@ -1,0 +1,141 @@
+"""The callback that turns the core's reports into Baselines' logs, files and hooks."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import afterwit
+from afterwit.baselines.logger import Logger
+from afterwit.baselines.translation.envs import Episodes, adapt
+from afterwit.baselines.translation.model import Model
+from afterwit.baselines.translation.plan import Plan
+from afterwit.core.files import append
+from afterwit.networks.policy import Policy
+from afterwit.training import folder
+from afterwit.training.recorder import Report
+
+_TEST_EPISODES = 10
+
+
+class Reporter:
+    def __init__(self, plan: Plan, log: Logger) -> None:
+        self._plan, self._own, self._log = plan, plan.own, log
+        self.best: Policy | None = None  # deepq returns this.
+        self._best_score = -math.inf
+        self._counted: Episodes = []  # By the core.
+        self._bytes_read = self._steps = self._rows = self._tests = 0
+        self._episodes_seen = self._episodes_logged = 0
+
+    def __call__(self, report: Report) -> bool:
+        own, model = self._own, Model(report.policy, self._plan.env.normaliser)
+        self._read_monitor(report.dir)
+        if not (params := self._log.dir / folder.PARAMS).exists():
+            shutil.copyfile(report.dir / folder.PARAMS, params)
+        episodes = self._plan.env.monitored or self._counted
+        returns = [episode["r"] for episode in episodes] if own.get("callback") else []
+        update = math.ceil(report.steps / own.get("update", 1))
+
+        def passed(interval: float | None) -> bool:
+            return bool(interval and report.steps // interval > self._steps // interval)
+
+        if own.get("update_fn"):
+            own["update_fn"](update)
+        stops = len(episodes) >= (own.get("max_episodes") or math.inf)
+        stops |= report.row["total/seconds"] >= (own.get("max_seconds") or math.inf)
+        if own.get("callback"):
+            names = {"t": report.steps, "timesteps_so_far": report.steps, "iters_so_far": update}
+            # Callbacks skip the last return, which in Baselines is that of the episode under way.
+            state = {"episode_rewards": [*returns, 0.0], "episodes_so_far": len(episodes)}
+            stops |= bool(own["callback"]({**names, **state, "pi": model, "act": model}, {}))
+
+        is_last = stops or report.steps >= self._plan.new["steps"]
+        if "log_episodes" in own:
+            every = own["log_episodes"]
+            is_due = every and (is_last or len(episodes) // every > self._episodes_seen // every)
+        else:
+            is_due = is_last or passed(own.get("log_steps", 1))
+        if is_due:
+            facts = self._facts(report, episodes) | {"updates": update}
+            keys = self._plan.dialect.keys
+            self._log.name2val |= {old: facts[new] for old, new in keys.items() if new in facts}
+            self._log.dumpkvs()
+            if "policy_epochs" in own:
+                self._keep_policies(model, facts)
+        if "save" in own and passed(own["save"][0]):
+            name = own["save"][1]
+            model.save(name if isinstance(name, Path) else self._log.dir / name.format(update))
+        if passed(own.get("best_steps")) and len(episodes) > (window := self._plan.dialect.window):
+            self._keep_if_best(model, float(np.mean([one["r"] for one in episodes[-window:]])))
+        self._steps, self._episodes_seen = report.steps, len(episodes)
+        return stops
+
+    def _read_monitor(self, run: Path) -> None:
+        """Copies the new rows to the logger's folder, unless the env keeps its own there."""
+        with (run / folder.MONITOR).open("rb") as file:
+            is_first = not file.seek(self._bytes_read)
+            text, self._bytes_read = file.read().decode(), file.tell()
+        rows = (line.split(",") for line in text.splitlines()[2 * is_first :])
+        self._counted += [{"r": float(row[0]), "l": int(row[1])} for row in rows]
+        if not self._plan.env.is_instance:
+            if is_first:
+                self._copy = self._log.dir / "0.0.monitor.csv"
+                if self._copy.exists():
+                    self._copy = self._log.dir / f"0.{run.name.replace('-', '_')}.monitor.csv"
+            append(self._copy, text)
+
+    def _facts(self, report: Report, episodes: Episodes) -> dict[str, float]:
+        """The core's row, and what else the old keys are made from."""
+        facts, info, self._rows = dict(report.row), report.policy.info, self._rows + 1
+        new, self._episodes_logged = episodes[self._episodes_logged :], len(episodes)
+        facts |= {"rows": self._rows, "episodes": len(episodes), "new_episodes": len(new)}
+        facts["fps"] = round(report.steps / max(facts["total/seconds"], 1e-3))
+        facts["serial_steps"] = report.steps // info.get("num_envs", 1)
+        for prefix, some in {"": episodes[-self._plan.dialect.window :], "new_": new}.items():
+            returns, lengths = ([one[key] for one in some] or [math.nan] for key in "rl")
+            facts[f"{prefix}return"] = float(np.mean(returns))
+            facts[f"{prefix}return_std"] = float(np.std(returns))
+            facts[f"{prefix}length"] = float(np.mean(lengths))
+        if "train/entropy" in facts:
+            bonus = info["entropy_weight"] * facts["train/entropy"]
+            facts |= {"entropy_bonus": bonus, "entropy_penalty": -bonus}
+            facts["whole_value_loss"] = 2 * facts["train/value_loss"]
+            if "train/surrogate" in facts:
+                facts["bare_surrogate"] = facts["train/surrogate"] - bonus
+        if "train/learned_reward" in facts:
+            facts["learned_return"] = facts["train/learned_reward"] * facts["length"]
+        if "train/epsilon" in facts:
+            facts["exploring"] = int(100 * facts["train/epsilon"])
+        return facts if self._own.get("eval_env") is None else facts | self._test(report.policy)
+
+    def _test(self, policy: Policy) -> dict[str, Any]:
+        env = adapt(self._own["eval_env"], takes_vectors=True)
+        count = self._own.get("eval_episodes", _TEST_EPISODES)
+        score = afterwit.evaluate(policy, env.env, episodes=count, seed=self._rows)
+        self._tests += count
+        facts = {
+            f"test/{n}": getattr(score, n) for n in ("mean_return", "mean_length", "success_rate")
+        }
+        if env.monitored:
+            facts["test/mean_return"] = np.mean([episode["r"] for episode in env.monitored])
+            facts["test/mean_length"] = np.mean([episode["l"] for episode in env.monitored])
+        facts |= {"test/episode": self._tests, "new_tests": count}
+        return {name: value for name, value in facts.items() if value is not None}
+
+    def _keep_policies(self, model: Model, facts: dict[str, float]) -> None:
+        names, interval = ["latest"], self._own["policy_epochs"]
+        if (score := facts.get("test/success_rate", facts["test/mean_return"])) >= self._best_score:
+            self._best_score = score
+            names.append("best")
+        if interval < math.inf and facts["epoch"] % interval == 0:
+            names.append(str(facts["epoch"]))
+        for name in names:
+            model.save(self._log.dir / f"policy_{name}.safetensors")
+
+    def _keep_if_best(self, model: Model, score: float) -> None:
+        if score > self._best_score:
+            self.best, self._best_score = model.policy, score
+            if self._own["checkpoint_path"]:
+                model.save(Path(self._own["checkpoint_path"], "model"))

@@ -1,0 +1,1 @@
+"""Baselines' trpo_mpi."""

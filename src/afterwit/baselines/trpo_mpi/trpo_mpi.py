@@ -1,0 +1,14 @@
+"""trpo_mpi's `learn`. docs/from-baselines.md lists the settings."""
+
+from typing import Any
+
+from afterwit.baselines.translation import learning, on_policy
+from afterwit.baselines.translation.model import Model
+
+
+def learn(
+    *, network: Any, env: Any, total_timesteps: float, seed: int | None = None, **settings: Any
+) -> Model:
+    return learning.learn(
+        on_policy.TRPO, env, total_timesteps, {"network": network, "seed": seed, **settings}
+    )
