@@ -126,3 +126,8 @@ class Monitor(Wrapper):
 
     def get_episode_times(self) -> list[float]:
         return [episode["t"] for episode in self._episodes]
+
+
+def monitors_in(env: Env) -> list[Monitor]:
+    inner = monitors_in(env.env) if isinstance(env, gym.Wrapper) else []
+    return [env, *inner] if isinstance(env, Monitor) else inner

@@ -1,14 +1,13 @@
 """What a Baselines user passes as an env, in a form that the core takes."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from afterwit.baselines.bench import Monitor
+from afterwit.baselines.bench.monitor import monitors_in
 from afterwit.baselines.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 from afterwit.baselines.common.vec_env.vec_env import CUT_SHORT, LAST_OBSERVATION, unstacked
 from afterwit.baselines.translation.env_ids import current_id
@@ -23,8 +22,8 @@ Episodes = list[dict[str, Any]]
 class Adapted:
     env: EnvLike
     count: int | None = None  # Of its envs, unless the core may build any number.
-    # What its Monitors report. They see whole games and raw rewards, where the core may not.
-    monitored: Episodes = dataclasses.field(default_factory=list)
+    # From its Monitors, if any. They see whole games and raw rewards, where the core may not.
+    monitored: Episodes | None = None
     normaliser: VecNormalize | None = None
 
     @property
@@ -39,16 +38,16 @@ def adapt(env: Any, *, takes_vectors: bool) -> Adapted:
     if isinstance(env, DummyVecEnv) and env.num_envs == 1:
         env = env.envs[0]
     if isinstance(env, gym.Env):
-        return Adapted(_Tapped(env, monitored), 1, monitored)
+        return Adapted(_Tapped(env, monitored), 1, monitored if monitors_in(env) else None)
     if isinstance(env, gym.vector.VectorEnv):
         return Adapted(env, env.num_envs)
     if not isinstance(env, VecEnv):
         if not callable(env):
             raise InputError(f"env must be a VecEnv or a Gymnasium env, not {type(env).__name__}.")
         return Adapted(env)
-    normaliser = next((one for one in _layers(env) if isinstance(one, VecNormalize)), None)
+    found = monitored if env.is_monitored else None, _normaliser_in(env)
     if takes_vectors:
-        return Adapted(_AsVector(env, monitored), env.num_envs, monitored, normaliser)
+        return Adapted(_AsVector(env, monitored), env.num_envs, *found)
     if not isinstance(env, VecEnvWrapper) and hasattr(env, "env_fns"):
         build = env.env_fns[0]
         return Adapted(lambda: _unmonitored(build()), env.num_envs)
@@ -57,20 +56,19 @@ def adapt(env: Any, *, takes_vectors: bool) -> Adapted:
             f"ddpg, deepq and her step their envs one by one, which {type(env).__name__} cannot; "
             "give it one env, or pass the vector inside it."
         )
-    return Adapted(_Tapped(_AsSingle(env), monitored), 1, monitored, normaliser)
+    return Adapted(_Tapped(_AsSingle(env), monitored), 1, *found)
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, VecEnvWrapper | gym.Wrapper):
-        yield from _layers(env.venv if isinstance(env, VecEnvWrapper) else env.env)
+def _normaliser_in(env: VecEnv) -> VecNormalize | None:
+    if isinstance(env, VecNormalize):
+        return env
+    return _normaliser_in(env.venv) if isinstance(env, VecEnvWrapper) else None
 
 
 def _unmonitored(env: Env) -> Env:
     """Some of the core's copies only play tests, which do not belong in a monitor file."""
-    for layer in _layers(env):
-        if isinstance(layer, Monitor):
-            layer.results_writer = None
+    for monitor in monitors_in(env):
+        monitor.results_writer = None
     return env
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -100,10 +99,6 @@ def _trained(plan: Plan, start: Any) -> Policy:
         quiet=True,
         **plan.new,
     )
-    if run.leads:  # The core's notices, which a quiet run only writes down.
-        for line in (run.dir / "log.txt").read_text(encoding="utf-8").splitlines()[1:]:
-            if not line.startswith(("|", "-")):
-                warnings.warn(line, stacklevel=2)
     return reporter.best or run.policy
 
 

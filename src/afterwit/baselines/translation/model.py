@@ -29,7 +29,7 @@ def read(path: PathLike, network: Any = None, normaliser: VecNormalize | None = 
     except InputError:
         if os.access(path, os.R_OK) and path.is_file() and path.read_bytes()[:2] in _PICKLES:
             raise InputError(
-                f"{path} is a pickle; Baselines' TensorFlow models cannot be loaded, so train again."
+                f"{path} is a pickle; Baselines' TensorFlow models cannot be loaded."
             ) from None
         raise
     if normaliser:

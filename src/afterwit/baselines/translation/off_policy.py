@@ -70,7 +70,7 @@ def _deepq(plan: Plan) -> None:
     plan.rename(prioritized_replay_alpha="priority_exponent")
     plan.rename(prioritized_replay_beta0="importance_exponent")
     plan.fixed("prioritized_replay_beta_iters", None, "beta rises over the whole run")
-    plan.fixed("prioritized_replay_eps", 1e-6, "the floor of the priorities is built in")
+    plan.fixed("prioritized_replay_eps", 1e-3, "it is always 0.001 here")
 
     usual = round(1 / plan.value("updates_per_step"))
     period = plan.count("train_freq", usual)

@@ -26,15 +26,18 @@ class Reporter:
         self.best: Policy | None = None  # deepq returns this.
         self._best_score = -math.inf
         self._counted: Episodes = []  # By the core.
-        self._bytes_read = self._steps = self._rows = self._tests = 0
+        self._bytes_read: dict[Path, int] = {}
+        self._steps = self._rows = self._tests = 0
         self._episodes_seen = self._episodes_logged = 0
 
     def __call__(self, report: Report) -> bool:
         own, model = self._own, Model(report.policy, self._plan.env.normaliser)
         self._read_monitor(report.dir)
+        self._pass_on_notices(report.dir)
         if not (params := self._log.dir / folder.PARAMS).exists():
             shutil.copyfile(report.dir / folder.PARAMS, params)
-        episodes = self._plan.env.monitored or self._counted
+        if (episodes := self._plan.env.monitored) is None:
+            episodes = self._counted
         returns = [episode["r"] for episode in episodes] if own.get("callback") else []
         update = math.ceil(report.steps / own.get("update", 1))
 
@@ -72,14 +75,24 @@ class Reporter:
         self._steps, self._episodes_seen = report.steps, len(episodes)
         return stops
 
+    def _unread(self, path: Path) -> str:
+        with path.open("rb") as file:
+            file.seek(self._bytes_read.get(path, 0))
+            text, self._bytes_read[path] = file.read().decode(), file.tell()
+        return text
+
+    def _pass_on_notices(self, run: Path) -> None:
+        """A quiet run only writes them down, between its own tables."""
+        for line in self._unread(run / "log.txt").splitlines():
+            if not line.startswith(("|", "-")):
+                self._log.log(line)
+
     def _read_monitor(self, run: Path) -> None:
         """Copies the new rows to the logger's folder, unless the env keeps its own there."""
-        with (run / folder.MONITOR).open("rb") as file:
-            is_first = not file.seek(self._bytes_read)
-            text, self._bytes_read = file.read().decode(), file.tell()
+        is_first, text = not self._steps, self._unread(run / folder.MONITOR)
         rows = (line.split(",") for line in text.splitlines()[2 * is_first :])
         self._counted += [{"r": float(row[0]), "l": int(row[1])} for row in rows]
-        if not self._plan.env.is_instance:
+        if self._plan.env.monitored is None:
             if is_first:
                 self._copy = self._log.dir / "0.0.monitor.csv"
                 if self._copy.exists():

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from afterwit.baselines.bench.monitor import monitors_in
 from afterwit.baselines.common.vec_env.vec_env import (
     CUT_SHORT,
     LAST_OBSERVATION,
@@ -25,6 +26,7 @@ class DummyVecEnv(VecEnv):
         self.env_fns, self.envs = env_fns, [build() for build in env_fns]
         if not self.envs or not all(isinstance(env, gym.Env) for env in self.envs):
             raise InputError("env_fns must be one or more functions that return a gymnasium.Env.")
+        self.is_monitored = bool(monitors_in(self.envs[0]))
         super().__init__(len(self.envs), self.envs[0].observation_space, self.envs[0].action_space)
 
     def reset(self) -> Any:

@@ -25,6 +25,7 @@ class _Series(gym.Env[Any, Any]):
 
     def __init__(self, env_fns: EnvFunctions) -> None:
         self._envs = envs = DummyVecEnv(env_fns)
+        self.is_monitored = envs.is_monitored
         self.spaces = envs.observation_space, envs.action_space
         self.observation_space, self.action_space = (
             batch_space(space, envs.num_envs) for space in self.spaces
@@ -68,6 +69,7 @@ class SubprocVecEnv(VecEnv):
         self._workers: Any = gym.vector.AsyncVectorEnv(
             groups, shared_memory=self._shares_memory, context=context
         )
+        self.is_monitored = self._workers.get_attr("is_monitored")[0]
         found = self._workers.get_attr("spaces")[0]
         if spaces is not None and tuple(spaces) != found:
             self._workers.close()

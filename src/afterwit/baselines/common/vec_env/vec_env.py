@@ -32,6 +32,7 @@ class VecEnv(abc.ABC):
     """The spaces are those of one env."""
 
     closed = False
+    is_monitored = False  # Whether the info of a last step may have an "episode" entry.
 
     def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
@@ -101,7 +102,7 @@ class VecEnvWrapper(VecEnv):
                 f"{type(self).__name__} wraps a VecEnv such as DummyVecEnv, "
                 f"not {type(venv).__name__}."
             )
-        self.venv = venv
+        self.venv, self.is_monitored = venv, venv.is_monitored
         super().__init__(
             venv.num_envs,
             venv.observation_space if observation_space is None else observation_space,

@@ -22,6 +22,7 @@ class VecMonitor(VecEnvWrapper):
         info_keywords: Sequence[str] = (),
     ) -> None:
         super().__init__(venv)
+        self.is_monitored = True
         self.tstart, self.epcount, self.info_keywords = time.time(), 0, info_keywords
         header = {"t_start": self.tstart}
         self.results_writer = ResultsWriter(filename, header, info_keywords) if filename else None
