@@ -66,6 +66,10 @@ def test_a_model_keeps_its_normaliser_and_its_state(logs, tmp_path):
     a2c.learn("lstm", second, total_timesteps=0, load_path=tmp_path / "model")
     np.testing.assert_equal(second.state(), first.state())
 
+    first.step([0, 0])
+    model.load(tmp_path / "model")
+    np.testing.assert_equal(first.state(), second.state())
+
     seen = first.reset()
     actions, values, state, surprise = model.step(seen, S=model.initial_state, M=[0, 0])
     assert actions.shape == surprise.shape == (2,)

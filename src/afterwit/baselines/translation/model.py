@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,13 @@ def read(path: PathLike, network: Any = None, normaliser: VecNormalize | None = 
                 f"{path} is a pickle; Baselines' TensorFlow models cannot be loaded."
             ) from None
         raise
+    moments = files.group(policy._extras, _NORMALISER)
+    if moments and not normaliser:
+        warnings.warn(
+            f"{path} expects its observations to pass through VecNormalize.", stacklevel=2
+        )
     if normaliser:
-        if not (moments := files.group(policy._extras, _NORMALISER)):
+        if not moments:
             raise InputError(f"{path} takes raw observations, so leave out VecNormalize.")
         normaliser.restore(moments)
     return policy
@@ -130,5 +136,6 @@ class Model:
     save_act = save
 
     def load(self, load_path: PathLike) -> None:
-        read(load_path, self.network)._actor.spaces.require_same(self.policy._actor.spaces)
-        self.policy, self._memory = read(load_path, self.network, self.normaliser), None
+        policy = read(load_path, self.network, self.normaliser)
+        policy._actor.spaces.require_same(self.policy._actor.spaces)
+        self.policy, self._memory = policy, None

@@ -21,7 +21,8 @@ LAST_OBSERVATION, CUT_SHORT = "terminal_observation", "TimeLimit.truncated"
 
 
 def stacked(space: Space, items: Sequence[Any]) -> Any:
-    return concatenate(space, items, create_empty_array(space, len(items)))
+    out: Any = create_empty_array(space, len(items))
+    return concatenate(space, items, out)
 
 
 def unstacked(space: Space, batch: Any, count: int) -> list[Any]:
