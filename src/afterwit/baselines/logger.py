@@ -73,9 +73,8 @@ class Logger:
 
     def next_run_folder(self) -> Path:
         self.claim()
-        while (folder := self.dir / f"{_RUN_FOLDER}{self._runs}").exists() and not mpi_rank():
-            self._runs += 1
-        return folder
+        self._runs += 1
+        return self.dir / f"{_RUN_FOLDER}{self._runs - 1}"
 
     def dumpkvs(self) -> dict[str, Any]:
         row = dict(self.name2val) if self.comm is None else self._pooled()
