@@ -75,6 +75,11 @@ def test_an_error_on_one_of_four_ranks_ends_them_all_and_is_shown(tmp_path):
     assert json.loads((tmp_path / "params.json").read_text())["ranks"] == 4
 
 
+def test_bad_input_on_ranks_comes_back_as_it_would_from_one_process(tmp_path):
+    with pytest.raises(afterwit.InputError, match=r"^num_envs is shared out over 2 ranks"):
+        afterwit.train("a2c", "CartPole-v1", ranks=2, num_envs=1, out=tmp_path)
+
+
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):
     code, said = faults.finish(
         "train", *A2C.split(), "--ranks", 2, "--out", tmp_path, OMPI_COMM_WORLD_SIZE="2"

@@ -130,13 +130,13 @@ def versions() -> dict[str, str]:
 def register_again(spec: gym.envs.registration.EnvSpec) -> None:
     """In a process that has not run the user's script. A package's own ids must come first."""
     if str(spec.entry_point).startswith("gymnasium_robotics"):
-        _import_robotics()
+        import_robotics()
     elif str(spec.entry_point).startswith("ale_py"):
         _import_atari()
     gym.registry[spec.id] = spec
 
 
-def _import_robotics() -> None:
+def import_robotics() -> None:
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about unrelated envs.
         importlib.import_module("gymnasium_robotics")
 
@@ -167,7 +167,7 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Env:
     if BIT_FLIPPING not in gym.registry:
         gym.register(BIT_FLIPPING, "afterwit.envs.bit_flipping:make", disable_env_checker=True)
     if name not in gym.registry:
-        _import_robotics()
+        import_robotics()
     _require_current(name)
     try:
         return gym.make(name, **kwargs)

@@ -55,6 +55,6 @@ class Pool:
         if isinstance(vector, np.ndarray) or not vector.size:
             return total(vector) if vector.size else vector
         like = jax.ShapeDtypeStruct(vector.shape, vector.dtype)  # type: ignore[no-untyped-call]
-        parts = jnp.split(vector, range(_LARGEST_PART, len(vector), _LARGEST_PART))
+        parts = jnp.split(vector, np.arange(_LARGEST_PART, len(vector), _LARGEST_PART))
         # Ordered, because every rank must make its calls in the same order.
         return io_callback(lambda *own: total(np.concatenate(own)), like, *parts, ordered=True)

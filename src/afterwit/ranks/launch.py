@@ -42,7 +42,7 @@ def run(work: Callable[[Group], T], ranks: int | None, identity: object, *, join
 
     It cannot if their `identity` differs, as it does when each task trains a seed of its own.
     """
-    launched = _launched()
+    launched = launchers_size()
     if (ranks or launched) == 1:
         return work(ALONE)
     if ranks is None and not (joins and _has_mpi()):
@@ -66,25 +66,25 @@ def run(work: Callable[[Group], T], ranks: int | None, identity: object, *, join
 def is_launchers_child() -> bool:
     """Then every task runs this command, once. Inside a script, the others may never come."""
     with contextlib.suppress(psutil.Error):
-        return _launched() > 1 and psutil.Process(os.getppid()).name().startswith(_LAUNCHERS)
+        return launchers_size() > 1 and psutil.Process(os.getppid()).name().startswith(_LAUNCHERS)
     return False
 
 
 def read_params(read: Callable[[], dict[str, Any]], path: Path) -> dict[str, Any]:
     """Under a launcher, the ranks that do not see a run's folder get what rank 0 has read."""
-    if _launched() == 1 or not _has_mpi():
+    if launchers_size() == 1 or not _has_mpi():
         return read()
     params = read() if path.exists() else None
     if params is not None and params.get("ranks", 1) == 1:
         return params
-    return _join(_launched()).gather(params)[0] or read()
+    return _join(launchers_size()).gather(params)[0] or read()
 
 
 def _has_mpi() -> bool:
     return importlib.util.find_spec("mpi4py") is not None
 
 
-def _launched() -> int:
+def launchers_size() -> int:
     return next((int(os.environ[name]) for name in _LAUNCHED if name in os.environ), 1)
 
 
@@ -180,7 +180,7 @@ def serve() -> None:
         (folder / f"outcome-{rank}").write_bytes(content)
 
     try:
-        group = _join(_launched())
+        group = _join(launchers_size())
     except InputError as error:
         return tell(os.getpid(), error)
     if group.leads:

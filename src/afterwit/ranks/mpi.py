@@ -51,7 +51,10 @@ class MPIGroup(Group):
 
     def abort(self, code: int) -> NoReturn:
         """Ends every rank, since the others would wait for this one for ever."""
-        self._world.Abort(code)
+        try:
+            self._world.Abort(code)
+        finally:  # MPICH's may return before the launcher has acted.
+            os._exit(code)
 
 
 def _wait(request: MPI.Request) -> None:
