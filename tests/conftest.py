@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 
 import afterwit
@@ -7,6 +8,24 @@ from toy_envs import QUICK
 
 # Compiling is most of the tests' time, and XLA's older code generator takes a third less.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# The files whose runs are long enough to repay optimised code.
+LEARNING = ("learning", "imitation", "own_code")
+
+
+def optimise(is_on):
+    """For this process, and for those that it starts."""
+    jax.config.update("jax_disable_most_optimizations", not is_on)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not is_on)
+
+
+optimise(False)
+
+
+@pytest.fixture(autouse=True)
+def optimised_where_it_pays(request):
+    optimise(request.path.stem.endswith(LEARNING))
+    yield
+    optimise(False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -34,7 +34,7 @@ def doomed(folder, doom, *arguments, **options):
 def test_an_update_on_two_ranks_is_the_update_on_the_joined_batch():
     command = [MPIEXEC, "-n", "2", sys.executable, Path(__file__).with_name("joined.py")]
     path = os.pathsep.join([str(faults.TESTS), *sys.path])
-    variables = {**os.environ, "PYTHONPATH": path, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    variables = {**os.environ, "PYTHONPATH": path}
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=900)
     assert (done.returncode, done.stdout.count("equal: ")) == (0, 14), done.stderr
 

@@ -16,7 +16,12 @@ import pytest
 import afterwit
 import faults
 from afterwit.cli.main import main
+from afterwit.envs.make import EnvSource
+from afterwit.envs.vectors import make_vector
+from afterwit.networks import compiling
 from afterwit.training import history
+from afterwit.training.collection import Collector
+from on_policy import agent_for
 from runs import logged, weights
 from toy_envs import point
 
@@ -168,3 +173,15 @@ def test_an_absent_gpu_is_a_clear_error_and_a_choice_of_device_does_not_last(who
 
     again(whole, tmp_path, device="cpu", steps=26, callback=note)
     assert (devices, jax.config.jax_default_device) == (["cpu"], None)
+
+
+def test_off_the_cpu_a_cycles_batches_go_over_in_one_call(monkeypatch):
+    monkeypatch.setattr(compiling, "on_cpu", lambda: False)
+    small = {"hidden": 4, "learning_starts": 0, "num_envs": 1, "updates_per_step": 1}
+    agent, calls = agent_for("dqn", "CartPole-v1", **small), []
+    collector = Collector(make_vector(EnvSource("CartPole-v1"), 1), 0)
+    agent.observe(collector.collect(agent.explorer(0), 40)[0])
+    sample = agent._replay.sample
+    monkeypatch.setattr(agent._replay, "sample", lambda *a: calls.append(a[1]) or sample(*a))
+    agent.learn(0, 0.0)
+    assert (calls, agent._state.updates) == ([40], 40)
