@@ -21,7 +21,7 @@ class Case(NamedTuple):
     theirs: dict[str, Any] | None = None
 
 
-_PLAIN_DQN = {"double_q": False, "dueling": False, "n_step": 1, "num_envs": 1}
+_PLAIN_DQN = {"double_q": False, "dueling": False, "n_step": 1, "num_envs": 1, "layer_norm": False}
 CASES = {
     # The RL Zoo's settings for CartPole.
     "DQN, CartPole": Case(
@@ -29,7 +29,8 @@ CASES = {
         "CartPole-v1",
         2048,
         8192,
-        {**_PLAIN_DQN, "hidden": 256, "cycle_length": 256, "updates_per_step": 0.5},
+        {**_PLAIN_DQN, "hidden": 256, "cycle_length": 256, "updates_per_step": 0.5}
+        | {"exploration_share": 0.1},
         {"policy_kwargs": {"net_arch": [256, 256]}, "train_freq": 256, "gradient_steps": 128}
         | {"batch_size": 64, "learning_starts": 1000, "exploration_final_eps": 0.02},
     ),
