@@ -38,7 +38,7 @@ class GAILSettings:
     )
     discriminator_entropy: float = setting(1e-3, "Weight of the bonus for its entropy.", least=0)
     gradient_penalty: float = setting(
-        0.02, "Weight of the penalty on its slope between the two kinds of rows.", least=0
+        1.0, "Weight of the penalty on its slope between the two kinds of rows.", least=0
     )
     absorbing_state: bool = setting(True, "Reward a termination as the expert's share deserves.")
 
