@@ -106,7 +106,7 @@ def test_another_seed_changes_the_weights_and_init_takes_them(algorithm, tmp_pat
     other = afterwit.train(algorithm, point, seed=1, out=tmp_path / "other", **again)
     assert weights(other.dir) != weights(whole.dir)
     with pytest.raises(ZeroDivisionError):  # On the first reward after any checks.
-        rewards = iter(range(30, -1, -1))
+        rewards = iter(range(30 if algorithm == "her" else 6, -1, -1))
         afterwit.train(
             algorithm,
             lambda: gym.wrappers.TransformReward(point(), lambda r: r + 0 / next(rewards)),

@@ -55,7 +55,7 @@ def test_scores_equal_those_of_a_plain_loop_when_lengths_differ(short_run):
     ],
 )
 def test_a_target_is_confirmed_over_100_episodes(monkeypatch, misses, played, solved):
-    def play(policy, vector, seeds, count):
+    def play(policy, vector, seeds, count, group=None):
         return [Episode(0, 1, seed not in misses) for seed in itertools.islice(seeds, count)]
 
     monkeypatch.setattr(evaluation, "play", play)

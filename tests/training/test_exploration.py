@@ -6,7 +6,9 @@ from afterwit.training.parameter_noise import ParameterNoise
 
 
 def test_the_ou_process_starts_at_zero_and_has_the_stationary_deviation():
-    settings = ExplorationSettings("ou", 0.02, ou_theta=0.5, ou_time_step=0.25, random_actions=0)
+    settings = ExplorationSettings(
+        0.02, noise="ou", ou_theta=0.5, ou_time_step=0.25, random_actions=0
+    )
     noise, rng = Exploration(settings, 8000, 1), np.random.default_rng(0)
     steps = [noise.act(rng, np.zeros((8000, 1)), np.full(8000, t == 0))[:, 0] for t in range(60)]
     assert steps[0].std() == pytest.approx(0.01, rel=0.03)

@@ -15,21 +15,21 @@ from afterwit.maths.gaussian import sample_squashed
 
 @dataclasses.dataclass(frozen=True)
 class ExplorationSettings:
-    noise: Literal["gaussian", "ou"] = setting(
-        "gaussian", "The noise on actions: Gaussian, or an Ornstein-Uhlenbeck process from 0."
-    )
     action_noise: float = setting(
-        0.2, "Its deviation, or the process's sigma, as a share of half the action range.", least=0
+        0.2, "The noise's deviation, or an OU process's sigma, in half action ranges.", least=0
     )
     noise_correlation: float = setting(
         0.7, "Correlation of Gaussian noise from one step to the next.", least=0, below=1
     )
-    ou_theta: float = setting(0.15, "The process's pull towards 0.", above=0)
-    ou_time_step: float = setting(1.0, "Its time for each step of the env.", above=0)
     random_actions: float = setting(0.1, "Chance of a uniformly drawn action.", least=0, most=1)
     warm_up_noise: float = setting(
         0.7, "Deviation of the noise that acts alone until learning starts.", least=0
     )
+    noise: Literal["gaussian", "ou"] = setting(
+        "gaussian", "The noise on actions: Gaussian, or an Ornstein-Uhlenbeck process from 0."
+    )
+    ou_theta: float = setting(0.15, "The process's pull towards 0.", above=0)
+    ou_time_step: float = setting(1.0, "Its time for each step of the env.", above=0)
     parameter_noise: float = setting(
         0.0, "Explore by noise on the actor's weights, which moves actions this far (RMS).", least=0
     )
