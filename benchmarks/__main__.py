@@ -60,7 +60,7 @@ def main() -> None:
             variants = {name: f for name, f in ABLATIONS.items() if arguments.only in name}
             results.ablate(variants, arguments.seeds[:3])
         elif part == "speed":
-            for repeat, (name, case) in itertools.product(range(2), speed.CASES.items()):
+            for repeat, (name, case) in itertools.product(range(3), speed.CASES.items()):
                 if arguments.only in name and (case.theirs or not repeat):
                     for library in ("afterwit", "stable_baselines3")[: 1 + bool(case.theirs)]:
                         results.speed(name, library, repeat)
@@ -70,9 +70,8 @@ def main() -> None:
             for name, job in robustness.jobs(part, arguments.seeds[:3]).items():
                 if arguments.only in name:
                     results.once({"part": part, "name": name}, job)
-        elif (
-            part == "ppo-speed"
-        ):  # In turns, so that a drift in the machine's speed hits all alike.
+        elif part == "ppo-speed":
+            # In turns, so that a drift in the machine's speed hits all alike.
             turns = itertools.product(range(2), ppo_speed.LAYOUTS, ppo_speed.NAMES)
             for repeat, layout, name in turns:
                 results.ppo_speed(name, layout, repeat)

@@ -1,5 +1,7 @@
 """What holds for every algorithm in the project. A new one is tested by being in RECIPES."""
 
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from gymnasium import spaces
 
 import afterwit
 from afterwit.core.settings import names
+from afterwit.training.agent import Agent
 from afterwit.training.recipes import RECIPES
 from runs import logged, weights
 from toy_envs import point, small_network
@@ -87,6 +90,17 @@ def check_contract(algorithm, make, folder, own=None, **changes):
     ]
     assert scores[0] == scores[1]
     return whole
+
+
+def test_sampling_ahead_changes_no_result_and_the_switch_interval_comes_back(tmp_path, monkeypatch):
+    before, runs = sys.getswitchinterval(), []
+    for is_slowest in (False, True):
+        fixed = property(lambda _, answer=is_slowest: answer, lambda *_: None)
+        monkeypatch.setattr(Agent, "sets_the_pace", fixed)
+        out = train("her", point, tmp_path / str(is_slowest), updates_per_cycle=50).dir
+        runs.append((weights(out), logged(out)))
+    assert runs[0] == runs[1]
+    assert sys.getswitchinterval() == before
 
 
 def test_the_short_list_has_every_recipe():

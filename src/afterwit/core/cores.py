@@ -1,6 +1,11 @@
 """How the machine's cores are shared between simulation and learning."""
 
+import contextlib
 import os
+import sys
+from collections.abc import Iterator
+
+_SHORT_TURN = 2e-5  # Seconds.
 
 
 def available() -> int:
@@ -13,3 +18,14 @@ def available() -> int:
 def for_learning() -> int:
     """The learner's share while it overlaps simulation, which scales better and gets the rest."""
     return max(1, available() // 4)
+
+
+@contextlib.contextmanager
+def taking_short_turns() -> Iterator[None]:
+    """Beside an env written in Python, the learner would wait 5 ms each time it needs the GIL."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(min(before, _SHORT_TURN))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before + 1e-7)  # Python rounds it down to whole microseconds.

@@ -78,9 +78,8 @@ def kind_of(env_id: str | None) -> Kind:
 def preparation(env_id: str | None, kwargs: Mapping[str, Any], chosen: Any = None) -> Kind:
     """The `preprocess` that holds, given the user's choice, if any."""
     if chosen is None or chosen == "auto":
-        is_usual = not kwargs.keys() & _UNUSUAL_KWARGS and isinstance(
-            kwargs.get("frameskip", 1), int
-        )
+        skips_evenly = isinstance(kwargs.get("frameskip", 1), int)
+        is_usual = skips_evenly and not kwargs.keys() & _UNUSUAL_KWARGS
         return kind_of(env_id) if is_usual else "none"
     if chosen in _PACKAGES and chosen != kind_of(env_id):
         raise InputError(

@@ -121,9 +121,8 @@ class NewLayers(Layers):
                 matrix = self._rng.uniform(-bound, bound, (inputs, outputs))
             else:
                 matrix = gain * _orthogonal(self._rng, inputs, outputs)
-            self.weights[name] = [np.ascontiguousarray(matrix, "f4"), np.zeros(outputs, "f4")][
-                : 1 + has_bias
-            ]
+            bias = [np.zeros(outputs, "f4")] if has_bias else []
+            self.weights[name] = [np.ascontiguousarray(matrix, "f4"), *bias]
         return self.weights[name]
 
 

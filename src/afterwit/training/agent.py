@@ -26,6 +26,7 @@ class Agent(abc.ABC):
     cycle_length: int  # Steps of each env in a cycle.
     one_episode = False  # Whether a cycle stops early where an episode ends.
     overlap = False  # Whether `learn` may run on another thread while the next steps are collected.
+    sets_the_pace = True  # Whether the last cycle waited for `learn`. No result may depend on it.
     needs_info = False  # Whether `observe` must get each step's info.
     is_offline = False  # Then `study` takes the place of `explorer` and `observe`.
     replay: Buffer | None = None  # Saved apart from `state`, so that only new rows are written.

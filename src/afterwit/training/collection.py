@@ -173,9 +173,8 @@ class Collector:
                 self.dropped += len(envs) - 1
                 self._drop()
         self._is_under_way = True
-        self._rewards[ended] = self._lengths[ended] = self._succeeded[ended] = self._lives[
-            ended
-        ] = 0
+        for count in (self._rewards, self._lengths, self._succeeded, self._lives):
+            count[ended] = 0
         return observation
 
     def _next_seed(self) -> int:

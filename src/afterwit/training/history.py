@@ -7,9 +7,8 @@ import numpy as np
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.vector import Vector
 
-LONGEST = (
-    100_000  # Steps of one episode. Replaying more would take long, and memory must stay flat.
-)
+# Steps of one episode. Replaying more would take long, and memory must stay flat.
+LONGEST = 100_000
 
 
 class History:

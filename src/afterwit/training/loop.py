@@ -92,15 +92,21 @@ class Loop:
             agent.study(length)
             return [], length * self.group.share(agent.num_envs), agent.learn(cycle, progress)
 
-        explore, vector, learning = agent.explorer(cycle), collector.vector, None
-        if agent.overlap:  # Each side waits for the other, so results never depend on their speeds.
+        explore, vector = agent.explorer(cycle), collector.vector
+        if not agent.overlap:
+            steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
+            agent.observe(steps)
+            return episodes, collector.count(steps), agent.learn(cycle, progress)
+
+        # Each side waits for the other, so results never depend on their speeds.
+        with cores.taking_short_turns():
             vector.threads = max(1, cores.available() - cores.for_learning())
             learning = learner.submit(agent.learn, cycle, progress)
             learning.add_done_callback(lambda _: setattr(vector, "threads", cores.available()))
-        steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
-        metrics = learning.result() if learning else None
+            steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
+        agent.sets_the_pace = not learning.done()
+        metrics = learning.result()
         agent.observe(steps)
-        metrics = agent.learn(cycle, progress) if metrics is None else metrics
         return episodes, collector.count(steps), metrics
 
     def _tell(

@@ -36,11 +36,8 @@ class OffPolicyAgent(ReplayAgent):
         self, settings: Settings, learner: ActorCritic, replay: MixedReplay, group: Group
     ) -> None:
         super().__init__(settings, replay, group)
-        self._learner, noise, envs = (
-            learner,
-            settings[ExplorationSettings],
-            group.share(self.num_envs),
-        )
+        self._learner, noise = learner, settings[ExplorationSettings]
+        envs = group.share(self.num_envs)
         self._state = learner.initial_state(seeds.generator(self._seed, seeds.Use.WEIGHTS))
         self._exploration = Exploration(noise, envs, learner.spaces.action_width)
         self._parts["exploration"] = self._exploration

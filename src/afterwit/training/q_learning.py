@@ -51,11 +51,8 @@ class DQNAgent(ReplayAgent):
     def __init__(self, settings: Settings, learner: DQN, replay: MixedReplay, group: Group) -> None:
         network = learner.network
         super().__init__(settings, replay, group, convolves=network.may_convolve)
-        self._learner, self._noise, envs = (
-            learner,
-            settings[EpsilonSettings],
-            group.share(self.num_envs),
-        )
+        self._learner, self._noise = learner, settings[EpsilonSettings]
+        envs = group.share(self.num_envs)
         weights = network.initial_weights(seeds.generator(self._seed, seeds.Use.WEIGHTS))
         self._state = learner.initial_state(weights)
         self._actor = GreedyActor.untrained(network, settings[ObservationSettings], weights)

@@ -117,7 +117,9 @@ class ReplayAgent(Agent):
             return {}
         assert self._compiled is not None, "a cycle starts with explorer()"
         learn, rng = self._compiled.result(), self._generator(seeds.Use.REPLAY, cycle)
-        state, means = self._state, dict[str, float]()
+        state, means, under_way = self._state, dict[str, float](), []
+        # Sampling while XLA works takes time from the envs' core, and could reorder ranks' calls.
+        may_go_ahead = self.sets_the_pace and self._group.size == 1
         for done in range(0, updates, self._updates_per_call):
             count = min(self._updates_per_call, updates - done)
             batches, rows = self._replay.sample(
@@ -127,12 +129,15 @@ class ReplayAgent(Agent):
             state, report = learn(
                 state, batches, *self._scalars(count, self._value_scale(), progress)
             )
-            metrics, errors = jax.device_get(report)  # Waiting keeps learning on its own cores.
-            for name, values in metrics.items():
-                means[name] = means.get(name, 0) + float(values.sum()) / updates
-            require_finite(means)
-            if errors is not None:
-                self._replay.reprioritise(rows[:count], errors[:count])
+            under_way.append(report)
+            left_running = may_go_ahead and report.errors is None and done + count < updates
+            while len(under_way) > left_running:
+                metrics, errors = jax.device_get(under_way.pop(0))
+                for name, values in metrics.items():
+                    means[name] = means.get(name, 0) + float(values.sum()) / updates
+                require_finite(means)
+                if errors is not None:  # The next sample needs these priorities.
+                    self._replay.reprioritise(rows[:count], errors[:count])
         require_finite({"A weight": runtime.zero_if_finite(state.online)})
         self._state = state
         self._updates_due -= updates
