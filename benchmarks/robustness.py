@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 import afterwit
+from benchmarks import scaling
 from benchmarks.runs import TESTS, Result
 
 _SMALL = "--hidden 16 --num-envs 2 --eval-interval 200 --eval-episodes 1 --checkpoint-seconds 0"
@@ -156,6 +157,7 @@ def jobs(part: str, seeds: list[int]) -> dict[str, Callable[[], Result]]:
         return {"memory": memory, "checkpoints": checkpoints}
     return {
         **{f"communication, {n} ranks": lambda n=n: communication(n) for n in (2, 4)},
+        "model of scaling": lambda: scaling.model(communication(2)),
         **{f"joined batch, {n} ranks": lambda n=n: joined(n) for n in (3, 4)},
         **{f"push, 2 ranks, seed {seed}": lambda seed=seed: push(seed) for seed in seeds},
     }
