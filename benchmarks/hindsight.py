@@ -10,6 +10,7 @@ import afterwit
 from benchmarks.runs import Result, Results
 
 _ENVS = ("FetchPush-v4", "FetchPushDense-v4")
+_LEARNERS = {"future": "her --hindsight future", "none": "her --hindsight none", "ddpg": "ddpg"}
 
 
 def measure(results: Results, seeds: list[int], only: str) -> None:
@@ -17,19 +18,20 @@ def measure(results: Results, seeds: list[int], only: str) -> None:
     results.side_by_side(
         (
             {"part": "hindsight", "name": name},
-            functools.partial(_run, folder / name, env, hindsight, seed),
+            functools.partial(_run, folder / name, env, learner, seed),
         )
         for seed in seeds
         for env in _ENVS
-        for hindsight in ("future", "none")
-        if only in (name := f"{env}-{hindsight}-{seed}")
+        for variant, learner in _LEARNERS.items()
+        if only in (name := f"{env}-{variant}-{seed}")
     )
     afterwit.plot(folder, results.folder / "her-and-ddpg.png")
 
 
-def _run(out: Path, env: str, hindsight: str, seed: int) -> Result:
+def _run(out: Path, env: str, learner: str, seed: int) -> Result:
     shutil.rmtree(out, ignore_errors=True)  # Of a benchmark that was stopped.
-    train = [sys.executable, "-m", "afterwit", "train", "her", env, "--hindsight", hindsight]
+    algorithm, *flags = learner.split()
+    train = [sys.executable, "-m", "afterwit", "train", algorithm, env, *flags]
     options = ["--steps", "100k", "--eval-interval", "5000", "--seed", str(seed), "--quiet"]
     subprocess.run([*train, *options, "--out", out], check=True, stdout=subprocess.DEVNULL)
     return {"success": afterwit.evaluate(out, seed=1).success_rate}

@@ -78,7 +78,7 @@ class Window:
 def opened(source: EnvSource, mode: str) -> Iterator[Env]:
     """One env whose render_mode is `mode`: rgb_array or human."""
     if mode == "human" and not (opengl.has_display() or os.environ.get("SDL_VIDEODRIVER")):
-        raise Error("There is no display for a window; write a file with --video, or set DISPLAY.")
+        raise Error("There is no display for a window; set DISPLAY, or use afterwit play --video.")
     no_opengl = opengl.prepare(window=mode == "human")  # Before the env imports MuJoCo.
     if source.id:
         source = dataclasses.replace(source, kwargs={**source.kwargs, "render_mode": mode})
