@@ -57,6 +57,15 @@ def test_a_suite_trains_and_carries_on(monkeypatch):
     assert (run / "output.txt").read_text().endswith(f"-m afterwit resume {run} --steps=160\n")
 
 
+def test_a_run_that_has_used_its_seconds_is_finished(capsys):
+    Path("mine.toml").write_text(
+        'algorithm = "a2c"\nseeds = 1\nsteps = "1M"\nenvs = ["CartPole-v1"]\n'
+        "settings = { hidden = 8, eval_episodes = 1, max_seconds = 0.01 }\n"
+    )
+    assert main(["bench", "mine.toml"]) == main(["bench", "mine.toml"]) == 0
+    assert "Runs to train: 0 of 1" in capsys.readouterr().out
+
+
 def test_finished_runs_are_scored_and_compared(capsys):
     write_finished("good", [0.1, 0.8, 0.9, 0.9])
     write_finished("best", [0.8, 0.8, 0.9, 0.9])

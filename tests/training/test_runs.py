@@ -244,3 +244,11 @@ def test_an_env_with_no_success_key_has_no_success_rate(tmp_path):
     run = train(tmp_path, steps=40, **silent)
     assert not any("success" in key for key in progress(tmp_path)[0])
     assert afterwit.evaluate(run.dir, episodes=2).success_rate is None  # It remembers env_kwargs.
+
+
+def test_max_seconds_ends_a_run_until_it_gets_a_new_budget(tmp_path):
+    run = train(tmp_path, max_seconds=1e-6, eval_interval=10_000)
+    assert run.steps == QUICK["num_envs"] * run.policy.info["cycle_length"] < 400
+    assert [row["total/steps"] for row in progress(tmp_path)] == [str(run.steps)]
+    assert afterwit.resume(tmp_path, quiet=True).steps == run.steps
+    assert afterwit.resume(tmp_path, steps=400, quiet=True).steps == 400

@@ -62,7 +62,9 @@ def bench(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         for name in options:
             raise InputError(f"{name} would have no effect, because --list trains nothing.")
         for task in tasks:
-            print(f"{task.algorithm} on {task.env}: {task.seeds} x {task.steps:,} steps")
+            limit = task.settings.get("max_seconds")
+            budget = f"{task.steps:,} steps" + (f" or {limit} seconds" if limit else "")
+            print(f"{task.algorithm} on {task.env}: {task.seeds} x {budget}")
         return 0
     if "tolerance" in options and "compare" not in options:
         raise InputError("tolerance would have no effect, because there is no --compare.")

@@ -1,6 +1,7 @@
 """What a person sees of a run: a progress bar on a terminal, plain lines anywhere else."""
 
 import datetime
+import math
 import time
 
 from rich.console import Console
@@ -10,8 +11,9 @@ from afterwit.logs.progress import STEPS, Row
 
 
 class Display:
-    def __init__(self, steps: int, total: int, *, quiet: bool) -> None:
-        self._total = total
+    def __init__(self, steps: int, total: int, *, quiet: bool, seconds: float = math.inf) -> None:
+        """The run has made `steps` of its `total`, and may go on for `seconds`."""
+        self._total, self._seconds = total, seconds
         self._first_steps, self._first_time = steps, time.monotonic()
         self._score = "no score yet"
         self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
@@ -53,7 +55,8 @@ class Display:
         self._bar.update(self._task, completed=steps, description=self._status(steps), refresh=True)
 
     def _status(self, steps: int) -> str:
-        speed = max(steps - self._first_steps, 1) / max(time.monotonic() - self._first_time, 1e-3)
-        seconds_left = min(max(self._total - steps, 0) / speed, 1e9)
+        elapsed = max(time.monotonic() - self._first_time, 1e-3)
+        speed = max(steps - self._first_steps, 1) / elapsed
+        seconds_left = max(min((self._total - steps) / speed, self._seconds - elapsed, 1e9), 0)
         left = datetime.timedelta(seconds=round(seconds_left))
         return f"{steps:,}/{self._total:,} steps  {speed:,.0f}/s  {self._score}  {left} left"

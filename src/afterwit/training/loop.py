@@ -79,9 +79,9 @@ class Loop:
         return dataclasses.replace(self.agent.policy(), info=about)
 
     def _is_over(self) -> bool:
-        return (
-            self.tally.steps >= self.settings.steps or self.tally.solved or bool(self.agent.ending)
-        )
+        tally = self.tally
+        is_spent = tally.steps >= self.settings.steps or tally.is_out_of_time
+        return is_spent or tally.solved or bool(self.agent.ending)
 
     def _cycle(self, learner: Executor) -> tuple[list[Episode], int, Mapping[str, float]]:
         """Collects and learns. The envs stay on this thread, as those with a window require."""
@@ -120,6 +120,8 @@ class Loop:
         self.tally.seconds = time.monotonic() - self._start
         if metrics is not None:
             self.tally.add_cycle(steps, episodes, metrics)
+            if limit := self.settings.max_seconds:  # By rank 0's clock, which the logs show.
+                self.tally.is_out_of_time = self.group.gather(self.tally.seconds)[0] >= limit
         if self.recorder:
             self.recorder.cycle(episodes, dict.fromkeys(one for said in notices for one in said))
 

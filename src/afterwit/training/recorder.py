@@ -51,7 +51,8 @@ class Recorder:
         tally, formats = self.tally, self.settings.log_formats
         self._monitor = Monitor(self.path / folder.MONITOR, self.params["env"], keep=tally.episodes)
         self._log = ProgressLog(self.path, formats, tally.rows, tally.log_bytes)
-        self._display = Display(tally.steps, self.settings.steps, quiet=self.quiet)
+        seconds = (self.settings.max_seconds or np.inf) - tally.seconds
+        self._display = Display(tally.steps, self.settings.steps, quiet=self.quiet, seconds=seconds)
         self._clips = Clips(self.source, self.path / folder.VIDEOS, self.settings.video_length)
         start = f"Resuming from {tally.steps:,} steps" if tally.steps else "Training"
         self.say(f"{start} in {self.path}")

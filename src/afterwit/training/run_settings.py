@@ -16,6 +16,9 @@ class RunSettings:
     until_success: float | None = setting(
         None, "Stop once the policy has this success rate over 100 fresh episodes.", above=0, most=1
     )
+    max_seconds: float | None = setting(
+        None, "Stop after so many seconds of training. Schedules still follow the steps.", above=0
+    )
     workers: int = setting(
         0, "Subprocesses that share the envs; 0 steps them in this process.", least=0, most=512
     )

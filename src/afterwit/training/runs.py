@@ -101,7 +101,7 @@ def resume(
     """Continues the run in `dir` from its checkpoint, or starts it over if it never made one.
 
     Args:
-        steps: A new total budget. A run that has reached until_success then trains on to its end.
+        steps: A new total budget. A run that until_success or max_seconds ended then trains on.
         env: The env, or the function that builds it, if the run was not given an id.
         network, hindsight: The functions that the run was given, if any.
         device: Where to learn from now on.
@@ -228,10 +228,13 @@ class _Job:
                     f"steps is the new total, and the run already has {tally.steps:,}."
                 )
             tally.change_budget(old)
-        if self.extends and tally.solved and new > tally.steps:
-            tally.solved = False
-            return self.settings.replace(until_success=None)
-        return self.settings
+        settings = self.settings
+        if self.extends and new > tally.steps:
+            if tally.solved:
+                tally.solved, settings = False, settings.replace(until_success=None)
+            if tally.is_out_of_time:
+                tally.is_out_of_time, settings = False, settings.replace(max_seconds=None)
+        return settings
 
 
 def _restore(parts: Parts, checkpoint: Checkpoint, header: Mapping[str, Any], tally: Tally) -> None:

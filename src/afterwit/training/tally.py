@@ -24,6 +24,7 @@ class Tally:
     test_episodes_started: int = 0
     best: list[float] | None = None  # The success rate and return of the best test.
     solved: bool = False
+    is_out_of_time: bool = False
     log_bytes: int | None = None
     # Schedules run from `anchor_progress` at `anchor_steps` to 1 at the end of the budget.
     anchor_steps: int = 0
