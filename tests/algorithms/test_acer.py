@@ -41,3 +41,20 @@ def test_the_average_policy_follows_every_update():
         after.optimiser.average,
         expected,
     )
+
+
+def test_diagnostics_by_hand():
+    """With zero weights, the policy and its average are uniform, and Q is 0."""
+    options = {"diagnostics": True, "truncation": 0.5, "trust_bound": 1, **TINY}
+    acer, state, rollout = prepared("acer", "CartPole-v1", **options)
+    state = acer.initial_state(jax.tree.map(np.zeros_like, state.weights))
+    zeros = np.zeros((1, 2), "f4")
+    rollout = rollout._replace(reward=zeros - 4, discount=zeros)
+    rollout = rollout._replace(action=0 * rollout.action, behaviour=0 * rollout.behaviour)
+    # The first action weighs 0.5 x -4, so g is (-4, 0). With k = (-1, -1), z is (-2.5, 1.5).
+    expected = {"truncated_loss": 2 * np.log(0.5), "correction_loss": 0, "g_norm": 4}
+    expected |= {"k_norm": 2**0.5, "k_dot_g": 4, "adjustment": 1.5, "z_norm": 8.5**0.5}
+    # Only the heads' biases have gradients: (1, -1) for the logits, and 0.5 x 4 for Q.
+    expected |= {"policy_gradient_norm": 2**0.5, "value_gradient_norm": 2, "gradient_norm": 6**0.5}
+    _, metrics = acer.learn(state, rollout, 0, rng())
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-3)

@@ -86,6 +86,14 @@ def test_no_steps_give_an_untrained_model():
     assert model.step(SEEN)[3] == pytest.approx([np.log(2)] * 2, abs=0.05)
 
 
+def test_acer_logs_every_old_key(logs):
+    run.main(["--alg=acer", "--env=CartPole-v1", "--num_timesteps=40", "--num_hidden=4"])
+    (row,) = ({key: float(value) for key, value in row.items()} for row in rows(logs))
+    assert set(row) == set(on_policy.ACER.keys)
+    parts = row["loss_f"] + row["loss_bc"] + 0.5 * row["loss_q"] - 0.01 * row["entropy"]
+    assert row["loss"] == pytest.approx(parts)
+
+
 def test_deepq_stops_for_its_callback(logs, tmp_path):
     act = deepq.learn(
         gym.make("CartPole-v1"),
@@ -115,6 +123,7 @@ def test_ddpg_takes_a_vector_and_an_eval_env(logs):
         nb_rollout_steps=20,
         nb_train_steps=2,
         eval_env=eval_env,
+        normalize_returns=True,
     )
     assert set(rows(logs)[-1]) == set(off_policy.DDPG.keys)
     assert [row["total/steps"] for row in rows(logs)] == ["40", "80"]
@@ -126,6 +135,10 @@ def test_her_keeps_policies_that_its_play_script_scores(logs, capsys):
     command = "--alg=her --env=toy_envs:Point-v0 --num_timesteps=80 --n_cycles=2 --n_batches=2"
     run.main([*command.split(), "--hidden=8", "--layers=1", "--n_test_rollouts=2"])
     assert set(rows(logs)[0]) == set(off_policy.HER.keys)
+    _, mean, variance = afterwit.load(logs / "policy_latest.safetensors")._actor.moments
+    last = {key: float(value) for key, value in rows(logs)[-1].items()}
+    assert last["stats_g/mean"] == pytest.approx(mean[-2:].mean())
+    assert last["stats_o/std"] == pytest.approx(np.sqrt(variance[:-2]).clip(0.01).mean())
     assert {p.stem for p in logs.glob("policy_*")} == {"policy_0", "policy_best", "policy_latest"}
     capsys.readouterr()
     play.main([str(logs / "policy_best.safetensors"), "--render=0", "--n_test_rollouts=2"])

@@ -6,6 +6,7 @@ import pytest
 
 import afterwit
 from afterwit.baselines import bench, logger
+from extras import require
 
 
 def test_rows_reach_every_format_and_text_stays_text(logs, monkeypatch, capsys):
@@ -21,6 +22,23 @@ def test_rows_reach_every_format_and_text_stays_text(logs, monkeypatch, capsys):
     assert json.loads((logs / "progress.json").read_text().splitlines()[1]) == {"b": "=1,2", "c": 3}
     text = (logs / "log.txt").read_text()
     assert "shown 7" in text and "hidden" not in text and text in capsys.readouterr().out
+
+
+def test_tensorboard_files_read_back_also_when_cut(logs):
+    require("tensorboardX")
+    logger.configure(logs, ["tensorboard"])
+    for row in ({"b": 1}, {"a": 0.5, "b": 2}, {"b": 3}):
+        logger.logkvs(row)
+        logger.dumpkvs()
+    logger.reset()
+    frame = logger.read_tb(logs).fillna(-1)
+    assert frame.to_dict() == {"a": {0: -1, 1: 0.5, 2: -1}, "b": {0: 1, 1: 2, 2: 3}}
+    (file,) = logs.glob("tb/*")
+    file.write_bytes(file.read_bytes()[:-3])
+    with pytest.warns(UserWarning, match="no whole event"):
+        assert logger.read_tb(file).b.tolist() == [1, 2]
+    with pytest.raises(afterwit.InputError, match="Could not read"):
+        logger.read_tb(logs / "missing")
 
 
 def test_an_earlier_runs_rows_are_kept(logs):

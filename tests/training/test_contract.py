@@ -46,7 +46,13 @@ TAKES = {
 ONE_OF_EACH = ["td3", "sac", "tqc", "ppo", "a2c", "trpo", "acktr", "acer", "dqn", "bc", "gail"]
 # What else gives an algorithm state to lose.
 STATEFUL = {
-    "ddpg": {"parameter_noise": 0.2, "noise": "ou", "action_noise": 0.1, "normalise_returns": True},
+    "ddpg": {
+        "parameter_noise": 0.2,
+        "noise": "ou",
+        "action_noise": 0.1,
+        "normalise_returns": True,
+        "diagnostics": True,
+    },
     "dqn": {"parameter_noise": True, "frame_stack": 2, "prioritised_replay": True},
 }
 

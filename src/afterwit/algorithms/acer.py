@@ -40,6 +40,7 @@ class ACERSettings:
     trust_region: bool = setting(True, "Hold each step near a moving average of the policy.")
     trust_bound: float = setting(1.0, "How near; the paper's delta.", least=0)
     average_decay: float = setting(0.99, "Of that average; the paper's alpha.", least=0, below=1)
+    diagnostics: bool = setting(False, "Also log the loss's parts and norms; it costs time.")
 
     def idle(self) -> dict[str, str]:
         names = () if self.trust_region else ("trust_bound", "average_decay")
@@ -92,6 +93,8 @@ class ACER(PolicyGradient):
         gradients, metrics = self.gradients(
             self.loss, state.weights, slow.average, rollout, over=rollout
         )
+        if self.own.diagnostics:
+            metrics |= self.diagnostics(state, gradients, rollout)
         direction, rmsprop = self.rmsprop.update(self.shared.clip(gradients), slow.rmsprop)
         weights = descend(state.weights, direction, rate)
         average = optax.incremental_update(weights, slow.average, 1 - self.own.average_decay)
@@ -117,16 +120,23 @@ class ACER(PolicyGradient):
         metrics |= explained_variance(taken_q, target, rollout)
         return policy_loss + self.settings[ValueLossSettings].value_weight * value_loss, metrics
 
-    def targets(
+    def terms(
         self, policy: Tensor, q: Tensor, taken: Tensor, rollout: Rollout
-    ) -> tuple[Tensor, Tensor]:
-        """Retrace's Q, and the gradient of the gain by the probabilities (equation 9)."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Retrace's Q, and what weighs each log-probability in the two terms of equation 9."""
         ratios, c = policy / (jax.nn.softmax(rollout.behaviour) + _TINY), self.own.truncation
         value, ratio = (policy * q).sum(-1), (taken * ratios).sum(-1)
         target = retrace(rollout.reward, rollout.discount, (taken * q).sum(-1), value, ratio)
 
         truncated = taken * (jnp.minimum(c, ratio) * (target - value))[..., None]
         correction = policy * jnp.maximum(0, 1 - c / (ratios + _TINY)) * (q - value[..., None])
+        return target, truncated, correction
+
+    def targets(
+        self, policy: Tensor, q: Tensor, taken: Tensor, rollout: Rollout
+    ) -> tuple[Tensor, Tensor]:
+        """Retrace's Q, and the gradient of the gain by the probabilities."""
+        target, truncated, correction = self.terms(policy, q, taken, rollout)
 
         def gain(probabilities: Tensor) -> Tensor:
             logs = jnp.log(probabilities + _TINY)
@@ -134,6 +144,37 @@ class ACER(PolicyGradient):
             return ((truncated + correction) * logs).sum() + self.shared.entropy_weight * entropy
 
         return target, jax.grad(gain)(policy)
+
+    def diagnostics(self, state: State, gradients: Weights, rollout: Rollout) -> Metrics:
+        """What OpenAI Baselines logs of an update, given the whole loss's gradients."""
+
+        def value_loss(weights: Weights) -> tuple[Tensor, Metrics]:
+            _, metrics = self.loss(weights, state.optimiser.average, rollout)
+            return self.settings[ValueLossSettings].value_weight * metrics["value_loss"], {}
+
+        logits, q, _ = self.outputs(state.weights, rollout)
+        policy = jax.nn.softmax(logits)
+        taken = jax.nn.one_hot(rollout.action[..., 0], policy.shape[-1])
+        _, truncated, correction = self.terms(policy, q, taken, rollout)
+        logs = jnp.log(policy + _TINY)
+        rows = {
+            "truncated_loss": -(truncated * logs).sum(-1),
+            "correction_loss": -(correction * logs).sum(-1),
+        }
+        norms = {"gradient_norm": gradients}
+        if self.own.trust_region:
+            averaged = jax.nn.softmax(self.outputs(state.optimiser.average, rollout).policy)
+            g, k = self.targets(policy, q, taken, rollout)[1], -averaged / (policy + _TINY)
+            z = within_trust_region(g, policy, averaged, self.own.trust_bound)
+            vectors = {"g_norm": g, "k_norm": k, "z_norm": z}
+            rows |= {name: jnp.linalg.norm(vector, axis=-1) for name, vector in vectors.items()}
+            rows["k_dot_g"] = jnp.abs((k * g).sum(-1))
+            rows["adjustment"] = jnp.linalg.norm(g - z, axis=-1) / rows["k_norm"]
+            of_values, _ = self.gradients(value_loss, state.weights, over=rollout)
+            norms["value_gradient_norm"] = of_values
+            norms["policy_gradient_norm"] = optax.tree.sub(gradients, of_values)
+        means = self.pooled({name: mean(values, rollout) for name, values in rows.items()}, rollout)
+        return means | {name: optax.tree.norm(tree) for name, tree in norms.items()}
 
 
 def within_trust_region(ascent: Tensor, policy: Tensor, averaged: Tensor, bound: float) -> Tensor:

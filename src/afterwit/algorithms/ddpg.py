@@ -42,6 +42,7 @@ class DDPGSettings:
     )
     normalise_returns: bool = setting(False, "The critic learns targets standardised.")
     pop_art: bool = setting(True, "Rescale its last layer so that new moments change no Q.")
+    diagnostics: bool = setting(False, "Also log statistics of actions and Q; it costs time.")
 
     def __post_init__(self) -> None:
         if self.normalise_returns and self.logistic_critic:

@@ -15,6 +15,7 @@ import numpy as np
 from afterwit.baselines.common.misc_util import mpi_rank
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import append
+from afterwit.logs.events import read_scalars
 from afterwit.logs.progress import ProgressLog, require_formats, table
 
 P = ParamSpec("P")
@@ -270,3 +271,11 @@ def read_json(fname: PathLike) -> Any:
     import pandas as pd
 
     return pd.read_json(Path(fname), lines=True, convert_dates=False)
+
+
+def read_tb(path: PathLike) -> Any:
+    """A row for each step, with step 1 at index 0."""
+    import pandas as pd
+
+    frame = pd.DataFrame(read_scalars(Path(path))).sort_index().sort_index(axis="columns")
+    return frame.set_axis(frame.index - 1)

@@ -42,8 +42,11 @@ class SquashedActor:
 
     def outputs(self, observation: Observation) -> Array:
         """For [row, ...]. The first outputs are the action before tanh."""
-        outputs: Array = self.network(_inputs(self.encoder, self.moments, observation))
+        outputs: Array = self.network(self.inputs(observation))
         return outputs
+
+    def inputs(self, observation: Observation) -> Array:
+        return _inputs(self.encoder, self.moments, observation)
 
     def contents(self) -> tuple[dict[str, Array], dict[str, Any]]:
         arrays = {f"actor/{index}": layer for index, layer in enumerate(self.network.layers)}

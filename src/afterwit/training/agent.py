@@ -49,6 +49,10 @@ class Agent(abc.ABC):
         """Makes `length` updates due."""
         raise NotImplementedError
 
+    def diagnose(self, steps: Steps) -> Mapping[str, float]:
+        """What else to log of a cycle's steps. Never called during `learn`."""
+        return {}
+
     def abandon_episodes(self) -> None:  # noqa: B027
         """The episodes under way will not go on."""
 

@@ -16,7 +16,7 @@ from afterwit.core.steps import Episode
 from afterwit.envs.vector import Vector
 from afterwit.networks.policy import Policy
 from afterwit.ranks.group import Group
-from afterwit.training import evaluation, folder
+from afterwit.training import diagnostics, evaluation, folder
 from afterwit.training.agent import Agent
 from afterwit.training.checkpoint import Checkpoint
 from afterwit.training.collection import Collector
@@ -96,7 +96,8 @@ class Loop:
         if not agent.overlap:
             steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
             agent.observe(steps)
-            return episodes, collector.count(steps), agent.learn(cycle, progress)
+            metrics = {**agent.diagnose(steps), **agent.learn(cycle, progress)}
+            return episodes, collector.count(steps), metrics
 
         # Each side waits for the other, so results never depend on their speeds.
         with cores.taking_short_turns():
@@ -105,7 +106,7 @@ class Loop:
             learning.add_done_callback(lambda _: setattr(vector, "threads", cores.available()))
             steps, episodes = collector.collect(explore, length, one_episode=agent.one_episode)
         agent.sets_the_pace = not learning.done()
-        metrics = learning.result()
+        metrics = {**learning.result(), **agent.diagnose(steps)}
         agent.observe(steps)
         return episodes, collector.count(steps), metrics
 
@@ -128,9 +129,11 @@ class Loop:
     def _report(self) -> bool:
         policy = self.policy()
         self._require_same_weights(policy)
-        score = self._test(policy, self.test_envs) if self.test_envs else None
+        tested, values = diagnostics.noting_values(policy)
+        score = self._test(tested, self.test_envs) if self.test_envs else None
+        values = [value for theirs in self.group.gather(values) for value in theirs]
         self.tally.seconds = time.monotonic() - self._start
-        row = self.tally.next_row(score)
+        row = self.tally.next_row(score, values)
         if score and self.collector.vector.borrowed:  # The test has cut any episode just here.
             self.collector.abandon_episodes()
             self.agent.abandon_episodes()

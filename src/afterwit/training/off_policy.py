@@ -1,15 +1,19 @@
 """An actor-critic joined to replay and exploration."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from afterwit.algorithms.actor_critic import ActorCritic
+from afterwit.algorithms.ddpg import DDPG
 from afterwit.core import seeds
 from afterwit.core.settings import Settings
 from afterwit.core.steps import Batch, Steps, ValueScale
+from afterwit.maths.pooling import Pool
 from afterwit.networks.build import Network
 from afterwit.networks.policy import Policy
 from afterwit.networks.squashed import SquashedActor
@@ -17,6 +21,7 @@ from afterwit.ranks.group import Group
 from afterwit.replay.mixed import MixedReplay
 from afterwit.training import runtime
 from afterwit.training.agent import Explorer
+from afterwit.training.diagnostics import CriticisedActor, Reference, of_exploring
 from afterwit.training.exploration import Exploration, ExplorationSettings
 from afterwit.training.fine_tuning import unfit_model
 from afterwit.training.parameter_noise import ParameterNoise, adding_noise, one_by_one
@@ -45,14 +50,25 @@ class OffPolicyAgent(ReplayAgent):
         if noise.parameter_noise:
             self._weight_noise = ParameterNoise(noise.parameter_noise, noise.adaptation, envs)
             self._parts["weight_noise"] = self._weight_noise
+        self._reference = None
+        if isinstance(learner, DDPG) and learner.settings.diagnostics:
+            self._reference = self._parts["reference"] = Reference()
 
     def observe(self, steps: Steps) -> None:
         super().observe(self._learner.encoder.shrink_steps(steps))
 
+    def diagnose(self, steps: Steps) -> Mapping[str, float]:
+        if not self._reference:
+            return {}
+        whole, actor = steps.at(~steps.broken), self._criticised(self._state.online.actor)
+        own = of_exploring(actor, whole.observation, whole.action) if len(whole.action) else {}
+        return self._each_pooled(own)
+
     def policy(self) -> Policy:
         averaged = self._learner.shared.test_network == "averaged"
         network = self._state.averaged_actor if averaged else self._state.online.actor
-        return Policy(self._actor_of(network), runtime.to_arrays(self._extras()))
+        actor = self._criticised(network) if self._reference else self._actor_of(network)
+        return Policy(actor, runtime.to_arrays(self._extras()))
 
     def start_from(self, policy: Policy) -> None:
         saved, values = policy._actor, self._all_settings.values()
@@ -99,15 +115,39 @@ class OffPolicyAgent(ReplayAgent):
         return *super()._scalars(count, scale, progress), seed
 
     def _after_learning(self, rng: np.random.Generator, batch: Batch) -> dict[str, float]:
-        if (noise := self._weight_noise) is None:
-            return {}
-        actor = self._actor_of(self._state.online.actor)
-        inputs, width = actor.encoder(batch.observation, actor.moments), actor.spaces.action_width
-        noisy = _perturbed(actor, adding_noise(rng, noise.scale))
-        plain, moved = (np.tanh(one.network(inputs)[:, :width]) for one in (actor, noisy))
-        distance = self._pooled(np.mean((plain - moved) ** 2)) ** 0.5
-        noise.adapt(distance, self._all_settings[ExplorationSettings].parameter_noise)
-        return {"noise_distance": distance, "noise_scale": noise.scale}
+        network, metrics, noisy = self._state.online.actor, {}, None
+        if noise := self._weight_noise:
+            actor = self._actor_of(network)
+            inputs = actor.encoder(batch.observation, actor.moments)
+            noisy, width = (
+                _perturbed(actor, adding_noise(rng, noise.scale)),
+                actor.spaces.action_width,
+            )
+            plain, moved = (np.tanh(one.network(inputs)[:, :width]) for one in (actor, noisy))
+            distance = self._pooled(np.mean((plain - moved) ** 2)) ** 0.5
+            noise.adapt(distance, self._all_settings[ExplorationSettings].parameter_noise)
+            metrics = {"noise_distance": distance, "noise_scale": noise.scale}
+        if self._reference:
+            metrics |= self._each_pooled(
+                self._reference.measure(batch, self._criticised(network), noisy)
+            )
+        return metrics
+
+    def _each_pooled(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Means over the ranks that have measured anything."""
+        each = [theirs for theirs in self._group.gather(metrics) if theirs] or [{}]
+        return {name: float(np.mean([theirs[name] for theirs in each])) for name in each[0]}
+
+    def _criticised(self, network: Network) -> CriticisedActor:
+        assert isinstance(self._learner, DDPG)
+        state, scale = jax.device_get(self._state), self._replay.value_scale()
+        if not self._learner.shared.scale_values:
+            scale = scale._replace(step_cost=1.0)
+        alone = dataclasses.replace(self._learner, pool=Pool())  # A policy may leave its rank.
+        to_q = functools.partial(alone.q, state=state, scale=scale)
+        return CriticisedActor(
+            **vars(self._actor_of(network)), critic=state.online.critics[0], to_q=to_q
+        )
 
     def _extras(self) -> dict[str, Any]:
         _, critics, log_temperature = self._state.online

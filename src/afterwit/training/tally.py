@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from afterwit.core.steps import Episode
@@ -50,7 +50,7 @@ class Tally:
         self.unreported_episodes += episodes
         self.unreported_metrics.append(metrics)
 
-    def next_row(self, test: Score | None) -> Row:
+    def next_row(self, test: Score | None, test_values: Sequence[float] = ()) -> Row:
         """Sums up all since the last row. What was not measured is left out, never shown as 0."""
         row: dict[str, float] = {
             "epoch": len(self.rows),
@@ -65,6 +65,8 @@ class Tally:
         if test:
             row |= {"test/episode": self.test_episodes, **_scores("test", test)}
             row["test/dropped_episodes"] = self.test_episodes_started - self.test_episodes
+        if test_values:
+            row["test/mean_Q"] = sum(test_values) / len(test_values)
         self.unreported_episodes, self.unreported_metrics = [], []
         self.rows.append(row)
         return row

@@ -37,6 +37,7 @@ def _ddpg(plan: Plan) -> None:
     plan.rename(normalize_returns="normalise_returns")
     plan.new["pop_art"], plan.origins["pop_art"] = plan.switch("popart"), "popart"
     plan.clipping("clip_norm")
+    plan.new["diagnostics"] = True
     _noise(plan)
 
     length = plan.count("nb_rollout_steps", 100)
@@ -98,6 +99,7 @@ def _her(plan: Plan) -> None:
     plan.rename(clip_obs="raw_input_clip", norm_eps="least_deviation", norm_clip="input_clip")
     plan.rename(random_eps="random_actions", noise_eps="action_noise", clip_return="clip_targets")
     plan.rename(replay_strategy="hindsight", replay_k="hindsight_ratio")
+    plan.new["diagnostics"] = True
     plan.fixed("max_u", 1, "actions are scaled to the env's own bounds")
 
     # The preset is the paper's 19 ranks, so whatever grows with the ranks is set here.
@@ -157,6 +159,15 @@ _DDPG_KEYS = {
     "rollout/return_history_std": "return_std",
     "rollout/episode_steps": "new_length",
     "rollout/episodes": "new_episodes",
+    "rollout/actions_mean": "train/exploring_action_mean",
+    "rollout/actions_std": "action_std",
+    "rollout/Q_mean": "train/exploring_Q",
+    **{
+        key: f"train/{key}"
+        for name in ("Q", "actor_Q", "action", "perturbed_action")
+        for key in (f"reference_{name}_mean", f"reference_{name}_std")
+    },
+    **{key: key for key in ("obs_rms_mean", "obs_rms_std", "ret_rms_mean", "ret_rms_std")},
     "train/loss_actor": "train/actor_loss",
     "train/loss_critic": "train/critic_loss",
     "train/param_noise_distance": "train/noise_distance",
@@ -167,6 +178,8 @@ _DDPG_KEYS = {
     "total/epochs": "rows",
     "total/steps": "total/steps",
     "eval/return": "test/mean_return",
+    "eval/return_history": "test_history",
+    "eval/Q": "test/mean_Q",
     "eval/episodes": "new_tests",
 }
 _DEEPQ_KEYS = {
@@ -175,10 +188,15 @@ _DEEPQ_KEYS = {
     "mean 100 episode reward": "return",
     "% time spent exploring": "exploring",
 }
-_HER_KEYS = ("epoch", "test/success_rate", "test/episode", "train/success_rate", "train/episode")
+_HER_KEYS = {
+    **{key: key for key in ("epoch", "total/steps", "train/success_rate", "train/episode")},
+    **{key: key for key in ("test/success_rate", "test/mean_Q", "test/episode")},
+    "stats_o/mean": "obs_rms_mean",
+    "stats_o/std": "obs_rms_std",
+    "stats_g/mean": "goal_rms_mean",
+    "stats_g/std": "goal_rms_std",
+}
 
 DDPG = Dialect("ddpg", "baselines", _ddpg, _DDPG_KEYS, takes_vectors=False)
 DEEPQ = Dialect("dqn", "baselines", _deepq, _DEEPQ_KEYS, takes_vectors=False)
-HER = Dialect(
-    "her", "paper", _her, {key: key for key in (*_HER_KEYS, "total/steps")}, takes_vectors=False
-)
+HER = Dialect("her", "paper", _her, _HER_KEYS, takes_vectors=False)

@@ -47,6 +47,7 @@ def _a2c(plan: Plan) -> None:
 def _acer(plan: Plan) -> None:
     _rmsprop_family(plan)
     plan.keep("replay_ratio", "trust_region")
+    plan.new["diagnostics"] = True
     plan.rename(q_coef="value_weight", rprop_alpha="rmsprop_decay", rprop_epsilon="rmsprop_epsilon")
     plan.rename(c="truncation", alpha="average_decay", delta="trust_bound")
     for old, new, default in (
@@ -184,9 +185,21 @@ _ACER_KEYS = {
     "fps": "fps",
     "mean_episode_length": "length",
     "mean_episode_reward": "return",
+    "loss": "whole_loss",
     "loss_q": "train/value_loss",
+    "loss_policy": "whole_policy_loss",
+    "loss_f": "train/truncated_loss",
+    "loss_bc": "train/correction_loss",
     "entropy": "train/entropy",
     "explained_variance": "train/explained_variance",
+    "norm_grads": "train/gradient_norm",
+    "norm_grads_q": "train/value_gradient_norm",
+    "norm_grads_policy": "train/policy_gradient_norm",
+    "avg_norm_grads_f": "train/z_norm",
+    "avg_norm_k": "train/k_norm",
+    "avg_norm_g": "train/g_norm",
+    "avg_norm_k_dot_g": "train/k_dot_g",
+    "avg_norm_adj": "train/adjustment",
 }
 _PPO2_KEYS = {
     "fps": "fps",

@@ -1,5 +1,6 @@
 """The callback that turns the core's reports into Baselines' logs, files and hooks."""
 
+import collections
 import math
 import shutil
 from pathlib import Path
@@ -12,9 +13,11 @@ from afterwit.baselines.logger import Logger
 from afterwit.baselines.translation.envs import Episodes, adapt
 from afterwit.baselines.translation.model import Model
 from afterwit.baselines.translation.plan import Plan
-from afterwit.core.files import append
+from afterwit.core.files import append, group
 from afterwit.networks.policy import Policy
+from afterwit.networks.squashed import SquashedActor
 from afterwit.training import folder
+from afterwit.training.diagnostics import noting_values
 from afterwit.training.recorder import Report
 
 _TEST_EPISODES = 10
@@ -26,6 +29,7 @@ class Reporter:
         self.best: Policy | None = None  # deepq returns this.
         self._best_score = -math.inf
         self._counted: Episodes = []  # By the core.
+        self._test_returns = collections.deque[float](maxlen=plan.dialect.window)
         self._bytes_read: dict[Path, int] = {}
         self._steps = self._rows = self._tests = 0
         self._episodes_seen = self._episodes_logged = 0
@@ -117,6 +121,16 @@ class Reporter:
             facts["whole_value_loss"] = 2 * facts["train/value_loss"]
             if "train/surrogate" in facts:
                 facts["bare_surrogate"] = facts["train/surrogate"] - bonus
+            if "train/truncated_loss" in facts:
+                loss = facts["train/truncated_loss"] + facts["train/correction_loss"]
+                facts["whole_policy_loss"] = loss
+                facts["whole_loss"] = (
+                    loss + info["value_weight"] * facts["train/value_loss"] - bonus
+                )
+        if "train/exploring_action_mean" in facts:
+            mean, square = (facts[f"train/exploring_action_{name}"] for name in ("mean", "square"))
+            facts["action_std"] = math.sqrt(max(square - mean**2, 0))
+        facts |= _normalisers(report.policy)
         if "train/learned_reward" in facts:
             facts["learned_return"] = facts["train/learned_reward"] * facts["length"]
         if "train/epsilon" in facts:
@@ -126,11 +140,15 @@ class Reporter:
     def _test(self, policy: Policy) -> dict[str, Any]:
         env = adapt(self._own["eval_env"], takes_vectors=True)
         count = self._own.get("eval_episodes", _TEST_EPISODES)
+        policy, values = noting_values(policy)
         score = afterwit.evaluate(policy, env.env, episodes=count, seed=self._rows)
         self._tests += count
         facts = {
             f"test/{n}": getattr(score, n) for n in ("mean_return", "mean_length", "success_rate")
         }
+        self._test_returns.extend([one["r"] for one in env.monitored or ()] or score.returns)
+        facts["test_history"] = np.mean(self._test_returns)
+        facts["test/mean_Q"] = np.mean(values) if values else None
         if env.monitored:
             facts["test/mean_return"] = np.mean([episode["r"] for episode in env.monitored])
             facts["test/mean_length"] = np.mean([episode["l"] for episode in env.monitored])
@@ -152,3 +170,28 @@ class Reporter:
             self.best, self._best_score = model.policy, score
             if self._own["checkpoint_path"]:
                 model.save(Path(self._own["checkpoint_path"], "model"))
+
+
+def _normalisers(policy: Policy) -> dict[str, float]:
+    """For each normaliser of ddpg or her, the mean of its means and of its deviations."""
+    if not isinstance(actor := policy._actor, SquashedActor):
+        return {}
+    found, spaces, (_, mean, variance) = {}, actor.spaces, actor.moments
+    if actor.encoder.settings.normalise_inputs:
+        variance = np.maximum(variance, (actor.encoder.settings.least_deviation or 0) ** 2)
+        # The inputs are the state, perhaps the achieved goal, the goal, and then any pixels.
+        end = len(mean) - actor.encoder.shrink(spaces.zeros()).pixels.size
+        is_goal = np.zeros(len(mean), bool)
+        is_goal[end - spaces.zeros().desired_goal.size : end] = True
+        found = {
+            "obs": (mean[~is_goal], variance[~is_goal]),
+            "goal": (mean[is_goal], variance[is_goal]),
+        }
+    if returns := group(policy._extras, "return_moments"):
+        found["ret"] = returns["mean"], returns["variance"]
+    return {
+        f"{name}_rms_{statistic}": float(values.mean())
+        for name, (means, variances) in found.items()
+        for statistic, values in {"mean": means, "std": variances**0.5}.items()
+        if values.size
+    }
