@@ -77,6 +77,14 @@ def test_labels_name_what_differs(tmp_path, runs, expected):
     assert labels(afterwit.load_results(tmp_path)) == expected
 
 
+def test_a_run_from_before_a_setting_joins_those_that_do_as_it_did(tmp_path):
+    since = {"ranks": 1, "ou_theta": 0.15, "critic_l2": 0.0}
+    for index, params in enumerate([{}, since, since | {"critic_l2": 0.01}]):
+        write_run(tmp_path / str(index), [0], versions={}, **params)
+    expected = ["her, critic_l2=0", "her, critic_l2=0", "her, critic_l2=0.01"]
+    assert labels(afterwit.load_results(tmp_path)) == expected
+
+
 @pytest.mark.parametrize(
     ("folders", "expected"),
     [

@@ -1,16 +1,18 @@
 """Short names for runs. On one env, runs share a name only if they are seeds of one experiment."""
 
 import collections
+import dataclasses
 import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from afterwit.core.settings import Settings
 from afterwit.logs.results import Result
 
 # What differs between the seeds of one experiment, or has no bearing on what is learnt.
 _IGNORED = {"seed", "versions", "workers", "log_formats", "save_interval", "checkpoint_seconds"}
-_IGNORED |= {"device", "video_interval", "video_length"}
+_IGNORED |= {"device", "diagnostics", "video_interval", "video_length"}
 _LEADING = ("preset", "hindsight")  # Each changes other settings, which then go without saying.
 _MOST_NAMED = 3
 _SEED_ENDING = re.compile(r"([-_]|^)(seed[-_]?)?\d+$")
@@ -25,11 +27,26 @@ def labels(results: Sequence[Result]) -> list[str]:
     taken = set(by_algorithm)
     named = {r: f"{name} (folder)" if name in taken else name for r, name in named.items()}
     for algorithm, runs in by_algorithm.items():
-        keys = _telling_settings(runs)
-        for run in runs:
-            shown = [key for key in keys if key != "preset" or run.params.get(key)]
-            named[run] = ", ".join([algorithm, *(f"{key}={_text(run, key)}" for key in shown)])
+        is_mixed = len({frozenset(run.params) for run in runs}) > 1
+        completed = {run: _with_later_settings(run) if is_mixed else run for run in runs}
+        keys = _telling_settings(list(completed.values()))
+        for run, full in completed.items():
+            shown = [key for key in keys if key != "preset" or full.params.get(key)]
+            named[run] = ", ".join([algorithm, *(f"{key}={_text(full, key)}" for key in shown)])
     return [named[result] for result in results]
+
+
+def _with_later_settings(run: Result) -> Result:
+    """An earlier release's run lacks the settings that came since, and is no other experiment."""
+    # Only here, as these import JAX.
+    from afterwit.training.config import with_later_settings
+    from afterwit.training.recipes import RECIPES, recipe
+
+    if "versions" not in run.params or (algorithm := str(run.params["algorithm"])) not in RECIPES:
+        return run
+    chosen = recipe(algorithm, run.params)
+    later = Settings(chosen.records, with_later_settings(chosen, {})).values()
+    return dataclasses.replace(run, params=later | run.params)
 
 
 def _telling_settings(runs: Sequence[Result]) -> list[str]:
