@@ -164,7 +164,7 @@ class ACER(PolicyGradient):
         norms = {"gradient_norm": gradients}
         if self.own.trust_region:
             averaged = jax.nn.softmax(self.outputs(state.optimiser.average, rollout).policy)
-            g, k = self.targets(policy, q, taken, rollout)[1], -averaged / (policy + _TINY)
+            g, k = self.targets(policy, q, taken, rollout)[1], kl_gradient(policy, averaged)
             z = within_trust_region(g, policy, averaged, self.own.trust_bound)
             vectors = {"g_norm": g, "k_norm": k, "z_norm": z}
             rows |= {name: jnp.linalg.norm(vector, axis=-1) for name, vector in vectors.items()}
@@ -177,8 +177,13 @@ class ACER(PolicyGradient):
         return means | {name: optax.tree.norm(tree) for name, tree in norms.items()}
 
 
+def kl_gradient(policy: Tensor, averaged: Tensor) -> Tensor:
+    """The paper's k: of KL(averaged || policy), by the policy's probabilities."""
+    return -averaged / (policy + _TINY)
+
+
 def within_trust_region(ascent: Tensor, policy: Tensor, averaged: Tensor, bound: float) -> Tensor:
     """The nearest direction that raises KL(averaged || policy) by at most `bound` (equation 12)."""
-    k = -averaged / (policy + _TINY)
+    k = kl_gradient(policy, averaged)
     excess = ((k * ascent).sum(-1) - bound) / ((k * k).sum(-1) + _TINY)
     return ascent - jnp.maximum(0, excess)[..., None] * k

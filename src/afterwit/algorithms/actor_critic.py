@@ -105,6 +105,9 @@ class ActorCritic(abc.ABC):
             online, online, online.actor, *optimisers, moments, changes, np.zeros((), "i4")
         )
 
+    def scale_in_use(self, measured: ValueScale) -> ValueScale:
+        return measured if self.shared.scale_values else measured._replace(step_cost=1.0)
+
     def learn(
         self,
         state: State,
@@ -122,8 +125,7 @@ class ActorCritic(abc.ABC):
             change_moments=self.pool.updated(state.change_moments, batches.state_change),
         )
         rate = self.shared.learning_rate * (1 - progress * (1 - self.shared.learning_rate_end))
-        if not self.shared.scale_values:
-            scale = scale._replace(step_cost=1.0)
+        scale = self.scale_in_use(scale)
 
         def update(state: State, batch: Batch) -> tuple[State, Report]:
             key = jax.random.fold_in(jax.random.key(seed), state.updates)

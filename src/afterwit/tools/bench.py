@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,9 +73,8 @@ def _job(task: Task, seed: int, path: Path) -> Job | None:
             raise InputError(f"{path} was not trained with these settings; choose another out.")
         run = read_run(path, monitor=False)
         done = run.progress[STEPS].max() if STEPS in run.progress else 0
-        if done and run.progress["total/seconds"].max() >= (
-            run.params.get("max_seconds") or math.inf
-        ):
+        limit = run.params.get("max_seconds")
+        if done and limit and run.progress["total/seconds"].max() >= limit:
             return None
         if done >= task.steps:
             if run.params.get("steps") != task.steps:

@@ -119,10 +119,8 @@ class OffPolicyAgent(ReplayAgent):
         if noise := self._weight_noise:
             actor = self._actor_of(network)
             inputs = actor.encoder(batch.observation, actor.moments)
-            noisy, width = (
-                _perturbed(actor, adding_noise(rng, noise.scale)),
-                actor.spaces.action_width,
-            )
+            noisy = _perturbed(actor, adding_noise(rng, noise.scale))
+            width = actor.spaces.action_width
             plain, moved = (np.tanh(one.network(inputs)[:, :width]) for one in (actor, noisy))
             distance = self._pooled(np.mean((plain - moved) ** 2)) ** 0.5
             noise.adapt(distance, self._all_settings[ExplorationSettings].parameter_noise)
@@ -140,9 +138,8 @@ class OffPolicyAgent(ReplayAgent):
 
     def _criticised(self, network: Network) -> CriticisedActor:
         assert isinstance(self._learner, DDPG)
-        state, scale = jax.device_get(self._state), self._replay.value_scale()
-        if not self._learner.shared.scale_values:
-            scale = scale._replace(step_cost=1.0)
+        state = jax.device_get(self._state)
+        scale = self._learner.scale_in_use(self._replay.value_scale())
         alone = dataclasses.replace(self._learner, pool=Pool())  # A policy may leave its rank.
         to_q = functools.partial(alone.q, state=state, scale=scale)
         return CriticisedActor(
