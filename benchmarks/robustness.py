@@ -93,30 +93,30 @@ def memory() -> Result:
 
 def checkpoints() -> Result:
     """DQN's Atari preset, which has the largest state and rows, with 200,000 rows in replay."""
-    from afterwit.run.loop import Loop
+    from afterwit.run.saving import Saver
 
-    saves, save = [], Loop._save
+    saves, save = [], Saver.save
 
-    def timed(loop: Loop) -> None:
-        if not saves and (buffer := loop.driver.replay):  # As after a long run.
+    def timed(saver: Saver) -> None:
+        if not saves and (buffer := saver.driver.replay):  # As after a long run.
             buffer.append(
                 {
                     n: np.zeros_like(v, shape=(200_000, *v.shape[1:]))
                     for n, v in buffer.export(np.arange(1)).items()
                 }
             )
-            loop._take_snapshot()
+            saver.take_snapshot(saver.snapshot.policy)
         start = time.perf_counter()
-        save(loop)
+        save(saver)
         saves.append((start, time.perf_counter()))
 
-    Loop._save = timed  # type: ignore[method-assign]
+    Saver.save = timed  # type: ignore[method-assign]
     with tempfile.TemporaryDirectory() as out:
         small = {"learning_starts": 200, "eval_interval": 500, "quiet": True}
         afterwit.train(
             "dqn", "BreakoutNoFrameskip-v4", out=out, callback=lambda _: len(saves) > 1, **small
         )
-    Loop._save = save  # type: ignore[method-assign]
+    Saver.save = save  # type: ignore[method-assign]
     (_, began), (start, end) = saves[:2]
     return {
         "seconds a save": round(end - start, 2),

@@ -17,7 +17,7 @@ from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import ALONE
 from afterwit.recipe.features import ExtraFeatures
-from afterwit.run.parts import Parts
+from afterwit.training.parts import Parts
 
 
 def squashed(observations, actions, network="mlp", **options):

@@ -1,23 +1,24 @@
 """Hindsight Experience Replay in minutes on two cores. What is named here is the public surface."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from afterwit import moved as _moved
 from afterwit.core.errors import Error, InputError
 from afterwit.envs import robotics as _robotics
 
 if TYPE_CHECKING:
     from afterwit.algorithms.learner import Context, Learner
     from afterwit.core.steps import Batch, Rollout
+    from afterwit.evaluation.models import evaluate, load, make_env
+    from afterwit.evaluation.scoring import Score
     from afterwit.formats.policy import Policy
     from afterwit.goals.task import GoalTask
     from afterwit.logs.results import Result, load_results
     from afterwit.networks.custom import Encoder
     from afterwit.recipe.goal_choice import ReplayedSteps
-    from afterwit.run.evaluation import Score
-    from afterwit.run.models import evaluate, load, make_env
     from afterwit.run.report import Report
-    from afterwit.run.runs import Run, resume, train
     from afterwit.tools.bench import bench_suite as bench
     from afterwit.tools.check import Checkup, check
     from afterwit.tools.export import export
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from afterwit.tools.seeds import train_seeds
     from afterwit.tools.sweep import Sweep, sweep
     from afterwit.tools.table import table
+    from afterwit.training.runs import Run, resume, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -64,6 +66,7 @@ __all__ = [
 ]
 
 _robotics.patch_on_import()
+sys.meta_path.append(_moved.OldNames())
 
 # Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
 _HOMES = {
@@ -84,9 +87,9 @@ _HOMES = {
     "table": "tools.table",
     "bench": "tools.bench:bench_suite",
     **dict.fromkeys(["Sweep", "sweep"], "tools.sweep"),
-    "Score": "run.evaluation",
-    **dict.fromkeys(["evaluate", "load", "make_env"], "run.models"),
-    **dict.fromkeys(["Run", "resume", "train"], "run.runs"),
+    "Score": "evaluation.scoring",
+    **dict.fromkeys(["evaluate", "load", "make_env"], "evaluation.models"),
+    **dict.fromkeys(["Run", "resume", "train"], "training.runs"),
 }
 
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.jax_envs.bit_flipping import BitFlipping
 from afterwit.networks.actor import Memory
 from afterwit.ranks.group import ALONE
-from afterwit.run.parts import Parts
+from afterwit.training.parts import Parts
 from toy_jax_envs import Walker
 
 ENVS, CYCLE, CYCLES, STORED = 3, 10, 4, 25  # So the ring wraps, and episodes span cycles.

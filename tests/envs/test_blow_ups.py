@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from afterwit.envs.vector import GymVector
+from afterwit.envs.vectors.vector import GymVector
 from toy_envs import point
 
 

@@ -9,7 +9,8 @@ from afterwit.baselines.common import atari_wrappers
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.config.sources import resolve
 from afterwit.drivers.collection import Collector, SignalSettings
-from afterwit.envs import frames, wrappers
+from afterwit.envs import wrappers
+from afterwit.envs.games import frames
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from extras import require

@@ -11,8 +11,8 @@ from afterwit import Error, InputError
 from afterwit.baselines.bench import Monitor
 from afterwit.baselines.common import atari_wrappers, retro_wrappers, vec_env
 from afterwit.envs.make import EnvSource
-from afterwit.envs.vector import GymVector
 from afterwit.envs.vectors import make_vector
+from afterwit.envs.vectors.vector import GymVector
 
 
 def says(flag=True, reward=1.0, seen=0.0):

@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 import afterwit
 from afterwit.core import files
-from afterwit.core.spaces import Part, Spaces
+from afterwit.core.spaces import Spaces
+from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import Inputs, Observation
 from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import InputSettings, Preprocessor

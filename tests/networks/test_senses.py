@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import afterwit
-from afterwit.core.spaces import Part
+from afterwit.core.spaces.parts import Part
 from afterwit.envs.goals import goals_of, play_for
 from afterwit.envs.make import EnvSource
 from afterwit.goals.functions import Rows

@@ -10,7 +10,7 @@ import gymnasium as gym
 import pytest
 
 import afterwit
-from afterwit.run import loop, snapshot
+from afterwit.run import cycles, saving
 from afterwit.run.recorder import Recorder
 from runs import logged, weights
 from toy_envs import QUICK, point
@@ -47,8 +47,8 @@ def train(out, env, **settings):
 
 @pytest.fixture(autouse=True)
 def no_grace(monkeypatch):
-    monkeypatch.setattr(loop, "_GRACE", 0)
-    monkeypatch.setattr(loop, "_GRACE_OF_AN_INSTANCE", 0)
+    monkeypatch.setattr(cycles, "_GRACE", 0)
+    monkeypatch.setattr(cycles, "_GRACE_OF_AN_INSTANCE", 0)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_stop_anywhere_is_prompt_and_exact(method, at, meddle, raised, short_r
 
 @pytest.mark.parametrize("buffer_size", [1010, 100_000])
 def test_an_old_snapshot_resumes_exactly(buffer_size, tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot.Snapshot, "is_stale", lambda _: False)
+    monkeypatch.setattr(saving.Snapshot, "is_stale", lambda _: False)
     own = {"steps": 1600, "buffer_size": buffer_size, "eval_interval": 1200}
     whole = train(tmp_path / "whole", point, **own)
     with pytest.raises(ZeroDivisionError, match="saved at 1,200 steps"):

@@ -5,8 +5,8 @@ import pytest
 
 import afterwit
 from afterwit.cli.main import main
-from afterwit.run import runs
 from afterwit.run.report import Report
+from afterwit.training import runs
 from extras import require
 from written_runs import write_run
 

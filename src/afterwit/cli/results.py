@@ -55,7 +55,7 @@ def table(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     add("--aggregate", action="store_true", help="give each variant one row, over all envs")
     options = flags.parse(parser, arguments)
 
-    from afterwit.tools.table_formats import render
+    from afterwit.tools.table.table_formats import render
 
     form = options.pop("format", "text")
     print(render(afterwit.table(**options), form), end="")

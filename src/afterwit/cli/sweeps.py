@@ -30,7 +30,7 @@ def sweep(parser: shared.Parser, arguments: list[str]) -> int:
     flags.add_any_settings(parser, arguments)
     found = afterwit.sweep(**flags.parse(parser, arguments))
 
-    from afterwit.tools.table_formats import render
+    from afterwit.tools.table.table_formats import render
 
     print(printable(f"Best settings, in {found.dir / 'best.json'}: {json.dumps(found.best)}"))
     print(f"On fresh seeds:\n{render(found.table, 'text')}", end="")

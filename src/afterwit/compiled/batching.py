@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from afterwit.compiled.program import Cycle, Plan, Program, devices
-from afterwit.core import cores
+from afterwit.machine import cores
 from afterwit.networks import compiling
 
 _current = contextvars.ContextVar["SeedBatch | None"]("seed_batch", default=None)

@@ -5,12 +5,12 @@ from fractions import Fraction
 from afterwit.algorithms.learner import Learner
 from afterwit.config import senses
 from afterwit.config.run_settings import RunSettings
-from afterwit.core import cores
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import Goals
+from afterwit.machine import cores
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
 from afterwit.networks.inputs import InputSettings

@@ -14,7 +14,8 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
-from afterwit.core.spaces import Spaces, goal_shape, single_spaces
+from afterwit.core.spaces import Spaces, single_spaces
+from afterwit.core.spaces.goals import goal_shape
 from afterwit.core.steps import Steps
 from afterwit.demos.demonstrations import Demonstrations, DemoSettings
 from afterwit.drivers.collection import SignalSettings

@@ -7,7 +7,8 @@ import numpy as np
 from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings
-from afterwit.core.spaces import Part, Spaces, single_spaces
+from afterwit.core.spaces import Spaces, single_spaces
+from afterwit.core.spaces.parts import Part
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.networks import heads
 from afterwit.networks.encoders import image_axis

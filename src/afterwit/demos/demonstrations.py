@@ -18,7 +18,7 @@ from afterwit.demos import recording, sources
 from afterwit.demos.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, time_limit
-from afterwit.envs.vector import success_of
+from afterwit.envs.step_results import success_of
 from afterwit.goals.functions import Rows, agree
 from afterwit.goals.task import Goals
 

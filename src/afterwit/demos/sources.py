@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from afterwit.core.errors import InputError, describe
-from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
 from afterwit.demos import recording
 from afterwit.demos.recording import Recording
+from afterwit.machine.memory import require_memory
 
 
 def read(source: str, *, unpickle: bool, most: int | None) -> list[Recording]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
-from afterwit.envs.vector import Vector
+from afterwit.envs.vectors.vector import Vector
 
 # Steps of one episode. Replaying more would take long, and memory must stay flat.
 LONGEST = 100_000

@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from afterwit.core.errors import InputError
-from afterwit.core.spaces import GOAL_KEYS, MASK_KEY
+from afterwit.core.spaces import MASK_KEY
+from afterwit.core.spaces.goals import GOAL_KEYS
 from afterwit.goals.functions import reads_info
 
 

@@ -15,9 +15,9 @@ import gymnasium.experimental.functional
 
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
-from afterwit.envs import atari, games, jax_names, kitchen, retro
+from afterwit.envs import games, jax_names, kitchen
 from afterwit.envs.adapters import NumPyVector, adapted
-from afterwit.envs.games import GameSettings
+from afterwit.envs.games import GameSettings, atari, retro
 
 Env = gym.Env[Any, Any]
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]

@@ -13,8 +13,8 @@ from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.envs.make import AnyEnv
-from afterwit.envs.users_vector import UsersVector
-from afterwit.envs.vector import GymVector, Vector
+from afterwit.envs.vectors.users_vector import UsersVector
+from afterwit.envs.vectors.vector import GymVector, Vector
 
 _MOST_FAILED_EPISODES = 100
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.steps import Array
-from afterwit.envs import frames
-from afterwit.envs.rewards import reward_of
+from afterwit.envs.games import frames
+from afterwit.envs.step_results import reward_of
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]

@@ -12,8 +12,9 @@ import numpy as np
 
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Observation
-from afterwit.envs import frames, observation_moments
 from afterwit.envs.adapters import to_numpy
+from afterwit.envs.games import frames
+from afterwit.envs.vectors import observation_moments
 from afterwit.formats import model
 from afterwit.networks.actor import Actor, Memory
 

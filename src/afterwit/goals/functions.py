@@ -10,7 +10,7 @@ import numpy as np
 
 from afterwit.core import infos
 from afterwit.core.errors import InputError, describe
-from afterwit.core.spaces import flat_goal_space, unflatten_goal
+from afterwit.core.spaces.goals import flat_goal_space, unflatten_goal
 from afterwit.core.steps import Array, Steps
 
 Function = Callable[[Array, Array, Any], Any]

@@ -12,7 +12,8 @@ import numpy as np
 from afterwit.core.errors import InputError, describe
 from afterwit.core.infos import SUCCESS_KEYS
 from afterwit.core.settings import whole_number
-from afterwit.core.spaces import MASK_KEY, Part, Spaces
+from afterwit.core.spaces import MASK_KEY, Spaces
+from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import LARGEST_NUMBER, Observation
 from afterwit.maths.moments import Tensor
 

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
 from afterwit.core.steps import Array, Observation
-from afterwit.envs.vector import Outcome
+from afterwit.envs.vectors.vector import Outcome
 from afterwit.goals.functions import reads_info
 from afterwit.jax_envs.functional import JaxEnv, blank_states, is_sane, where
 from afterwit.maths.moments import Tensor

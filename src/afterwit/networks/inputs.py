@@ -7,7 +7,8 @@ import numpy as np
 
 from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
-from afterwit.core.spaces import Part, Spaces, places
+from afterwit.core.spaces import Spaces
+from afterwit.core.spaces.parts import Part, places
 from afterwit.core.steps import Inputs, Observation, Steps, map_arrays
 from afterwit.core.tracing import traced
 from afterwit.maths.moments import Moments, Tensor

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from afterwit.core import tracing
-from afterwit.core.spaces import Part, places
+from afterwit.core.spaces.parts import Part, places
 from afterwit.core.steps import Array, Inputs, Observation
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import Preprocessor

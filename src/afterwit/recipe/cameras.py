@@ -9,7 +9,8 @@ import numpy as np
 
 from afterwit.algorithms.her import HindsightBuffer
 from afterwit.core.settings import setting
-from afterwit.core.spaces import GOAL_KEYS, Part, places
+from afterwit.core.spaces.goals import GOAL_KEYS
+from afterwit.core.spaces.parts import Part, places
 from afterwit.core.steps import Array, Batch
 from afterwit.networks.encoders import image_axis
 from afterwit.networks.inputs import Preprocessor

@@ -1,1 +1,1 @@
-"""The run around a driver: the loop, tests, logs and saving."""
+"""The loop around a driver, with its tests, logs and checkpoints."""

@@ -14,10 +14,10 @@ import numpy as np
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.envs import rendering
 from afterwit.envs.make import Env, EnvSource
-from afterwit.envs.vector import GymVector
+from afterwit.envs.vectors.vector import GymVector
+from afterwit.evaluation import scoring
 from afterwit.formats.policy import Policy
 from afterwit.logs import video
-from afterwit.run import evaluation
 
 
 class Clips:
@@ -76,9 +76,7 @@ class Clips:
             video.Video(path, rendering.frame_rate(env)) as film,
             contextlib.suppress(rendering.SeenEnough),
         ):
-            evaluation.play(
-                policy, evaluation.fitted(vector, policy), itertools.count(), self._length
-            )
+            scoring.play(policy, scoring.fitted(vector, policy), itertools.count(), self._length)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,8 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import Error, InputError
 from afterwit.core.steps import Episode
 from afterwit.envs.make import EnvSource
-from afterwit.envs.training_envs import TrainingEnvs
+from afterwit.envs.vectors.training_envs import TrainingEnvs
+from afterwit.evaluation.scoring import Score
 from afterwit.formats import folder
 from afterwit.formats.policy import Policy
 from afterwit.logs.curve import draw_curve
@@ -20,7 +21,6 @@ from afterwit.logs.display import Display
 from afterwit.logs.monitor import Monitor
 from afterwit.logs.progress import STEPS, ProgressLog, Row
 from afterwit.run.clips import Clips
-from afterwit.run.evaluation import Score
 from afterwit.run.report import Callback, Report
 from afterwit.run.tally import Tally
 

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from afterwit.core import interrupts
+from afterwit.core.errors import Error
+from afterwit.machine import interrupts
 from afterwit.ranks.group import Group
 
 
@@ -51,6 +52,23 @@ class Stop:
         """For updates, which all ranks must leave at the same place."""
         is_overdue = self._after(grace)
         return interrupts.abandoning_if(lambda: any(self._group.gather(is_overdue())))
+
+    def raise_if_cut_short(self, saved: str) -> None:
+        """Raises any rank's failure or interruption. `saved` says how to resume."""
+        # A launcher may end all ranks once one has left, so they leave together.
+        votes = self._group.gather((self._signalled.is_set(), self.failure is not None))
+        is_interrupted, has_failed = map(any, zip(*votes, strict=True))
+        self._group.is_alerted()  # So that no message is left unread.
+        if self.failure is not None:
+            if isinstance(self.failure, Error):
+                self.failure.args = (f"{self.failure}\nThe run was {saved}",)
+            else:
+                self.failure.add_note(f"The run was {saved}")
+            raise self.failure
+        if has_failed:
+            self._group.gather(None)  # The rank that failed ends all, with its error.
+        if is_interrupted:
+            raise interrupts.Interrupted(f"Interrupted and {saved}")
 
     def _after(self, grace: float) -> Callable[[], bool]:
         """Whether a stop was first noticed at least `grace` seconds ago."""

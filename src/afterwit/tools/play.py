@@ -11,10 +11,10 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import whole_number
 from afterwit.envs import rendering
 from afterwit.envs.make import EnvLike
-from afterwit.envs.vector import GymVector
+from afterwit.envs.vectors.vector import GymVector
+from afterwit.evaluation import models, scoring
+from afterwit.evaluation.scoring import Score
 from afterwit.logs.video import SUFFIXES, Video
-from afterwit.run import evaluation, models
-from afterwit.run.evaluation import Score
 from afterwit.tools.arguments import PolicyLike, output_file
 
 
@@ -60,10 +60,10 @@ def play(
         else:
             watched = rendering.Watched(scene, rendering.Window(scene).attend)
         vector = GymVector([watched], keep_info=False, borrowed=True)
-        evaluation.fitted(vector, policy)
+        scoring.fitted(vector, policy)
         with contextlib.suppress(rendering.SeenEnough):
             for _ in range(count):
-                played += evaluation.play(policy, vector, seeds, 1)
+                played += scoring.play(policy, vector, seeds, 1)
     if not played:
         return None
     cut_short = len(played) < count

@@ -18,12 +18,14 @@ from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
 from afterwit.demos import recording
 from afterwit.demos.recording import Recording
-from afterwit.envs import masks, observation_moments
+from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
-from afterwit.envs.vector import GymVector, success_of
+from afterwit.envs.step_results import success_of
+from afterwit.envs.vectors import observation_moments
+from afterwit.envs.vectors.vector import GymVector
+from afterwit.evaluation import models
+from afterwit.evaluation.scoring import LONGEST_UNLIMITED_EPISODE, Score
 from afterwit.formats.policy import Policy
-from afterwit.run import models
-from afterwit.run.evaluation import LONGEST_UNLIMITED_EPISODE, Score
 
 _MOST_MISSES_IN_A_ROW = 100
 Controller = Callable[[Any], Any]

@@ -15,7 +15,7 @@ from afterwit.logs.tables import read_text
 from afterwit.maths.estimates import change_interval, interquartile_mean, interval
 from afterwit.tools.curves import MEASURES, curve
 from afterwit.tools.suites import Task
-from afterwit.tools.table_formats import number
+from afterwit.tools.table.table_formats import number
 
 FILE = "scores.json"
 

@@ -17,16 +17,16 @@ import gymnasium as gym
 from afterwit.algorithms.learner import Learner
 from afterwit.compiled import batching
 from afterwit.config.run_settings import RunSettings
-from afterwit.core import cores, interrupts
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.settings import build, whole_number
 from afterwit.envs import jax_names
 from afterwit.envs.make import EnvLike, EnvSource, register_again
 from afterwit.formats import folder
+from afterwit.machine import cores, interrupts
 from afterwit.networks import runtime
 from afterwit.ranks import launch
-from afterwit.run.runs import PathLike, Run, train
 from afterwit.tools import jobs
+from afterwit.training.runs import PathLike, Run, train
 
 MOST_SEEDS = 1000
 _START = "import sys; sys.path[:] = sys.argv[2:]; from afterwit.tools import seeds; seeds.serve()"

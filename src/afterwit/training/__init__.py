@@ -1,1 +1,1 @@
-"""Where the released examples import from. The code is in config/, drivers/ and run/."""
+"""`train` and `resume`: from the user's arguments to a run that is ready for its loop."""

@@ -15,8 +15,7 @@ from afterwit.baselines.log_writers import csv_line
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.files import append
 from afterwit.core.infos import SUCCESS_KEYS
-from afterwit.envs.rewards import reward_of
-from afterwit.envs.vector import success_of
+from afterwit.envs.step_results import reward_of, success_of
 from afterwit.envs.wrappers import Env, Step, Wrapper
 
 EXT = "monitor.csv"

@@ -9,9 +9,9 @@ import numpy as np
 from afterwit.baselines.translation.missing import missing_names
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
-from afterwit.envs import atari, frames
+from afterwit.envs.games import atari, frames
 from afterwit.envs.make import EnvSource, single
-from afterwit.envs.rewards import reward_of
+from afterwit.envs.step_results import reward_of
 from afterwit.envs.wrappers import Env, Step, Wrapper
 
 __getattr__ = missing_names(__name__)

@@ -14,9 +14,10 @@ from afterwit.baselines.common.atari_wrappers import (
     WarpFrame,
 )
 from afterwit.core.errors import InputError
-from afterwit.envs import retro, wrappers
+from afterwit.envs import wrappers
+from afterwit.envs.games import retro
 from afterwit.envs.make import time_limit
-from afterwit.envs.rewards import reward_of
+from afterwit.envs.step_results import reward_of
 from afterwit.envs.wrappers import Env, Wrapper
 
 AllowBacktracking, SonicDiscretizer = wrappers.AllowBacktracking, wrappers.Buttons

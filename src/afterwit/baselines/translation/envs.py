@@ -13,7 +13,7 @@ from afterwit.baselines.common.vec_env.vec_env import CUT_SHORT, LAST_OBSERVATIO
 from afterwit.baselines.translation.env_ids import current_id
 from afterwit.core.errors import InputError
 from afterwit.envs.make import Env, EnvLike
-from afterwit.envs.vector import success_of
+from afterwit.envs.step_results import success_of
 
 Episodes = list[dict[str, Any]]
 

@@ -22,7 +22,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.formats.policy import Policy
 from afterwit.ranks.group import ALONE
 from afterwit.ranks.launch import launchers_size
-from afterwit.run.parts import Parts
+from afterwit.training.parts import Parts
 
 
 def learn(dialect: Dialect, env: Any, total_timesteps: Any, old: Mapping[str, Any]) -> Model:

@@ -14,10 +14,10 @@ from afterwit.baselines.translation.envs import Episodes, adapt
 from afterwit.baselines.translation.model import Model
 from afterwit.baselines.translation.plan import Plan
 from afterwit.core.files import append, group
+from afterwit.evaluation.scoring import noting_values
 from afterwit.formats import folder
 from afterwit.formats.policy import Policy
 from afterwit.networks.heads import BOUNDED
-from afterwit.run.evaluation import noting_values
 from afterwit.run.report import Report
 
 _TEST_EPISODES = 10

@@ -7,7 +7,7 @@ import numpy as np
 
 from afterwit.core.spaces import MASK_KEY
 from afterwit.core.steps import Inputs, Observation
-from afterwit.envs.observation_moments import Normalisation
+from afterwit.envs.vectors.observation_moments import Normalisation
 from afterwit.maths.moments import Tensor
 from afterwit.networks.actor import Actor, Memory
 

@@ -17,7 +17,7 @@ from afterwit.baselines.common.vec_env.vec_env import (
     stacked,
 )
 from afterwit.core.errors import InputError
-from afterwit.envs.rewards import reward_of
+from afterwit.envs.step_results import reward_of
 
 
 class DummyVecEnv(VecEnv):

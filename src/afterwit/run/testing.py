@@ -1,0 +1,35 @@
+"""The tests of a run's policy, and the confirmation of `until_success`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from afterwit.config.run_settings import RunSettings
+from afterwit.core import seeds
+from afterwit.core.steps import Episode
+from afterwit.evaluation import scoring
+from afterwit.evaluation.scoring import Score
+from afterwit.run import confirmation
+from afterwit.run.tally import Tally
+
+Play = Callable[[Iterator[int], int], list[Episode]]  # From seeds and a count.
+
+
+def test_policy(play: Play, settings: RunSettings, tally: Tally) -> Score:
+    """A policy that meets the target here must then meet it on new episodes.
+
+    The tally changes only at the end, so an abandoned test leaves no trace.
+    """
+    target, numbers = settings.until_success, itertools.count(tally.test_episodes_started + 1)
+    test_seeds = (seeds.env_seed(settings.seed, seeds.Use.TEST_EPISODE, n) for n in numbers)
+    episodes, confirming, verdict = play(test_seeds, settings.eval_episodes), list[Episode](), None
+    if target is not None and (Score.of(episodes).success_rate or 0) >= target:
+        while verdict is None:
+            confirming += play(test_seeds, scoring.ENVS)
+            hits = sum(episode.success == 1 for episode in confirming)
+            verdict = confirmation.verdict(hits, len(confirming), target, tally.confirmations + 1)
+        tally.confirmations += 1
+    if verdict:
+        tally.solved, tally.confirming_episodes = True, confirming
+    tally.test_episodes += len(episodes) + len(confirming)
+    tally.test_episodes_started = next(numbers) - 1
+    return Score.of(confirming if verdict else episodes + confirming)

@@ -1,0 +1,104 @@
+"""Whether an env will train, and how to fix it if not."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from afterwit.core.errors import Error, describe
+from afterwit.core.settings import build
+from afterwit.envs import masks, trial
+from afterwit.envs.goals import for_known_env, goals_of
+from afterwit.envs.make import EnvLike, EnvSource
+from afterwit.goals.task import GoalSettings, GoalTask
+from afterwit.recipe import hidden_goals
+from afterwit.replay.episodes import LONGEST_PIECE
+from afterwit.tools.check.episodes import (
+    check_seeding,
+    check_speed,
+    check_success,
+    check_termination,
+    fail_fast_warning,
+)
+from afterwit.tools.check.findings import Checkup as Checkup
+from afterwit.tools.check.findings import Finding, Said
+from afterwit.tools.check.goals import (
+    check_batches,
+    check_hidden_state,
+    check_movement,
+    check_reward,
+)
+from afterwit.tools.check.observations import check_observations, check_senses, check_spaces
+
+_EPISODES, _EPISODES_OF_AN_INSTANCE = 40, 2
+_SECONDS = 3.0
+
+
+def check(
+    env: EnvLike,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    task: GoalTask | str | None = None,
+    tolerance: float | Sequence[float] | None = None,
+) -> Checkup:
+    """Plays an env at random for a few seconds. An instance gets no copy and no action twice.
+
+    Args:
+        env: A Gymnasium id, a function that returns a new env, or one env.
+        env_kwargs: Arguments for `gymnasium.make`.
+        task: A `GoalTask`, or one named as module:name.
+        tolerance: The distance within which a goal is met.
+    """
+    declared = build(GoalSettings, {"task": task, "tolerance": tolerance}).declared()
+    source, findings = EnvSource(env, env_kwargs or {}), list[Finding]()
+
+    @contextlib.contextmanager
+    def topic(name: str) -> Iterator[list[Said]]:
+        said: list[Said] = []
+        try:
+            yield said
+        except Exception as error:
+            ours = isinstance(error, Error)
+            said.append(("failure", str(error) if ours else f"The env raised {describe(error)}."))
+        findings.extend(Finding(name, *one) for one in said)
+
+    with source.opened() as one:
+        played, goals, declared = None, None, for_known_env(declared, one)
+        with topic("spaces") as said:
+            said += check_spaces(one)
+            episodes = _EPISODES_OF_AN_INSTANCE if source.is_instance else _EPISODES
+            mask = masks.find(one, None)
+            played = trial.play(one, 0, episodes, LONGEST_PIECE, seconds=_SECONDS, mask=mask)
+            said += check_observations(played)
+        if played is None:
+            return Checkup(tuple(findings))
+        with topic("seeding") as said:
+            said.append(check_seeding(played, source.is_instance))
+        with topic("senses") as said:
+            said += check_senses(played)
+        if hidden_goals.are_hidden(played.episodes):
+            episodes_with_goals = list(map(hidden_goals.with_first_goal, played.episodes))
+            played = dataclasses.replace(played, episodes=episodes_with_goals)
+        if played.spaces.goal_shape is not None:
+            with topic("batches") as said:
+                goals = goals_of(played, declared, [])
+                said.append(check_batches(goals, played))
+            with topic("hidden state") as said:
+                said.append(check_hidden_state(declared, played, source.is_instance, _SECONDS))
+        elif declared != GoalTask():
+            findings.append(Finding("spaces", "failure", "A task or tolerance needs a goal env."))
+        if goals:
+            with topic("reward") as said:
+                said += check_reward(goals, played)
+        with topic("termination") as said:
+            said.append(check_termination(goals, played))
+            if warning := fail_fast_warning(played, has_goals=played.spaces.goal_shape is not None):
+                said.append(("warning", warning))
+        with topic("success") as said:
+            said.append(check_success(played))
+        if played.spaces.goal_shape is not None:
+            with topic("movement") as said:
+                said.append(check_movement(goals, played))
+        with topic("speed") as said:
+            said.append(check_speed(played))
+    return Checkup(tuple(findings))

@@ -1,0 +1,95 @@
+"""Checks of a goal env's reward function, and of what hindsight can learn from it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from afterwit.envs.goals import play_for
+from afterwit.envs.trial import Trial
+from afterwit.goals.functions import agree
+from afterwit.goals.task import Goals, GoalTask
+from afterwit.recipe.movement import LEAST_MOVE
+from afterwit.tools.check.findings import Said
+
+_SHORT = 20  # Steps of an episode that is played to look for hidden state.
+
+
+def check_batches(goals: Goals, played: Trial) -> Said:
+    for episode in played.episodes:
+        goals.score(episode)
+    reward = goals.functions[0]
+    if reward.is_replaced:
+        return "ok", "compute_reward() is wrong for a batch, so a corrected form of it is used."
+    if reward.batches_with is None:
+        return (
+            "warning",
+            f"{reward.name}() fails on a batch, or gives other values than for single rows. It "
+            "will be called row by row, which is right but slow; use axis=-1 and [..., i].",
+        )
+    return "ok", f"{reward.name}() agrees with single rows, given {reward.batches_with}."
+
+
+def check_hidden_state(task: GoalTask, played: Trial, is_instance: bool, seconds: float) -> Said:
+    if task.reward or task.tolerance:
+        return "skipped", "The task is declared."
+    play_for(
+        task,
+        played.env,
+        1,
+        2 if is_instance else 4,
+        _SHORT,
+        seconds=seconds,
+        mask=played.spaces.action_mask,
+    )
+    return "ok", "compute_reward() depends on its arguments alone."
+
+
+def check_reward(goals: Goals, played: Trial) -> Iterator[Said]:
+    if goals.is_dense:
+        yield (
+            "ok",
+            "It is dense, so her learns its sparse form; --tolerance says where a goal ends.",
+        )
+    elif goals.tolerance is None:
+        yield "ok", "It is not sparse, so the additions that need a tolerance are switched off."
+    else:
+        levels = (
+            f"{goals.hit:g} within {goals.tolerance.min():.3g} of the goal, else {goals.miss:g}"
+        )
+        yield "ok", f"It is sparse: {levels}."
+    if goals.original.overrides_reward:
+        yield "ok", "The learner gets the declared task's reward, and the logs what step() pays."
+        return
+    steps = played.steps
+    computed = np.concatenate([goals.original.score(episode)[2] for episode in played.episodes])
+    differs = ~agree(steps.reward, computed)
+    if (rows := np.flatnonzero(differs & ~steps.terminated)).size:
+        yield (
+            "warning",
+            f"step() and compute_reward() differ on {rows.size} of {len(differs)} steps, such as "
+            f"{steps.reward[rows[0]]:g} against {computed[rows[0]]:g}. Hindsight keeps the "
+            "difference under any goal, which is right only if no goal changes it; otherwise make "
+            "step() return compute_reward(), and give a wrapper that rescales it its own.",
+        )
+    elif differs.any():
+        yield "ok", "step() pays what compute_reward() says, but for a penalty or bonus at the end."
+    else:
+        yield "ok", "step() pays what compute_reward() says."
+
+
+def check_movement(goals: Goals | None, played: Trial) -> Said:
+    tolerance = goals.tolerance if goals else None
+    spread = np.ptp(played.steps.observation.desired_goal, axis=0).max()
+    least = spread / 1000 if tolerance is None else tolerance * LEAST_MOVE
+    moved = sum(
+        bool((abs(e.next_observation.achieved_goal - e.observation.achieved_goal) > least).any())
+        for e in played.episodes
+    )
+    said = f"Random play moved the achieved goal in {moved} of {len(played.episodes)} episodes."
+    if moved:
+        return "ok", said
+    return (
+        "warning",
+        f"{said} Hindsight learns only from those that do: see that achieved_goal is updated, "
+        "or start some episodes next to the object.",
+    )

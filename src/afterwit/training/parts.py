@@ -1,0 +1,142 @@
+"""Building what a run is made of, before it has a folder."""
+
+import contextlib
+import dataclasses
+import math
+
+import gymnasium as gym
+
+from afterwit.compiled import choice
+from afterwit.config.algorithms import Algorithm
+from afterwit.config.run_settings import RunSettings
+from afterwit.core.errors import InputError
+from afterwit.core.settings import Settings
+from afterwit.drivers.collection import Collector, SignalSettings
+from afterwit.drivers.driver import Driver
+from afterwit.envs import masks
+from afterwit.envs.adapters import NumPyVector
+from afterwit.envs.games.retro import is_retro
+from afterwit.envs.make import AnyEnv, EnvSource
+from afterwit.envs.vectors import make_vector
+from afterwit.envs.vectors.training_envs import TrainingEnvs
+from afterwit.envs.vectors.users_vector import UsersVector
+from afterwit.envs.vectors.vector import Vector
+from afterwit.evaluation import scoring
+from afterwit.formats.policy import Policy
+from afterwit.logs.progress import require_formats
+from afterwit.machine import interrupts
+from afterwit.networks import runtime
+from afterwit.ranks.group import Group
+
+
+@dataclasses.dataclass
+class Parts:
+    settings: Settings  # Resolved with the env.
+    driver: Driver
+    collector: Collector
+    test_envs: Vector | None
+    notices: list[str]
+    training_envs: TrainingEnvs
+
+    @staticmethod
+    @interrupts.exit_as_error()
+    def build(
+        stack: contextlib.ExitStack,
+        chosen: Algorithm,
+        source: EnvSource,
+        settings: Settings,
+        group: Group,
+        eval_source: EnvSource | None = None,
+    ) -> "Parts":
+        own = settings[RunSettings]
+        require_formats(own.log_formats)
+        if own.until_success is not None and not own.eval_episodes:
+            raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
+        if eval_source and not own.eval_episodes:
+            raise InputError("eval_env needs tests, so eval_episodes must be at least 1.")
+        if eval_source and eval_source.is_instance and group.size > 1:
+            raise InputError("ranks need copies of eval_env; pass a function that returns one.")
+        notices: list[str] = []
+        spare = stack.enter_context(source.opened())
+        settings = _for_ranks(settings, group.size, source, spare)
+        mask = masks.find(spare, settings[masks.MaskSettings].action_mask)
+        settings = settings.replace(action_mask=mask)
+
+        def vector(size: int, of: EnvSource = source, *, keep_info: bool = False) -> Vector:
+            has_workers = (
+                bool(own.workers) and not of.is_instance and "workers" not in settings.idle()
+            )
+            has_workers &= (
+                of is source or not settings.values()["critic_only"]
+            )  # It may lack those.
+            workers = min(size, max(1, group.share(own.workers))) if has_workers else 0
+            like = spare if of is source else None
+            envs = make_vector(of, size, keep_info=keep_info, workers=workers, like=like, mask=mask)
+            return stack.enter_context(contextlib.closing(envs))
+
+        users: UsersVector | None = None
+        test_envs = None
+        test_size = math.ceil(min(own.eval_episodes, scoring.ENVS) / group.size)
+        if isinstance(spare, gym.vector.VectorEnv):
+            settings.mark_idle("env is already a vector", "workers")
+            # Making one may fork, which is safe only until the driver starts JAX.
+            users = UsersVector(spare, borrowed=source.is_instance, closes=False, mask=mask)
+            test_envs = vector(test_size, eval_source or source) if test_size else None
+        stack.enter_context(runtime.keeping_the_device())
+        driver, settings = chosen.build(
+            chosen.learner, settings, spare, source.is_instance, notices, group
+        )
+        driver, settings = choice.chosen(driver, spare, settings, source.is_instance, notices)
+        stack.enter_context(runtime.one_blas_thread())
+        if is_retro(spare):
+            settings.mark_idle("each emulator has its own process", "workers")
+        if own.workers and "workers" not in settings.idle():
+            _require_work_for(own.workers, driver, source)
+        signals = settings.get(SignalSettings) or SignalSettings()
+        size = 1 if driver.is_offline else group.share(driver.num_envs)
+        keep_info = driver.needs_info or signals.end_on_life_loss
+        if users:
+            users.keep_info = keep_info
+        envs = users or vector(size, keep_info=keep_info)
+        if test_size:
+            test_envs = test_envs or vector(test_size, eval_source or source)
+            try:
+                if eval_source:
+                    scoring.fitted(test_envs, Policy(driver.test_actor(), {}))
+            except InputError as error:
+                raise InputError(f"eval_env must have the training env's spaces. {error}") from None
+            if own.until_success and not scoring.reports_success(
+                Policy(driver.test_actor(), {}), test_envs
+            ):
+                raise InputError("until_success needs an env whose info has is_success or success.")
+        relabels = envs.spaces.goal_shape is not None and driver.replay and not envs.borrowed
+        handle = TrainingEnvs(
+            envs,
+            group.gather,
+            group.rank,
+            (spare.spare if isinstance(spare, NumPyVector) else spare) if relabels else None,
+            driver.store_running_episodes,
+        )
+        collector = Collector(envs, own.seed, signals, group)
+        return Parts(settings, driver, collector, test_envs, notices, handle)
+
+
+def _for_ranks(settings: Settings, ranks: int, source: EnvSource, env: AnyEnv) -> Settings:
+    if ranks > 1 and (source.is_instance or isinstance(env, gym.vector.VectorEnv)):
+        raise InputError("ranks need copies of the env; pass a function that returns a single one.")
+    values = settings.values()
+    for name in ("num_envs", "batch_size"):
+        if (values.get(name) or ranks) < ranks:
+            if settings.was_asked(name):
+                raise InputError(
+                    f"{name} is shared out over {ranks} ranks, so must be at least that."
+                )
+            settings = settings.replace(**{name: ranks})
+    return settings.replace(ranks=ranks)
+
+
+def _require_work_for(workers: int, driver: Driver, source: EnvSource) -> None:
+    if source.is_instance:
+        raise InputError("workers need copies of the env; pass a function that returns a new one.")
+    if workers > driver.num_envs:
+        raise InputError(f"workers must be at most num_envs, {driver.num_envs}, not {workers}.")
