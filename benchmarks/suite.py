@@ -56,12 +56,12 @@ def neutral_id(task: str) -> str:
     return name
 
 
-def measure(task: str, seed: int, settings: dict[str, Any], out: Path) -> dict[str, Any]:
+def measure(task: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
     env, start = neutral_id(task), time.process_time()
     chosen = {"steps": TASKS[task][1], "eval_episodes": 0} | settings
     with tempfile.TemporaryDirectory() as folder:
         run = afterwit.train("her", env, seed=seed, out=folder, quiet=True, **chosen)
-    row = {
+    return {
         "task": task,
         "held_out": task in HELD_OUT,
         "settings": " ".join(f"{name}={v}" for name, v in settings.items() if name != "steps"),
@@ -70,12 +70,15 @@ def measure(task: str, seed: int, settings: dict[str, Any], out: Path) -> dict[s
         "cpu_seconds": round(time.process_time() - start),
         "success": afterwit.evaluate(run.policy, env, episodes=_EPISODES).success_rate,
     }
+
+
+def add_row(out: Path, row: dict[str, Any]) -> None:
+    print(row, flush=True)
     with out.open("a", newline="") as file:
         writer = csv.DictWriter(file, list(row), lineterminator="\n")
         if not file.tell():
             writer.writeheader()
         writer.writerow(row)
-    return row
 
 
 def main() -> None:
@@ -89,7 +92,7 @@ def main() -> None:
         parser.error(f"no task is named {min(unknown)}")
     for task in arguments.tasks or TASKS:
         for seed in arguments.seeds:
-            print(measure(task, seed, arguments.settings, arguments.out), flush=True)
+            add_row(arguments.out, measure(task, seed, arguments.settings))
 
 
 if __name__ == "__main__":

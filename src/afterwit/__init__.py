@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from afterwit.goals.task import GoalTask
     from afterwit.logs.results import Result, load_results
     from afterwit.networks.custom import Encoder
+    from afterwit.recipe.curriculum import Practice
     from afterwit.recipe.goal_choice import ReplayedSteps
     from afterwit.run.report import Report
     from afterwit.tools.bench import bench_suite as bench
@@ -41,6 +42,7 @@ __all__ = [
     "InputError",
     "Learner",
     "Policy",
+    "Practice",
     "ReplayedSteps",
     "Report",
     "Result",
@@ -74,6 +76,7 @@ _HOMES = {
     "GoalTask": "goals.task",
     "Policy": "formats.policy",
     "Encoder": "networks.custom",
+    "Practice": "recipe.curriculum",
     "ReplayedSteps": "recipe.goal_choice",
     **dict.fromkeys(["Context", "Learner"], "algorithms.learner"),
     **dict.fromkeys(["Batch", "Rollout"], "core.steps"),

@@ -109,7 +109,20 @@ def test_a_slow_pose_keeps_its_dense_reward_unless_the_user_asks_otherwise():
     assert driver.replay.goals.tolerance is None
     assert not any("uses its sparse form" in line for line in said)
     assert built(barge, sparse_reward=True)[2].replay.goals.tolerance is not None
-    assert built(lambda: barge(dense=False))[0]["closeness_bonus"] == 0.7
+    assert built(lambda: barge(dense=False))[0]["progress_bonus"] == 0.6
+
+
+def test_a_slow_place_gets_routes_and_with_many_motors_a_walkers_settings():
+    def chosen(motors, preset=None, **given):
+        settings = resolve("her", find("her"), EnvSource(point), preset, {}, given)
+        found = Survey(320, distance=17, speed=0.05, crossing=340, motors=motors, tolerance=0.2)
+        values = sized(settings.replace(gamma=0.995), found, 2, 700, 1)[0].values()
+        return [values[name] for name in ("plan_routes", "stall_steps", "critics", "hidden")]
+
+    assert chosen(2) == [True, 0, 1, 96]
+    assert chosen(8) == [True, 80, 2, 128]
+    assert chosen(8, "hard") == [True, 80, 2, 160]
+    assert chosen(8, driver="compiled") == [False, 0, 2, 128]
 
 
 def test_the_name_the_seed_and_the_units_of_an_env_decide_nothing():

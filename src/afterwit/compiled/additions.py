@@ -8,10 +8,11 @@ import numpy as np
 from afterwit.compiled.collection import Played, running_maximum
 from afterwit.compiled.sampler import Sampler
 from afterwit.compiled.storage import below
+from afterwit.core.settings import Settings
 from afterwit.core.state import saved_as
 from afterwit.maths.moments import Tensor
 from afterwit.recipe import goal_choice, movement
-from afterwit.recipe.features import FeatureSettings, wrapped
+from afterwit.recipe.features import FeatureSettings
 
 
 @saved_as(
@@ -37,11 +38,13 @@ class Moves(NamedTuple):
         return Moves(0, *tables, nothing, np.zeros(envs), np.zeros(envs, bool))
 
     def after(
-        self, played: Played, length: Tensor, tolerance: Tensor, own: movement.MovementSettings
+        self, played: Played, length: Tensor, tolerance: Tensor, settings: Settings
     ) -> tuple["Moves", dict[str, Tensor]]:
         """Takes in the first `length` steps, and returns the columns that sampling needs."""
         now, then, is_step = played.observation, played.next_observation, played.is_step
-        speed = jnp.linalg.norm((then.achieved_goal - now.achieved_goal) / tolerance, axis=-1)
+        own, geometry = settings[movement.MovementSettings], settings[FeatureSettings].geometry
+        changes = geometry.offset(now.achieved_goal, then.achieved_goal)
+        speed = jnp.linalg.norm(changes / tolerance, axis=-1)
         earlier = jnp.concatenate([self.speed[None], speed[:-1]]) * ~played.episode_start
         moved = is_step & ((speed if own.count_coasting else speed - earlier) > movement.LEAST_MOVE)
 
@@ -69,6 +72,7 @@ class RecipeSampler(Sampler):
     def __init__(self, *arguments: Any, tolerance: Tensor, moves: Moves | None) -> None:
         super().__init__(*arguments)
         self._tolerance, self._moves = tolerance, moves
+        self._geometry = self.settings[FeatureSettings].geometry
         self._mix = mix = self.settings[goal_choice.GoalMixSettings]
         self._mixes = bool(mix.real_goal_share or mix.swap_met_goals or mix.goal_jitter)
         self.draws_per_row += 6 * self._mixes + (3 + movement.CANDIDATES) * (moves is not None)
@@ -79,13 +83,15 @@ class RecipeSampler(Sampler):
             return goals
         swap = self.uniform() < own.real_goal_share
         if tolerance is not None and own.swap_met_goals:
-            offset = (goals - self.take("achieved_goal", rows)) / tolerance
+            offset = self._geometry.offset(self.take("achieved_goal", rows), goals) / tolerance
             met = (offset**2).sum(1) < goal_choice.ALREADY_THERE**2
             swap |= met & (self.uniform() < own.swap_met_goals)
         if tolerance is not None and own.goal_jitter:
-            line = (self._real_goals() - self._real_goals()) * np.isfinite(tolerance)
+            end, start = self._real_goals(), self._real_goals()
+            line = self._geometry.offset(start, end) * np.isfinite(tolerance)
             length = jnp.linalg.norm(line / tolerance, axis=1, keepdims=True).clip(min=1e-6)
-            goals += line / length * own.goal_jitter * self.uniform()[:, None]
+            jitter = line / length * own.goal_jitter * self.uniform()[:, None]
+            goals = self._geometry.shifted(goals, jitter)
         return jnp.where(swap[:, None], self._real_goals(), goals)
 
     def draw(self) -> Tensor:
@@ -125,7 +131,7 @@ class RecipeSampler(Sampler):
             bonus += own.novelty_bonus * self._novelty(rows)
         achieved = self.take("next_achieved_goal", rows)
         if own.closeness_bonus:
-            offset = wrapped(goals - achieved, self.settings[FeatureSettings].goal_periods)
+            offset = self._geometry.offset(achieved, goals)
             bonus += own.closeness_bonus * movement.closeness(offset / self._tolerance)
         if own.approach_bonus and own.approach_from:
             seen = jnp.hstack([self.take("next_state", rows), achieved])

@@ -32,14 +32,18 @@ _TRACED = {
     movement.Approach,
     prediction.WithStateChanges,
 }
-_ON_THE_HOST: tuple[str, ...] = (
+_ON_THE_HOST = (
     "demos",
     "prioritised_replay",
     "parameter_noise",
     "diagnostics",
     "workers",
+    "goal_images",
+    "image_shift",
+    "curriculum",
+    "progress_bonus",
+    "stall_steps",
 )
-_ON_THE_HOST += ("goal_images", "image_shift")
 
 
 def chosen(

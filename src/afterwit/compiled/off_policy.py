@@ -23,7 +23,7 @@ from afterwit.drivers.updates import CompiledUpdates
 from afterwit.jax_envs.functional import JaxEnv, zeros
 from afterwit.maths.moments import Tensor
 from afterwit.networks.actor import Actor
-from afterwit.recipe.movement import Movement, MovementSettings
+from afterwit.recipe.movement import Movement
 from afterwit.replay.buffer import ReplaySettings
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.ring import Ring
@@ -102,8 +102,7 @@ class CompiledOffPolicy(CompiledDriver):
         compress = self.learner.network.preprocessor.compress
         estimates, columns = self._outcomes.describe(rest["outcomes"], played)
         if (moves := rest["movement"]) is not None:
-            own = self.learner.settings[MovementSettings]
-            moves, of_movement = moves.after(played, length, self._tolerance, own)
+            moves, of_movement = moves.after(played, length, self._tolerance, self.learner.settings)
             columns |= of_movement
         columns |= compress(played.observation)._asdict()
         columns |= {f"next_{n}": v for n, v in compress(played.next_observation)._asdict().items()}

@@ -38,10 +38,12 @@ from afterwit.networks import heads
 from afterwit.recipe.actors import ActorSettings
 from afterwit.recipe.cameras import CameraSettings
 from afterwit.recipe.critics import CriticSettings
+from afterwit.recipe.curriculum import CurriculumSettings
 from afterwit.recipe.demonstrations import ImitationSettings
 from afterwit.recipe.goal_choice import GoalMixSettings
 from afterwit.recipe.movement import MovementSettings
 from afterwit.recipe.prediction import PredictionSettings
+from afterwit.recipe.progress import ProgressSettings
 from afterwit.recipe.sizing import SizingSettings
 from afterwit.replay.buffer import ReplaySettings
 from afterwit.replay.priorities import PrioritySettings
@@ -67,6 +69,7 @@ _ROLLOUTS = (
     GameSettings,
     SignalSettings,
 )
+_FOR_ROBOTS = (MovementSettings, ProgressSettings, CurriculumSettings, SizingSettings)
 _OF_Q_HEADS = frozenset({"dueling", "head_layers", "head_norm"})
 _OFF_POLICY_DEFAULTS = {"schedule": "linear_to_end", "relative_goals": True}
 _CONTINUOUS_DEFAULTS = _OFF_POLICY_DEFAULTS | {
@@ -122,7 +125,7 @@ def describe(learner: Learner, *more: type) -> Algorithm:
         implied = (lambda *_: {}) if type(learner) is BC else on_policy.implied
         return Algorithm(learner, (*shared, *own), lacks, {}, implied, on_policy.build)
     if learner.head in heads.BOUNDED:
-        records = (*_REPLAY, NoiseSettings, MovementSettings, SizingSettings, *own)
+        records = (*_REPLAY, NoiseSettings, *_FOR_ROBOTS, *own)
         lacks = _OF_Q_HEADS | {"value_network", "initial_deviation"}
         return Algorithm(
             learner,

@@ -35,9 +35,7 @@ def resolve(settings: Settings, learner: Learner, spaces: Spaces, notices: list[
             raise InputError(f"hidden lists {len(own.hidden)} layers, and layers is {own.layers}.")
         settings = settings.replace(layers=len(own.hidden))
 
-    periods, width = settings[FeatureSettings].goal_periods, spaces.zeros().desired_goal.size
-    if len(periods) not in (0, width):
-        raise InputError(f"goal_periods needs a value for each of a goal's {width} numbers.")
+    settings[FeatureSettings].geometry.require_width(spaces.zeros().desired_goal.size)
 
     window = own.lstm_window
     if own.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
@@ -74,7 +72,7 @@ def bind(
         settings[NetworkSettings],
         precision,
         features.magnify_inputs,
-        features.goal_periods,
+        features.geometry,
     )
 
     threads = cores.for_learning() if settings.values().get("overlap") else cores.available()

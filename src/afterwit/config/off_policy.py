@@ -19,10 +19,12 @@ from afterwit.core.spaces.goals import goal_shape
 from afterwit.core.steps import Steps
 from afterwit.demos.demonstrations import Demonstrations, DemoSettings
 from afterwit.drivers.collection import SignalSettings
+from afterwit.drivers.curriculum import CurriculumDriver
 from afterwit.drivers.diagnostics import DiagnosedDriver
 from afterwit.drivers.driver import Driver
 from afterwit.drivers.exploration import ActionNoise, EpsilonGreedy, EpsilonSettings, NoiseSettings
 from afterwit.drivers.off_policy import OffPolicyDriver, OffPolicySettings
+from afterwit.drivers.stalls import StallDriver
 from afterwit.envs import jax_names, masks, trial
 from afterwit.envs.goals import goals_of, play_for
 from afterwit.envs.make import AnyEnv, EnvSource, time_limit
@@ -34,6 +36,7 @@ from afterwit.networks.inputs import InputSettings
 from afterwit.ranks.group import Group
 from afterwit.recipe import assembly, hidden_goals
 from afterwit.recipe.demonstrations import ImitationSettings
+from afterwit.recipe.features import FeatureSettings
 from afterwit.recipe.sizing import SizingSettings, sized
 from afterwit.recipe.survey import survey
 from afterwit.replay.buffer import ReplaySettings
@@ -52,6 +55,9 @@ _NEED_SPARSE_REWARD: dict[str, Any] = {
     "novelty_bonus": 0.0,
     "closeness_bonus": 0.0,
     "approach_bonus": 0.0,
+    "progress_bonus": 0.0,
+    "curriculum": None,
+    "stall_steps": 0,
     "goal_direction": False,
     "logistic_critic": False,
     "prediction_weight": 0.0,
@@ -151,7 +157,15 @@ def build(
         if noise
         else EpsilonGreedy(settings[EpsilonSettings], envs, group)
     )
-    kind = DiagnosedDriver if settings.values().get("diagnostics") else OffPolicyDriver
+    value = settings.values().get
+    kind = assembly.composed(
+        OffPolicyDriver,
+        {
+            StallDriver: value("stall_steps"),
+            CurriculumDriver: value("curriculum"),
+            DiagnosedDriver: value("diagnostics"),
+        },
+    )
     driver = kind(learner, buffer, exploration, settings[RunSettings].seed, group)
     driver.one_episode, driver.demonstrations = is_instance, demos
     return driver, settings
@@ -183,7 +197,15 @@ def probe(
         _TRIAL_LENGTH,
         mask=masks.source(settings),
     )
-    goals = goals_of(played, task, notices) if needs_reward else None
+    features = settings[FeatureSettings]
+    quaternions = features.goal_quaternions
+    goals = goals_of(played, task, notices, quaternions) if needs_reward else None
+    if goals:
+        is_signed = features.signed_quaternions
+        settings = settings.replace(
+            goal_quaternions=goals.geometry.quaternions,
+            signed_quaternions=goals.geometry.signed if is_signed is None else is_signed,
+        )
     if own:
         if goals and (bool(additions) if own.sparse_reward is None else own.sparse_reward):
             goals = sparse.learned_form(goals, played.steps, own.first_threshold)
@@ -269,6 +291,9 @@ def _for_episodes(settings: Settings, env: AnyEnv, is_instance: bool) -> Setting
 def _for_a_vector(settings: Settings, envs: int) -> Settings:
     """A cycle keeps its number of steps, so that learning follows as closely as ever."""
     own = settings[OffPolicySettings]
+    if settings.values().get("stall_steps"):
+        settings.mark_idle("the envs of a vector cannot be reset one by one", "stall_steps")
+        settings = settings.replace(stall_steps=0)
     if own.num_envs == envs:
         return settings
     if settings.was_asked("num_envs"):

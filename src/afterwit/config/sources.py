@@ -40,6 +40,7 @@ _WHEN_NOT_SAVED = {
     "scale_images": False,
     "sparse_reward": False,
     "sizing": False,
+    "goal_quaternions": (),
 }
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")

@@ -15,6 +15,7 @@ class Use(enum.IntEnum):
     LEARNING = 6
     DISCRIMINATOR = 7
     PRETRAINING = 8
+    CURRICULUM = 9
 
 
 def generator(seed: int, use: Use, *counters: int) -> np.random.Generator:

@@ -1,6 +1,7 @@
 """Playing training episodes."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -102,21 +103,23 @@ class Collector:
         *,
         one_episode: bool = False,
         journal: Journal | None = None,
+        gives_up: Callable[[], Array | bool] = bool,
     ) -> tuple[Steps, list[Episode]]:
         """Returns `length` steps of every env, and the episodes that ended well within them."""
         everyone = list(range(self.vector.size))
         journal = journal or Journal()
         rows, episodes = journal.rows, journal.episodes
         for row, episode_start in zip(rows, journal.episode_starts, strict=True):
-            explore(
-                row.observation, episode_start
-            )  # Which draws, and notes, what it did the first time.
+            # This draws, and notes, what it did the first time.
+            explore(row.observation, episode_start)
         while len(rows) < length and not (one_episode and rows and self._ended.all()):
             interrupts.check()
             episode_start = self._ended | self._lost
             observation = self._restart(self._ended)
             action = explore(observation, episode_start)
             outcome = self.vector.step(everyone, self.vector.spaces.to_env_action(action))
+            is_cut = outcome.truncated | (gives_up() & ~outcome.terminated)
+            outcome = outcome._replace(truncated=is_cut)
             self._observation = outcome.observation
             step = Steps(observation, action, outcome.reward, self._observation, *outcome[2:])
             rows.append(self._for_the_learner(step))

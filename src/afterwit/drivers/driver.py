@@ -41,6 +41,10 @@ class Driver(abc.ABC):
         """How to act in this cycle. Later learning does not change it."""
         raise NotImplementedError
 
+    def gives_up(self) -> Array | bool:
+        """Which envs' episodes are to be cut short after the actions that were just chosen."""
+        return False
+
     def observe(self, steps: Steps) -> None:
         """Takes in a cycle's steps. Never called during `learn`."""
         raise NotImplementedError

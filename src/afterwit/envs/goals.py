@@ -14,10 +14,13 @@ from afterwit.envs.make import AnyEnv, method
 from afterwit.envs.trial import Trial
 from afterwit.goals import probing, sparse
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
+from afterwit.goals.geometry import find_quaternions
 from afterwit.goals.task import Goals, GoalTask
 
 
-def goals_of(played: Trial, task: GoalTask, notices: list[str]) -> Goals:
+def goals_of(
+    played: Trial, task: GoalTask, notices: list[str], quaternions: tuple[int, ...] | None = None
+) -> Goals:
     """`played` holds an env that is between episodes, or a spare one, so no call disturbs it."""
     env, steps, tolerance = played.env, played.steps, None
     task = for_known_env(task, env)
@@ -25,12 +28,15 @@ def goals_of(played: Trial, task: GoalTask, notices: list[str]) -> Goals:
     if task.tolerance:
         if np.size(task.tolerance) not in (1, width):
             raise InputError(f"tolerance has {np.size(task.tolerance)} numbers, a goal {width}.")
-        tolerance = np.full(width, task.tolerance, np.float32)
+        if quaternions:
+            raise InputError("A tolerance is a plain distance, so goal_quaternions must be empty.")
+        tolerance, quaternions = np.full(width, task.tolerance, np.float32), ()
+    elif quaternions is None:
+        quaternions = find_quaternions(np.r_[examples.achieved, examples.desired])
 
     if task.reward:
-        goals = probing.probe(
-            _function(env, "reward", task.reward, examples), examples, tolerance, notices
-        )
+        reward = _function(env, "reward", task.reward, examples)
+        goals = probing.probe(reward, examples, tolerance, notices, quaternions)
         goals.overrides_reward = True
         if tolerance is not None and goals.is_dense:
             goals = sparse.SparseForm(goals, Rows.of(steps), tolerance)
@@ -40,7 +46,7 @@ def goals_of(played: Trial, task: GoalTask, notices: list[str]) -> Goals:
         paid = _reward_for_other_terms(env, examples, tolerance, notices)
         goals = sparse.SparseForm(paid, Rows.of(steps), tolerance)
     else:
-        goals = probing.probe(_compute_reward(env, examples), examples, None, notices)
+        goals = probing.probe(_compute_reward(env, examples), examples, None, notices, quaternions)
         if not task.terminated and (function := method(env, "compute_terminated")):
             probing.probe_termination(goals, function, examples)
 

@@ -19,7 +19,7 @@ from afterwit.networks.heads import Head
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe.features import ExtraFeatures
+from afterwit.recipe.features import ExtraFeatures, FeatureSettings
 
 
 def arrays_of(actor: Actor) -> dict[str, Array]:
@@ -45,7 +45,9 @@ def write(path: Path, actor: Actor, extras: Mapping[str, Array], info: Mapping[s
         | own,
         "goal_precision": preprocessor.goal_precision,
         "magnify_inputs": preprocessor.magnifies,
-        "goal_periods": preprocessor.goal_periods,
+        "goal_periods": preprocessor.geometry.periods,
+        "goal_quaternions": preprocessor.geometry.quaternions,
+        "signed_quaternions": preprocessor.geometry.signed,
         "head": network.head,
         "value_width": network.value_width,
         "info": info,
@@ -75,8 +77,12 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
     if header["head"] not in typing.get_args(Head):
         raise ValueError(f"head cannot be {header['head']!r}")
     additions = tuple(map(float, header["goal_precision"])), bool(header["magnify_inputs"])
-    periods = tuple(map(float, header.get("goal_periods", ())))
-    preprocessor = ExtraFeatures(Spaces.from_json(header["spaces"]), *records, *additions, periods)
+    geometry, spaces = (
+        settings.build(FeatureSettings, header).geometry,
+        Spaces.from_json(header["spaces"]),
+    )
+    geometry.require_width(spaces.goal_width)
+    preprocessor = ExtraFeatures(spaces, *records, *additions, geometry)
     network = Network(preprocessor, header["head"], header["value_width"])
     like: dict[str, Any] = {
         "weights": network.init(None),

@@ -16,7 +16,7 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, printable
 from afterwit.formats import folder
 
-_FUNCTIONS = ("network", "hindsight", "learner", "task", "schedule")
+_FUNCTIONS = ("network", "hindsight", "learner", "task", "schedule", "curriculum")
 _ENTRY_POINT = re.compile(r"([\w.]+):[\w./-]+")
 
 

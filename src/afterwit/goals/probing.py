@@ -9,6 +9,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.infos import SUCCESS_KEYS, Info
 from afterwit.core.steps import Array, Steps
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
+from afterwit.goals.geometry import Geometry
 from afterwit.goals.task import WELL_OUTSIDE, Goals
 
 _SHIFTS = 2.0 ** np.arange(-20, 21)  # Tried in turn, to bracket the edge of a goal.
@@ -25,7 +26,11 @@ def examples_from(steps: Steps) -> Rows:
 
 
 def probe(
-    reward: GoalFunction, examples: Rows, tolerance: Array | None, notices: list[str]
+    reward: GoalFunction,
+    examples: Rows,
+    tolerance: Array | None,
+    notices: list[str],
+    quaternions: tuple[int, ...] = (),
 ) -> Goals:
     """Finds the reward's levels, and its tolerance unless that is given."""
     info = _info_where_goals_matter(reward, examples)
@@ -36,6 +41,7 @@ def probe(
     goals.hit = goals.miss = hit = float(reward(shifted(goals, np.zeros((1, width))))[0]) or 0.0
     if np.dtype(reward.space.dtype).kind != "f" or (tolerance is None and width > _WIDEST_GOAL):
         return goals
+    goals.geometry = Geometry((), quaternions, _tells_signs_apart(goals, quaternions))
     if tolerance is None:
         shifts = np.concatenate([shift * np.eye(width) for shift in _SHIFTS])
     else:
@@ -89,7 +95,16 @@ def probe_termination(goals: Goals, compute_terminated: Function, examples: Rows
 def shifted(goals: Goals, shifts: Array) -> Rows:
     """A row for each shift, whose achieved goal is off by it."""
     rows = goals.example.at(np.zeros(len(shifts), int))
-    return rows._replace(achieved=rows.desired + shifts)
+    return rows._replace(achieved=goals.geometry.shifted(rows.desired, shifts))
+
+
+def _tells_signs_apart(goals: Goals, quaternions: tuple[int, ...]) -> bool:
+    if not quaternions:
+        return False
+    flipped = goals.example.desired.copy()
+    flipped[:, np.add.outer(quaternions, range(4))] *= -1
+    rewards = _values(goals.functions[0], goals.example._replace(achieved=flipped))
+    return not agree(rewards, np.full(1, goals.hit)).all()
 
 
 def _info_where_goals_matter(reward: GoalFunction, examples: Rows) -> Info:

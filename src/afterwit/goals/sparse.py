@@ -29,7 +29,8 @@ def learned_form(goals: Goals, steps: Steps, first: float | None) -> Goals:
         return goals
     rows = Rows.of(steps)
     if first is None:
-        nearer = rows.desired + _FIRST_SHARE * (rows.achieved - rows.desired)
+        way = goals.geometry.offset(rows.desired, rows.achieved)
+        nearer = goals.geometry.shifted(rows.desired, _FIRST_SHARE * way)
         gaps = _gaps(goals, rows._replace(achieved=nearer))
         if not len(gaps := gaps[np.isfinite(gaps) & (gaps > 0)]):
             return goals

@@ -12,6 +12,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Steps
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
+from afterwit.goals.geometry import Geometry
 
 WELL_OUTSIDE = 4  # Tolerances.
 
@@ -98,6 +99,7 @@ class Goals:
     ends_at_goal: bool = False  # By what `terminated` says.
     overrides_reward: bool = False  # Of step(), on real steps too.
     overrides_termination: bool = False
+    geometry: Geometry = dataclasses.field(default_factory=Geometry)  # Its quaternions alone.
     _said: set[str] = dataclasses.field(default_factory=set)
 
     @property
@@ -125,7 +127,7 @@ class Goals:
         if not self.functions[0].reads_info:
             return np.full(len(rows.info), self.miss, "f4")
         far = WELL_OUTSIDE * np.where(np.isfinite(self.tolerance), self.tolerance, 0)
-        return self.reward(rows.with_goals(rows.achieved - far))
+        return self.reward(rows.with_goals(self.geometry.shifted(rows.achieved, -far)))
 
     def score(self, episode: Steps) -> tuple[Steps, Rows, Array]:
         """The episode with the learner's rewards, the goals behind them, and their goal terms."""

@@ -26,6 +26,7 @@ from afterwit.recipe import (
     hidden_goals,
     movement,
     prediction,
+    progress,
 )
 from afterwit.replay.buffer import ReplayBuffer
 from afterwit.replay.episodes import LONGEST_PIECE
@@ -43,7 +44,7 @@ def with_additions(learner: Learner, settings: Settings, spaces: Spaces) -> Lear
         return learner
     clones = value("demos") and value("cloning_weight")
     if isinstance(learner, DQN):
-        return _composed(DQN, {demonstrations.MarginCloning: clones})()
+        return composed(DQN, {demonstrations.MarginCloning: clones})()
     if not isinstance(learner, DDPG):
         return learner
     opens_layers = value("critic_l2") or (value("normalise_returns") and value("pop_art"))
@@ -58,7 +59,7 @@ def with_additions(learner: Learner, settings: Settings, spaces: Spaces) -> Lear
         critics.LogisticCritic: value("logistic_critic"),
         critics.NormalisedReturns: value("normalise_returns"),
     }
-    return _composed(type(learner), additions)()
+    return composed(type(learner), additions)()
 
 
 def replay_buffer(
@@ -84,13 +85,15 @@ def replay_buffer(
         hidden_goals.HiddenGoals: hides_goals and preprocessor.frames > 1,
         cameras.GoalImages: goals and value("goal_images"),
         prediction.WithStateChanges: value("prediction_weight"),
+        progress.Routes: is_sparse and value("progress_bonus") and value("plan_routes"),
+        progress.Progress: is_sparse and value("progress_bonus"),
         movement.Approach: is_sparse and value("approach_bonus") and value("approach_from"),
         movement.Movement: is_sparse and any(map(value, (*_MOVEMENT, "closeness_bonus"))),
         goal_choice.GoalMix: goals and any(map(value, GOAL_MIX)),
         goal_choice.UsersGoals: code.is_function(value("hindsight")),
         Prioritised: value("prioritised_replay"),
     }
-    return _composed(HindsightBuffer if goals else ReplayBuffer, additions)(**arguments)
+    return composed(HindsightBuffer if goals else ReplayBuffer, additions)(**arguments)
 
 
 def _buffer_of(
@@ -118,7 +121,7 @@ def _buffer_of(
     return buffer
 
 
-def _composed(plain: type[T], additions: dict[Any, Any]) -> Callable[..., T]:
+def composed(plain: type[T], additions: dict[Any, Any]) -> Callable[..., T]:
     """A subclass of `plain` and of the additions that are on, the first of them outermost."""
     chosen = [addition for addition, is_on in additions.items() if is_on]
     return type(plain.__name__, (*chosen, plain), {}) if chosen else plain

@@ -7,6 +7,7 @@ import numpy as np
 
 from afterwit.core.settings import setting
 from afterwit.core.steps import Observation
+from afterwit.goals.geometry import Geometry
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import Preprocessor, Scales
 
@@ -24,27 +25,37 @@ class FeatureSettings:
     goal_periods: tuple[float, ...] = setting(
         (), "For each number of a goal, the period after which it wraps around, or 0 for none."
     )
+    goal_quaternions: tuple[int, ...] | None = setting(
+        None,
+        "The index at which each unit quaternion in a goal starts; auto finds them for hindsight.",
+        least=0,
+    )
+    signed_quaternions: bool | None = setting(
+        None, "Whether the quaternions q and -q are different goals; auto asks the reward."
+    )
 
+    def idle(self) -> dict[str, str]:
+        return {} if self.goal_quaternions else {"signed_quaternions": "goals hold no quaternion"}
 
-def wrapped(offset: Tensor, periods: tuple[float, ...]) -> Tensor:
-    """The shortest way round, for the numbers that have a period."""
-    if not periods:
-        return offset
-    turns = offset * np.array([period and 1 / period for period in periods], "f4")
-    return offset - turns.round() * np.array(periods, "f4")
+    @property
+    def geometry(self) -> Geometry:
+        quaternions = self.goal_quaternions or ()
+        return Geometry(self.goal_periods, quaternions, bool(self.signed_quaternions))
 
 
 @dataclasses.dataclass(frozen=True)
 class ExtraFeatures(Preprocessor):
     goal_precision: tuple[float, ...] = ()  # One over the goal's tolerance; empty for no direction.
     magnifies: bool = False
-    goal_periods: tuple[float, ...] = ()
+    geometry: Geometry = dataclasses.field(default_factory=Geometry)
 
     def vector_parts(self, observation: Observation) -> list[Tensor]:
-        offset = wrapped(observation.desired_goal - observation.achieved_goal, self.goal_periods)
-        if self.goal_periods:
+        offset = self.geometry.offset(observation.achieved_goal, observation.desired_goal)
+        # Nothing says in which frame the actions turn things, so the networks see both.
+        axes = self.geometry.other_axes(observation.achieved_goal, observation.desired_goal)
+        if self.geometry != Geometry():
             observation = observation._replace(desired_goal=observation.achieved_goal + offset)
-        parts = super().vector_parts(observation)
+        parts = [*super().vector_parts(observation), *axes]
         if not self.goal_precision:
             return parts
         # In tolerances, and rounded off inside the goal, where direction means little.

@@ -9,6 +9,7 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
+from afterwit.recipe.features import FeatureSettings
 from afterwit.replay.ring import Ring
 
 ALREADY_THERE = 1 / 5  # Of the tolerance.
@@ -41,18 +42,19 @@ class GoalMixSettings:
 class GoalMix(HindsightBuffer):
     def new_goals(self, rng: np.random.Generator, rows: Array) -> Array:
         own, tolerance = self.settings[GoalMixSettings], self.goals.tolerance
-        goals = super().new_goals(rng, rows)
+        goals, geometry = super().new_goals(rng, rows), self.settings[FeatureSettings].geometry
         swap = rng.random(len(rows)) < own.real_goal_share
         if tolerance is not None and own.swap_met_goals:
-            offset = (goals - self.floats("achieved_goal", rows)) / tolerance
+            offset = geometry.offset(self.floats("achieved_goal", rows), goals) / tolerance
             met = np.einsum("ij,ij->i", offset, offset) < ALREADY_THERE**2
             swap |= met & (rng.random(len(rows)) < own.swap_met_goals)
         if tolerance is not None and own.goal_jitter:
             # Along the line between two real goals, so only in directions in which goals vary.
-            line = self._real_goals(rng, len(rows)) - self._real_goals(rng, len(rows))
-            line *= np.isfinite(tolerance)
+            end, start = self._real_goals(rng, len(rows)), self._real_goals(rng, len(rows))
+            line = geometry.offset(start, end) * np.isfinite(tolerance)
             length = np.linalg.norm(line / tolerance, axis=1, keepdims=True).clip(min=1e-6)
-            goals += line / length * own.goal_jitter * rng.random((len(rows), 1))
+            jitter = line / length * own.goal_jitter * rng.random((len(rows), 1))
+            goals = geometry.shifted(goals, jitter).astype(np.float32)
         goals[swap] = self._real_goals(rng, swap.sum())
         return goals
 

@@ -16,7 +16,7 @@ from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Steps
 from afterwit.maths.moments import Tensor
-from afterwit.recipe.features import FeatureSettings, wrapped
+from afterwit.recipe.features import FeatureSettings
 from afterwit.replay.ring import Layout, RowSet
 
 LEAST_MOVE = 1 / 25
@@ -96,7 +96,7 @@ class Movement(HindsightBuffer):
         tolerance = self.goals.tolerance
         assert tolerance is not None
         self._own = self.settings[MovementSettings]
-        self._tolerance = tolerance
+        self._tolerance, self._geometry = tolerance, self.settings[FeatureSettings].geometry
         self._moves = RowSet(self)
         self._recent = np.zeros(0, dtype=bool)  # Whether each recent episode had a move.
         self._visits = np.zeros(CELLS, dtype=np.int32)
@@ -109,7 +109,8 @@ class Movement(HindsightBuffer):
         now, then = episode.observation, episode.next_observation
         achieved = np.concatenate([now.achieved_goal, then.achieved_goal[-1:]])
         desired = np.concatenate([now.desired_goal, then.desired_goal[-1:]])
-        speed = np.linalg.norm(np.diff(achieved, axis=0) / self._tolerance, axis=1)
+        changes = self._geometry.offset(achieved[:-1], achieved[1:])
+        speed = np.linalg.norm(changes / self._tolerance, axis=1)
         moved = (speed if self._own.count_coasting else np.diff(speed, prepend=0)) > LEAST_MOVE
         self._recent = np.append(self._recent, moved.any())[-RECENT_EPISODES:]
 
@@ -157,8 +158,7 @@ class Movement(HindsightBuffer):
         if self._own.novelty_bonus:
             bonus += self._own.novelty_bonus * self._novelty(rows)
         if self._own.closeness_bonus:
-            offset = goals - self.take("achieved_goal", rows + 1)
-            offset = wrapped(offset, self.settings[FeatureSettings].goal_periods)
+            offset = self._geometry.offset(self.take("achieved_goal", rows + 1), goals)
             bonus += self._own.closeness_bonus * closeness(offset / self._tolerance)
         return bonus.clip(max=1)
 

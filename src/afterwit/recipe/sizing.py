@@ -12,6 +12,14 @@ _SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is
 _SLOW_POSE = 40
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
 _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
+_MOTORS_OF_A_WALKER = 4  # For each number of a goal.
+_NOTHING_TO_FIND = {
+    **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
+    "prediction_weight": 0.0,
+    "random_actions": 0.0,
+    "action_penalty": 0.01,
+    "logistic_critic": False,
+}
 _UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
 
 
@@ -37,9 +45,12 @@ def sized(
         is_open -= {"noise_bursts"}
     if not values["sparse_reward"] or settings.was_asked("first_threshold"):
         is_open -= {"sparse_reward"}
+    if values["driver"] == "compiled":
+        is_open -= {"progress_bonus", "plan_routes", "stall_steps"}
     horizon = round(1 / (1 - values["gamma"]), 6)
     if found.speed:
-        finding, choices = _for_a_body(found, goal_width, horizon)
+        rotates, may_stay_dense = bool(values["goal_quaternions"]), "sparse_reward" in is_open
+        finding, choices = _for_a_body(found, goal_width, horizon, rotates, may_stay_dense)
     else:
         finding, choices = _for_an_object(found, horizon, limit)
     steps = choices["steps"] if "steps" in is_open else values["steps"]
@@ -56,11 +67,15 @@ def sized(
     angles = [str(index) for index, period in enumerate(found.periods) if period]
     measured = f"In {found.steps:,} random steps, which are not learned from, {finding}"
     measured += f" These numbers of a goal wrap around: {', '.join(angles)}." if angles else ""
+    for first in values["goal_quaternions"] or ():
+        measured += f" A quaternion starts at number {first} of a goal."
     chosen = ", ".join(f"{name}={_text(value)}" for name, value in changes.items())
     return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
 
 
-def _for_a_body(found: Survey, goal_width: int, horizon: float) -> tuple[str, dict[str, Any]]:
+def _for_a_body(
+    found: Survey, goal_width: int, horizon: float, rotates: bool, may_stay_dense: bool
+) -> tuple[str, dict[str, Any]]:
     """Every action moves the achieved goal, so there is nothing to find."""
     crossing = found.crossing
     finding = (
@@ -69,7 +84,7 @@ def _for_a_body(found: Survey, goal_width: int, horizon: float) -> tuple[str, di
     )
     is_place = goal_width <= 3
     if is_place and crossing > _SLOW:  # The straight way may be barred, so nearness may mislead.
-        return finding, {"steps": 200_000, "n_step": 2}
+        return finding, _for_a_maze(found, goal_width)
     is_near = is_place and found.distance < FAR
     is_small = is_near and crossing < 10
     choices: dict[str, Any] = {
@@ -79,19 +94,67 @@ def _for_a_body(found: Survey, goal_width: int, horizon: float) -> tuple[str, di
         # Noise that shakes the achieved goal by more than its tolerance hides what success is.
         "action_noise": round(float(np.clip(0.25 / found.speed, 0.05, 0.2)), 2),
         "noise_bursts": 0.035,
-        "random_actions": 0.0,
-        "action_penalty": 0.01,
-        "logistic_critic": False,
-        **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
-        "prediction_weight": 0.0,
+        **_NOTHING_TO_FIND,
     }
-    if not is_place:  # A pose takes precision, and a longer horizon than it needs blurs its value.
-        horizon = min(max(round(1.5 * crossing), _SHORTEST_HORIZON), horizon)
-        if crossing > _SLOW_POSE:  # Success is rare, and a dense reward disturbs no object.
-            choices |= {"n_step": 3, "sparse_reward": False}
-            horizon = min(horizon, max(25, round(crossing / 3)))
-        choices |= {"gamma": 1 - 1 / horizon, "hidden": 128, **_FOR_PRECISION}
-    return finding, choices
+    if is_place:
+        return finding, choices
+    # A pose takes precision, and a longer horizon than it needs blurs its value.
+    choices |= {"hidden": 128, **_FOR_PRECISION}
+    horizon = min(max(round(1.5 * crossing), _SHORTEST_HORIZON), horizon)
+    if crossing > _SLOW_POSE and may_stay_dense and not rotates:
+        # Success is rare, and a dense reward disturbs no object.
+        choices |= {"n_step": 3, "sparse_reward": False}
+        horizon = min(horizon, max(25, round(crossing / 3)))
+    elif crossing > _SLOW_POSE or rotates:
+        horizon = min(horizon, max(14, round(crossing / 5)))
+        choices |= {
+            "n_step": 3,
+            "progress_bonus": 0.6,
+            "closeness_bonus": 0.35,
+            "real_goal_share": 0.4,
+            "action_penalty": 0.1,
+            "weight_decay": 0.05,
+        }
+    return finding, choices | {"gamma": 1 - 1 / horizon}
+
+
+def _for_a_maze(found: Survey, goal_width: int) -> dict[str, Any]:
+    """The route does the planning, so the critic need only look as far as the next bend."""
+    choices = {
+        "steps": 200_000,
+        "progress_bonus": 0.8,
+        "plan_routes": True,
+        "gamma": 0.97,
+        "n_step": 3,
+        "real_goal_share": 0.6,
+        "action_noise": 0.3,
+        "hidden": 96,
+        "weight_decay": 0.05,
+        **_NOTHING_TO_FIND,
+    }
+    if found.motors < _MOTORS_OF_A_WALKER * goal_width:
+        return choices
+    # A gait must be learned first. It takes gentle actions, and a critic that foresees a fall.
+    return choices | {
+        "steps": 500_000,
+        "stall_steps": max(50, round(4 / found.speed)),
+        "progress_bonus": 0.9,
+        "gamma": 0.985,
+        "n_step": 4,
+        "real_goal_share": 0.8,
+        "action_penalty": 1.0,
+        "action_noise": 0.15,
+        "noise_correlation": 0.0,
+        "warm_up_noise": 0.3,
+        "critics": 2,
+        "target_noise": 0.1,
+        "target_rate": 0.03,
+        "hidden": 128,
+        "learning_rate": 1.5e-3,
+        "magnify_inputs": False,
+        # Scaled up to a deviation of 1, rare contact forces would drown the other inputs.
+        "least_deviation": round(min(0.5, found.tolerance), 6),
+    }
 
 
 def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict[str, Any]]:

@@ -12,7 +12,6 @@ from afterwit.envs import trial
 from afterwit.envs.make import AnyEnv
 from afterwit.goals.probing import shifted
 from afterwit.goals.task import Goals
-from afterwit.recipe.features import wrapped
 from afterwit.recipe.movement import LEAST_MOVE
 
 FAR = 7  # Tolerances.
@@ -30,6 +29,8 @@ class Survey:
     distance: float  # From a start to a goal, in tolerances.
     speed: float  # Of the achieved goal, in tolerances a step; 0 for an object that lies still.
     crossing: float = math.inf  # Steps to a goal at that pace.
+    motors: int = 0  # The numbers in an action.
+    tolerance: float = 1.0  # The smallest, in the env's units.
     coasts: bool = False
     periods: tuple[float, ...] = ()  # For each number of a goal; empty if none wraps.
     tip: tuple[int, ...] = ()  # As `approach_from`.
@@ -40,26 +41,28 @@ def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
     assert goals.tolerance is not None
     played = trial.play(env, _SEED, *(_PLAY_OF_AN_INSTANCE if is_instance else _PLAY))
     episodes, periods = played.episodes, _periods(goals)
+    geometry = dataclasses.replace(goals.geometry, periods=periods)
 
-    def scaled(offsets: Array) -> Array:
-        return np.asarray(np.abs(wrapped(offsets, periods) / goals.tolerance))
+    def apart(start: Array, end: Array) -> Array:
+        return np.asarray(np.abs(geometry.offset(start, end) / goals.tolerance))
 
     def moves(steps: Steps) -> Array:
-        return scaled(steps.next_observation.achieved_goal - steps.observation.achieved_goal)
+        return apart(steps.observation.achieved_goal, steps.next_observation.achieved_goal)
 
     def stray(episode: Steps) -> float:
         path = episode.next_observation.achieved_goal[min(_SETTLING, len(episode.reward) // 2) :]
-        return float(_norm(scaled(path - path[0])).max())
+        return float(_norm(apart(path[0], path)).max())
 
     starts = Steps.join([episode.at(slice(1)) for episode in episodes], np.concatenate).observation
-    ways, paces = scaled(starts.desired_goal - starts.achieved_goal), moves(played.steps)
+    ways, paces = apart(starts.achieved_goal, starts.desired_goal), moves(played.steps)
     distance, speed = float(_norm(ways).mean()), float(_norm(paces).mean())
     strays = [stray(episode) for episode in episodes if len(episode.reward) > 2]
     if strays and np.quantile(strays, 0.25) > LEAST_MOVE:
         # Number by number, or a jittery velocity in the goal would hide a slow position.
         way, pace = ways.mean(axis=0), np.maximum(paces.mean(axis=0), speed / 1000)
         crossing = float(np.average(way / pace, weights=way**2 + 1e-12))
-        return Survey(len(paces), distance, speed, crossing, periods=periods)
+        motors, tolerance = played.spaces.action_width, float(goals.tolerance.min())
+        return Survey(len(paces), distance, speed, crossing, motors, tolerance, periods=periods)
 
     tip, target = find_tip(episodes)
     if distance >= FAR and not is_instance:  # Only then does coasting decide anything.

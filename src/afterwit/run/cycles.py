@@ -64,7 +64,11 @@ class Cycles:
                 learning.add_done_callback(lambda _: setattr(vector, "threads", cores.available()))
             with stop.playing(grace):
                 steps, episodes = collector.collect(
-                    explore, length, one_episode=driver.one_episode, journal=journal
+                    explore,
+                    length,
+                    one_episode=driver.one_episode,
+                    journal=journal,
+                    gives_up=driver.gives_up,
                 )
         if driver.overlap:
             driver.is_bottleneck = not learning.done()

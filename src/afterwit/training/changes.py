@@ -19,8 +19,10 @@ _FIXED = {
     *("seed", "ranks", "num_envs", "buffer_size", "store_frames_once", "prioritised_replay"),
     *("critics", "quantiles", "logistic_critic", "normalise_returns", "scale_values", "optimiser"),
     *("sparse_reward", "first_threshold", "temperature", "rmsprop_start", "pretrain_steps"),
-    *("sizing", "measured"),
+    *("sizing", "measured", "plan_routes"),
 }
+# These may change, but not to or from the value that switches them off.
+_OFF = {"hindsight": "none", "curriculum": None, "progress_bonus": 0, "stall_steps": 0}
 # What was resolved from a setting is resolved again.
 _RESOLVED_FROM = {
     "minibatches": "batch_size",
@@ -46,7 +48,8 @@ def applied(
     new = settings.savable()
     changed = {name: [old[name], new[name]] for name in given if old[name] != new[name]}
     for name, (before, after) in changed.items():
-        if name in _FIXED or (name == "hindsight" and "none" in (before, after)):
+        is_switched = name in _OFF and _OFF[name] in (before, after)
+        if name in _FIXED or is_switched:
             raise InputError(
                 f"This run's {name} is {before}, and cannot be changed, because the checkpoint "
                 "depends on it; to carry the policy over, start a new run with this one as init."

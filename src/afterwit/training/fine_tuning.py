@@ -43,7 +43,9 @@ def network_settings(policy: Policy) -> dict[str, Any]:
     return values | {
         "goal_direction": bool(preprocessor.goal_precision),
         "magnify_inputs": preprocessor.magnifies,
-        "goal_periods": preprocessor.goal_periods,
+        "goal_periods": preprocessor.geometry.periods,
+        "goal_quaternions": preprocessor.geometry.quaternions,
+        "signed_quaternions": preprocessor.geometry.signed,
     }
 
 

@@ -184,8 +184,7 @@ def resume(
     saved = {name: value for name, value in params.items() if name not in about}
     functions = {"network": network, "hindsight": hindsight, "task": task}
     unnamed = {name: saved.get(name) for name, again in functions.items() if again is None}
-    if "schedule" not in settings:
-        unnamed["schedule"] = saved.get("schedule")
+    unnamed |= {name: saved.get(name) for name in ("schedule", "curriculum") - settings.keys()}
     check(file, unnamed, trust=trust, env=env)
     _check_eval_env(file, params, trust, eval_env or env)
     for name, again in functions.items():
