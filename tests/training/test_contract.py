@@ -41,11 +41,12 @@ ACTIONS = {
     "multi-binary": spaces.MultiBinary([2, 2]),
 }
 TAKES = {
-    **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc"], ("box", "lone number")),
+    **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc", "iql"], ("box", "lone number")),
     **dict.fromkeys(["acer", "dqn"], ("discrete",)),
 }
 # Names that share a recipe share its code, and each compilation costs seconds.
 ONE_OF_EACH = ["td3", "sac", "tqc", "ppo", "a2c", "trpo", "acktr", "acer", "dqn", "bc", "gail"]
+ONE_OF_EACH += ["iql"]
 # What else gives an algorithm state to lose.
 STATEFUL = {
     "ddpg": {
@@ -67,10 +68,12 @@ def train(algorithm, env, out, **changes):
 
 
 def demos_for(algorithm, make, folder):
-    if algorithm not in ("bc", "gail"):
+    if algorithm not in ("bc", "gail", "iql"):
         return {}
     (actions := make().action_space).seed(0)
     afterwit.record(lambda _: actions.sample(), make, episodes=2, out=folder / "demos.npz")
+    if algorithm == "iql":
+        return {"data": folder / "demos.npz", "updates": 20}
     return {"demos": folder / "demos.npz"}
 
 
@@ -156,7 +159,7 @@ def test_odd_spaces_train_or_are_refused_by_name(algorithm, actions, tmp_path):
 
     if actions not in TAKES.get(algorithm, ACTIONS):
         with pytest.raises(afterwit.InputError, match=algorithm):
-            train(algorithm, make, tmp_path)
+            train(algorithm, make, tmp_path, **demos_for(algorithm, make, tmp_path))
         return
     run = train(algorithm, make, tmp_path, steps=120, **demos_for(algorithm, make, tmp_path))
     env, policy = make(), afterwit.load(run.dir)

@@ -22,7 +22,8 @@ def train(parser: Parser, arguments: list[str]) -> int:
 
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
     parser.add_argument("algorithm", metavar="ALG", help=flags.algorithms())
-    parser.add_argument("env", metavar="ENV", help=ENV)
+    # With nargs="?", a flag between ALG and ENV would leave ENV unread.
+    parser.add_argument("env", metavar="ENV", help=ENV).required = False
     parser.add_argument("--out", metavar="DIR", help="the run folder [a new one under runs/]")
     parser.add_argument(
         "--preset",
@@ -42,7 +43,7 @@ def train(parser: Parser, arguments: list[str]) -> int:
     options = flags.parse(parser, arguments)
     if launch.is_launchers_child():
         options.setdefault("ranks", launch.LAUNCHER)
-    algorithm, env, count = map(options.pop, ("algorithm", "env", "seeds"))
+    algorithm, env, count = (options.pop(name, None) for name in ("algorithm", "env", "seeds"))
     if count is None:
         return _conclude(afterwit.train(algorithm, env, **options))
     first = whole_number("seed", options.pop("seed", 0), least=0)
@@ -72,13 +73,14 @@ def resume(parser: Parser, arguments: list[str]) -> int:
 
 
 def check(parser: Parser, arguments: list[str]) -> int:
-    """Say whether an env will train, and how to fix it if not."""
-    parser.add_argument("env", metavar="ENV", help=ENV)
+    """Say whether an env or logged data will train, and how to fix it if not."""
+    parser.add_argument("env", metavar="ENV", nargs="?", help=ENV)
+    parser.add_argument("--data", metavar="PATH", help="logged episodes to check, as for train")
     add_env_kwargs(parser)
     parser.add_argument("--task", metavar="MODULE:NAME", help="a GoalTask, as for train")
     parser.add_argument("--tolerance", metavar="X", help="distance within which a goal is met")
     options = flags.parse(parser, arguments)
-    checkup = afterwit.check(options.pop("env"), **options)
+    checkup = afterwit.check(**options)
     warned = any(finding.verdict == "warning" for finding in checkup.findings)
     outlook = "It will run, but see the warnings." if warned else "It will train."
     print(f"{checkup}\n\n{outlook if checkup.ok else 'Fix the failures first.'}")
@@ -89,15 +91,16 @@ def _conclude(run: "afterwit.Run") -> int:
     if not run.leads:  # Rank 0 speaks for all.
         return 1 if run.solved is False else 0
     target = run.policy.info["until_success"]
+    done = f"{run.steps:,} steps"
+    if updates := run.policy.info.get("offline_updates"):
+        done = f"{updates:,} updates on the data" + f" and {done}" * bool(run.steps)
     if run.solved is None:
-        print(f"Trained for {run.steps:,} steps.")
+        print(f"Trained for {done}.")
     elif run.solved:
-        print(f"Reached {100 * target:g}% success after {run.steps:,} steps.")
+        print(f"Reached {100 * target:g}% success after {done}.")
         if run.confirmed:
             policies.print_score(run.confirmed)
     else:
-        print(
-            f"The budget ended at {run.steps:,} steps without reaching {100 * target:g}% success."
-        )
+        print(f"The budget ended at {done} without reaching {100 * target:g}% success.")
     print(f"Model: {run.dir / 'model.safetensors'}\nCurve: {run.dir / 'curve.png'}")
     return 1 if run.solved is False else 0

@@ -28,8 +28,10 @@ _MAIN = {
     "trpo": f"{_ON_POLICY} max_kl damping cg_iterations gae_lambda",
     "acktr": f"{_ON_POLICY} max_kl damping momentum gae_lambda",
     "acer": f"{_ON_POLICY} replay_ratio buffer_size truncation trust_bound",
-    "bc": "demos demo_episodes steps seed network layers hidden frame_stack learning_rate "
+    "bc": "demos data demo_episodes steps seed network hidden frame_stack learning_rate "
     "batch_size validation_share patience",
+    "iql": "data updates steps seed until_success tolerance gamma n_step hidden expectile "
+    "advantage_weight q_weight",
     "gail": "demos demo_episodes steps seed optimiser pretrain_steps rollout_steps gamma "
     "entropy_weight discriminator_rate discriminator_updates gradient_penalty",
 }

@@ -12,12 +12,13 @@ from afterwit.algorithms.ddpg import DDPG
 from afterwit.algorithms.dqn import DQN
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.her import HindsightSettings
+from afterwit.algorithms.iql import IQL, IQLSettings
 from afterwit.algorithms.learner import Learner, OptimiserSettings
 from afterwit.algorithms.on_policy import EntropySettings
 from afterwit.algorithms.ppo import PPO
 from afterwit.algorithms.sac import SAC, TQC
 from afterwit.algorithms.trpo import TRPO
-from afterwit.config import networks, off_policy, on_policy
+from afterwit.config import networks, off_policy, offline, on_policy
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
@@ -29,6 +30,7 @@ from afterwit.drivers.diagnostics import DiagnosticSettings
 from afterwit.drivers.driver import Driver
 from afterwit.drivers.exploration import EpsilonSettings, NoiseSettings
 from afterwit.drivers.off_policy import OffPolicySettings
+from afterwit.drivers.offline import DataSettings, OfflineSettings
 from afterwit.drivers.on_policy import RolloutSettings
 from afterwit.drivers.rollouts import RewardSettings
 from afterwit.envs.games import GameSettings
@@ -41,6 +43,7 @@ from afterwit.recipe.critics import CriticSettings
 from afterwit.recipe.curriculum import CurriculumSettings
 from afterwit.recipe.demonstrations import ImitationSettings
 from afterwit.recipe.goal_choice import GoalMixSettings
+from afterwit.recipe.logged_goals import LoggedGoalSettings
 from afterwit.recipe.movement import MovementSettings
 from afterwit.recipe.prediction import PredictionSettings
 from afterwit.recipe.progress import ProgressSettings
@@ -146,6 +149,19 @@ def describe(learner: Learner, *more: type) -> Algorithm:
     )
 
 
+_BC = describe(BC(), DataSettings, HindsightSettings)
+_IQL = Algorithm(
+    IQL(),
+    (
+        *(offline.OfflineRunSettings, *_SHARED[1:], DataSettings, OfflineSettings, IQLSettings),
+        *(OffPolicySettings, ReplaySettings, CameraSettings, NoiseSettings),
+        *(HindsightSettings, LoggedGoalSettings, GoalSettings),
+    ),
+    _OF_Q_HEADS | offline.LACKS,
+    _CONTINUOUS_DEFAULTS | offline.DEFAULTS,
+    off_policy.implied_for_continuous,
+    offline.build,
+)
 _ADDITIONS = (ActorSettings, PredictionSettings)
 _GAIL = {"trpo": describe(TRPO(), GAILSettings), "ppo": describe(PPO(), GAILSettings)}
 # Names that share an algorithm differ in their presets.
@@ -161,7 +177,8 @@ ALGORITHMS = {
     "trpo": describe(TRPO()),
     "acktr": describe(ACKTR()),
     "acer": describe(ACER(), SegmentSettings),
-    "bc": describe(BC()),
+    "bc": dataclasses.replace(_BC, defaults={"hindsight": "none"}),
+    "iql": _IQL,
     "gail": _GAIL["trpo"],
 }
 

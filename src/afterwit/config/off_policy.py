@@ -108,7 +108,7 @@ def build(
             "desired_goal; train ddpg, td3, sac, tqc or dqn without it on this one."
         )
     settings = senses.for_env(_for_actions(settings, learner, env, notices), learner, env)
-    settings = _for_episodes(networks.resolve(settings, learner, spaces, notices), env, is_instance)
+    settings = for_episodes(networks.resolve(settings, learner, spaces, notices), env, is_instance)
     _mark_idle(settings, learner)
     said_before = len(notices)
     probed, goals, played = probe(settings, env, is_instance, notices)
@@ -119,8 +119,8 @@ def build(
         settings, goals, played = probe(settings, env, is_instance, notices)
     notices += lines
     if isinstance(env, gym.vector.VectorEnv):
-        settings = _for_a_vector(settings, env.num_envs)
-    settings = learner.resolve(senses.for_replay(_for_inputs(settings, played), spaces), spaces)
+        settings = for_a_vector(settings, env.num_envs)
+    settings = learner.resolve(senses.for_replay(for_inputs(settings, played), spaces), spaces)
     if goals and settings.get(SignalSettings) not in (None, SignalSettings()):
         raise InputError("Hindsight needs the env's own rewards and endings, unclipped.")
     if spaces.goal_shape is not None and settings[HindsightSettings].hindsight == "none":
@@ -197,15 +197,9 @@ def probe(
         _TRIAL_LENGTH,
         mask=masks.source(settings),
     )
-    features = settings[FeatureSettings]
-    quaternions = features.goal_quaternions
-    goals = goals_of(played, task, notices, quaternions) if needs_reward else None
-    if goals:
-        is_signed = features.signed_quaternions
-        settings = settings.replace(
-            goal_quaternions=goals.geometry.quaternions,
-            signed_quaternions=goals.geometry.signed if is_signed is None else is_signed,
-        )
+    goals = None
+    if needs_reward:
+        settings, goals = probed_goals(settings, played, task, notices)
     if own:
         if goals and (bool(additions) if own.sparse_reward is None else own.sparse_reward):
             goals = sparse.learned_form(goals, played.steps, own.first_threshold)
@@ -220,6 +214,19 @@ def probe(
             f"Switched off, as they need goals with a sparse reward: {', '.join(additions)}."
         )
     return settings, goals, played
+
+
+def probed_goals(
+    settings: Settings, played: Trial, task: GoalTask, notices: list[str]
+) -> tuple[Settings, Goals]:
+    """The settings gain what probing has found out about rotations."""
+    features = settings[FeatureSettings]
+    goals = goals_of(played, task, notices, features.goal_quaternions)
+    is_signed = features.signed_quaternions
+    return settings.replace(
+        goal_quaternions=goals.geometry.quaternions,
+        signed_quaternions=goals.geometry.signed if is_signed is None else is_signed,
+    ), goals
 
 
 def _sized(
@@ -264,7 +271,7 @@ def _for_actions(settings: Settings, learner: Learner, env: AnyEnv, notices: lis
     return settings
 
 
-def _for_episodes(settings: Settings, env: AnyEnv, is_instance: bool) -> Settings:
+def for_episodes(settings: Settings, env: AnyEnv, is_instance: bool) -> Settings:
     own, limit = settings[OffPolicySettings], time_limit(env)
     if is_instance:
         if own.num_envs != 1:
@@ -288,7 +295,7 @@ def _for_episodes(settings: Settings, env: AnyEnv, is_instance: bool) -> Setting
     return settings.replace(gamma=1 - 1 / horizon)
 
 
-def _for_a_vector(settings: Settings, envs: int) -> Settings:
+def for_a_vector(settings: Settings, envs: int) -> Settings:
     """A cycle keeps its number of steps, so that learning follows as closely as ever."""
     own = settings[OffPolicySettings]
     if settings.values().get("stall_steps"):
@@ -305,7 +312,7 @@ def _for_a_vector(settings: Settings, envs: int) -> Settings:
     return settings.replace(num_envs=envs)
 
 
-def _for_inputs(settings: Settings, played: Trial) -> Settings:
+def for_inputs(settings: Settings, played: Trial) -> Settings:
     inputs, seen = settings[InputSettings], played.steps.observation
     if inputs.achieved_goal_input is None and not inputs.relative_goals:
         if inputs.goal_images:

@@ -9,7 +9,7 @@ import gymnasium as gym
 from afterwit.algorithms.bc import BC
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
-from afterwit.config import networks, off_policy, senses
+from afterwit.config import networks, off_policy, offline, senses
 from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
@@ -59,6 +59,8 @@ def build(
     if (network := settings[NetworkSettings]).value_network is None:
         is_costly = network.is_recurrent or network.convolutions
         settings = settings.replace(value_network="shared" if is_costly else "separate")
+    if isinstance(learner, BC) and settings.values()["data"]:
+        return offline.build_cloning(learner, settings, env, notices, group)
     goals = None
     if settings[FeatureSettings].goal_direction:
         settings, goals, _ = off_policy.probe(settings, env, is_instance, notices)

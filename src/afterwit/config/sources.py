@@ -46,7 +46,10 @@ _WHEN_NOT_SAVED = {
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 LEARNED = ("learned_tolerance",)  # And what the run has found out since it began.
 OF_A_LEARNER = ("learner", "learner_fields")  # And, if the learner is the user's own, these.
-IF_ANY = ("eval_env", "eval_env_kwargs", "changes")  # And, if the run has them, these.
+IF_ANY = (  # And, if the run has them, these.
+    *("eval_env", "eval_env_kwargs", "changes"),
+    *("data_checksum", "goal_in_info", "without_env"),
+)
 
 
 def resolve(
@@ -92,7 +95,8 @@ def resolve(
 
 def with_later_settings(algorithm: Algorithm, saved: Mapping[str, Any]) -> dict[str, Any]:
     """A saved run's settings, with those that it predates set to what it did."""
-    later = {name: value for name, value in _WHEN_NOT_SAVED.items() if name in algorithm.names}
+    known = algorithm.names - algorithm.lacks
+    later = {name: value for name, value in _WHEN_NOT_SAVED.items() if name in known}
     own = {name: value for name, value in saved.items() if name not in LEARNED}
     return {**algorithm.defaults, **later, **own}
 

@@ -85,7 +85,15 @@ class Settings:
 
     def __getitem__(self, record: type[T]) -> T:
         """In compiled code its real values are traced. To branch on one, ask `values`."""
-        return tracing.traced(typing.cast(T, self._records[record]))
+        own = self._records.get(record) or self._subclass(record)
+        return tracing.traced(typing.cast(T, own))
+
+    def _subclass(self, record: type) -> Any:
+        """A subclass of a record gives some of its settings other ranges or descriptions."""
+        for own in self._records.values():
+            if isinstance(own, record):
+                return own
+        raise KeyError(record)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._records.values())

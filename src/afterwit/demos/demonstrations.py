@@ -13,6 +13,7 @@ from afterwit.core import infos
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names, setting
 from afterwit.core.spaces import MASK_KEY, Spaces, single_spaces
+from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import Array, Steps
 from afterwit.demos import recording, sources
 from afterwit.demos.recording import Recording
@@ -111,10 +112,8 @@ def _checked(episode: Recording, spaces: Spaces, clips: bool) -> Recording:
     if not spaces.has_real_actions:
         _refuse("actions", flat, flat % 1 != 0, "is no whole number")
     if not clips or spaces.discrete_actions:
-        slack = _ROUNDING * np.subtract(spaces.action_high, spaces.action_low) / 2
         advice = "" if spaces.discrete_actions else "; --clip-demo-actions clips such actions"
-        outside = (flat < least - slack) | (flat > most + slack)
-        _refuse("actions", flat, outside, f"is outside the action space{advice}")
+        _refuse("actions", flat, is_outside(flat, spaces), f"is outside the action space{advice}")
     actions = flat.clip(least, most).astype(spaces.action_dtype).reshape(actions.shape)
 
     seen = {}
@@ -127,9 +126,7 @@ def _checked(episode: Recording, spaces: Spaces, clips: bool) -> Recording:
             raise InputError(f"{name}: it has {len(values)} rows for {length} actions")
         flat = values.reshape(len(values), -1)
         if part.classes or part in spaces.images:
-            first = np.asarray(part.start, np.int64)
-            wrong = (flat % 1 != 0) | (flat < first) | (flat >= first + (part.classes or 256))
-            _refuse(name, flat, wrong, "is outside the observation space")
+            _refuse(name, flat, is_no_class(flat, part), "is outside the observation space")
 
     rewards = None if episode.rewards is None else _numbers("rewards", episode.rewards, ())
     for name, column in (("rewards", rewards), ("infos", episode.infos)):
@@ -143,16 +140,38 @@ def _checked(episode: Recording, spaces: Spaces, clips: bool) -> Recording:
 
 
 def _require_near_bounds(episode: Recording, spaces: Spaces, observations: Any) -> None:
-    """Many envs pass their own bounds a little."""
     for part in spaces.parts:
         space = functools.reduce(operator.getitem, part.path, observations)
         if hasattr(space, "low") and part not in spaces.images:
-            low, high = space.low.astype(float), space.high.astype(float)
             values = episode.observations[name := recording.name_of(part.path)]
-            with np.errstate(all="ignore"):
-                is_far = (values < 2 * low - high) | (values > 2 * high - low)
+            flat = values.reshape(len(values), -1)
             fault = "is far outside the observation space; see check_demo_bounds"
-            _refuse(name, values, is_far & (low < high), fault)
+            _refuse(name, flat, is_far_outside(flat, space), fault)
+
+
+def is_outside(actions: Array, spaces: Spaces) -> Array:
+    """Like the next two, for each number of flat rows."""
+    least, most = spaces.action_bounds
+    slack = _ROUNDING * np.subtract(spaces.action_high, spaces.action_low) / 2
+    return np.asarray((actions < least - slack) | (actions > most + slack))
+
+
+def is_no_class(values: Array, part: Part) -> Array:
+    first = np.asarray(part.start, np.int64)
+    is_beyond = (values < first) | (values >= first + (part.classes or 256))
+    return np.asarray((values % 1 != 0) | is_beyond)
+
+
+def is_far_outside(values: Array, space: Any) -> Array:
+    """Many envs pass their own bounds a little."""
+    low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+    with np.errstate(all="ignore"):
+        return np.asarray(((values < 2 * low - high) | (values > 2 * high - low)) & (low < high))
+
+
+def fits(values: Array, shape: tuple[int, ...]) -> bool:
+    """A lone number may come with or without an axis of its own."""
+    return values.shape[1:] == shape or math.prod(shape) == 1 == math.prod(values.shape[1:])
 
 
 def _with_endings(episodes: list[Recording], limit: int | None) -> list[Recording]:
@@ -177,16 +196,8 @@ def _paid_by(goals: Goals, episode: Steps) -> Steps:
 
 
 def _numbers(name: str, rows: Any, shape: tuple[int, ...]) -> Array:
-    try:
-        values = np.asarray(rows)
-        values = np.array(values.tolist()) if values.dtype == object else values
-    except ValueError:
-        raise InputError(f"{name}: its rows differ in shape") from None
-    if values.dtype.kind not in "biuf" or not values.ndim:
-        raise InputError(f"{name}: it is not an array of numbers")
-    # A lone number may come with or without an axis of its own.
-    is_lone = math.prod(shape) == 1 == math.prod(values.shape[1:])
-    if len(values) and values.shape[1:] != shape and not is_lone:
+    values = recording.numbers(name, rows)
+    if len(values) and not fits(values, shape):
         raise InputError(f"{name}: its rows have shape {values.shape[1:]}, not {shape}")
     if values.dtype.kind == "f":
         _refuse(name, values, ~(np.abs(values) <= np.finfo("f4").max), "is not a finite number")

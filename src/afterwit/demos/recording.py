@@ -69,18 +69,37 @@ def write(path: Path, episodes: Sequence[Recording]) -> None:
     files.write_whole(path, content.getvalue())
 
 
-def read(arrays: Mapping[str, Array]) -> list[Recording]:
+def numbers(name: str, rows: Any) -> Array:
+    try:
+        values = np.asarray(rows)
+        values = np.array(values.tolist()) if values.dtype == object else values
+    except ValueError:
+        raise InputError(f"{name}: its rows differ in shape") from None
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        raise InputError(f"{name}: it is not an array of numbers")
+    return values
+
+
+def require_version(arrays: Mapping[str, Array]) -> None:
     if (version := arrays["version"].item()) != VERSION:
         raise InputError(
             f"it has format version {version}, and this release reads {VERSION}; upgrade afterwit"
         )
-    lengths = arrays["lengths"]
+
+
+def checked_lengths(lengths: Array) -> Array:
     if (
         lengths.ndim != 1
         or (lengths.size and lengths.dtype.kind not in "iu")
         or (lengths < 0).any()
     ):
         raise InputError("lengths must be a whole number for each episode")
+    return lengths
+
+
+def read(arrays: Mapping[str, Array]) -> list[Recording]:
+    require_version(arrays)
+    lengths = checked_lengths(arrays["lengths"])
 
     def split(name: str, values: Array, sizes: Array) -> list[Array]:
         if len(np.atleast_1d(values)) != sizes.sum():

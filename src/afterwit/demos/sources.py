@@ -1,5 +1,6 @@
 """Reading demonstrations: our files, both layouts of OpenAI Baselines, and Minari datasets."""
 
+import contextlib
 import importlib.util
 import itertools
 import json
@@ -21,33 +22,46 @@ from afterwit.machine.memory import require_memory
 def read(source: str, *, unpickle: bool, most: int | None) -> list[Recording]:
     """The first `most` episodes of a file, of a Minari dataset's folder, or of its local id."""
     path = Path(source).expanduser()
-    if path.is_file() and path.suffix != ".hdf5":
-        episodes = _from_npz(path, unpickle)
-    elif data := _minari_folder(path):
-        episodes = _from_minari(data)
-    else:
+    if not (path.is_file() or minari_folder(path)):
         raise InputError(f"demos {source} is neither a file nor a local Minari dataset.")
     try:
-        return list(itertools.islice(episodes, most))
+        return list(itertools.islice(episodes(path, unpickle), most))
     except InputError as error:
-        raise InputError(f"Could not use the demos {source}: {str(error).rstrip('.')}.") from None
+        raise InputError(f"Could not use the demos {source}: {fault(error)}.") from None
     except Exception as error:  # Damage can surface as almost anything.
         raise InputError(
             f"The demos {source} are empty, cut short or damaged ({describe(error)})."
         ) from None
 
 
-def _from_npz(path: Path, unpickle: bool) -> Iterator[Recording]:
+def fault(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error).rstrip(".")
+    return f"it is empty, cut short or damaged ({describe(error)})"
+
+
+def episodes(path: Path, unpickle: bool, with_infos: bool = True) -> Iterator[Recording]:
+    if path.is_file() and path.suffix != ".hdf5":
+        with opened(path, unpickle) as arrays:
+            if "format" in arrays and str(arrays["format"]) == recording.FORMAT:
+                require(arrays, "version", "lengths", "endings", "actions")
+                yield from recording.read(arrays)
+            else:
+                require(arrays, "obs", "acs")
+                yield from _from_baselines(arrays)
+    elif data := minari_folder(path):
+        yield from _from_minari(data, with_infos)
+    else:
+        raise InputError("it is neither an .npz file, a folder nor a local Minari dataset")
+
+
+@contextlib.contextmanager
+def opened(path: Path, unpickle: bool) -> Iterator[Mapping[str, Array]]:
     with zipfile.ZipFile(path) as archive:
         require_memory("it", sum(member.file_size for member in archive.infolist()))
     with np.load(path, allow_pickle=unpickle) as arrays:
         try:
-            if "format" in arrays and str(arrays["format"]) == recording.FORMAT:
-                _require(arrays, "version", "lengths", "endings", "actions")
-                yield from recording.read(arrays)
-            else:
-                _require(arrays, "obs", "acs")
-                yield from _from_baselines(arrays)
+            yield arrays
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise
@@ -57,7 +71,7 @@ def _from_npz(path: Path, unpickle: bool) -> Iterator[Recording]:
             ) from None
 
 
-def _require(arrays: Mapping[str, Array], *names: str) -> None:
+def require(arrays: Mapping[str, Array], *names: str) -> None:
     for name in names:
         if name not in arrays:
             raise InputError(f"it has no array named {name}, only {', '.join(arrays) or 'none'}")
@@ -75,13 +89,13 @@ def _from_baselines(arrays: Mapping[str, Array]) -> Iterator[Recording]:
         yield Recording(recording.columns(list(seen)), one["acs"], one.get("rews"), infos=infos)
 
 
-def _minari_folder(path: Path) -> Path | None:
+def minari_folder(path: Path) -> Path | None:
     home = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
     places = (path / "data", path.parent if path.is_file() else path, home / path / "data")
     return next((place for place in places if (place / "metadata.json").is_file()), None)
 
 
-def _from_minari(data: Path) -> Iterator[Recording]:
+def _from_minari(data: Path, with_infos: bool) -> Iterator[Recording]:
     metadata = json.loads((data / "metadata.json").read_text(encoding="utf-8"))
     kind = "arrow" if metadata.get("data_format") in ("arrow", "parquet") else "hdf5"
     if not all(map(importlib.util.find_spec, ("minari", "h5py" if kind == "hdf5" else "pyarrow"))):
@@ -95,7 +109,9 @@ def _from_minari(data: Path) -> Iterator[Recording]:
     for episode in minari.MinariDataset(data).iterate_episodes():
         length = len(episode.rewards)
         ending = recording.TERMINATED if episode.terminations[-1:].any() else recording.TRUNCATED
-        infos = [_row(episode.infos or {}, step - length) for step in range(length)]
+        infos = (
+            [_row(episode.infos or {}, row) for row in range(-length, 0)] if with_infos else None
+        )
         seen = recording.leaves(episode.observations)
         yield Recording(seen, episode.actions, episode.rewards, ending, infos)
 

@@ -53,9 +53,13 @@ class Examples:
         back = np.arange(1 - actor.network.preprocessor.frames, 1)
         frames = np.maximum(rows[..., None] + back, self._firsts[rows][..., None])
         stacked = Inputs._make(part[frames].reshape(*rows.shape, -1) for part in self.inputs)
-        action = self._action[rows].astype("i4" if actor.spaces.discrete_actions else "f4")
-        none, ones = np.zeros((*rows.shape, 0), "f4"), np.ones(rows.shape, "f4")
-        return Rollout(actor.normalise(stacked), ones > 0, none, action, none, ones, ones, ones)
+        return as_rollout(actor.normalise(stacked), self._action[rows], actor)
+
+
+def as_rollout(inputs: Inputs, action: Array, actor: Actor) -> Rollout:
+    action = action.astype("i4" if actor.spaces.discrete_actions else "f4")
+    none, ones = np.zeros((*action.shape[:-1], 0), "f4"), np.ones(action.shape[:-1], "f4")
+    return Rollout(inputs, ones > 0, none, action, none, ones, ones, ones)
 
 
 def pretrained(
@@ -83,20 +87,19 @@ class CloningDriver(Driver):
 
     is_offline = True
     state: State
+    _examples: Any
+    _training: Any  # Its steps, or how many of the first they are.
 
     def __init__(
-        self, learner: BC, demonstrations: Demonstrations, seed: int, group: Group
+        self, learner: BC, demonstrations: Demonstrations | None, seed: int, group: Group
     ) -> None:
         self._learner, self._own = learner, learner.settings[BCSettings]
         self._seed, self._group, self.demonstrations = seed, group, demonstrations
         self.num_envs, self.cycle_length = self._own.batch_size, _UPDATES_PER_CYCLE
         network, rng = learner.network, seeds.generator(seed, seeds.Use.WEIGHTS)
         actor = Actor(network, network.preprocessor.initial_moments(), network.init(rng))
-        self._examples = Examples(demonstrations, actor)
-        self._training, self._validation = self._split(seeds.generator(seed, seeds.Use.PROBE))
-        self.start_from(
-            actor.with_moments_of(self._examples.inputs.vector[self._training], AllReduce()), None
-        )
+        seen = self._prepare(actor, seeds.generator(seed, seeds.Use.PROBE))
+        self.start_from(actor.with_moments_of(seen, AllReduce()), None)
         self._lowest, self._waited, self._updates = math.inf, 0, 0
 
     @property
@@ -134,6 +137,13 @@ class CloningDriver(Driver):
         self.state = self._learner.init(
             actor.weights, seeds.generator(self._seed, seeds.Use.WEIGHTS)
         )
+
+    def _prepare(self, actor: Actor, rng: np.random.Generator) -> Array:
+        """Holds out some examples, and returns inputs for the normaliser."""
+        assert self.demonstrations
+        self._examples = Examples(self.demonstrations, actor)
+        self._training, self._validation = self._split(rng)
+        return np.asarray(self._examples.inputs.vector[self._training])
 
     def _split(self, rng: np.random.Generator) -> tuple[Array, Array]:
         lengths, share = self._examples.lengths, self._own.validation_share

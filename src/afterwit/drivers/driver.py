@@ -29,6 +29,7 @@ class Driver(abc.ABC):
     is_bottleneck = True  # Whether the last cycle waited for `learn`. No result may depend on it.
     needs_info = False  # Whether `observe` must get each step's info.
     is_offline = False  # Then `schedule_updates` takes the place of `explorer` and `observe`.
+    offline_updates = 0  # That `pretrain` is to make on logged data, before the first step.
     replay: Ring | None = None  # Its rows are saved apart, so that only new ones are written.
     demonstrations: Demonstrations | None = None
 
@@ -50,6 +51,9 @@ class Driver(abc.ABC):
         raise NotImplementedError
 
     def schedule_updates(self, count: int) -> None:
+        raise NotImplementedError
+
+    def pretrain(self, cycle: int, updates: int, progress: float) -> Mapping[str, float]:
         raise NotImplementedError
 
     @abc.abstractmethod

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import importlib.metadata
 import re
@@ -15,9 +16,12 @@ import gymnasium.experimental.functional
 
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
+from afterwit.core.spaces import single_spaces
+from afterwit.core.spaces.goals import goal_shape
 from afterwit.envs import games, jax_names, kitchen
 from afterwit.envs.adapters import NumPyVector, adapted
 from afterwit.envs.games import GameSettings, atari, retro
+from afterwit.envs.goal_in_info import GoalInInfo
 
 Env = gym.Env[Any, Any]
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
@@ -38,6 +42,7 @@ class EnvSource:
     _made: weakref.WeakValueDictionary[int, AnyEnv] = dataclasses.field(
         default_factory=weakref.WeakValueDictionary, compare=False
     )
+    goal_in_info: bool = False  # Whether an env with no goal keys is to be asked for its goal.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "env", adapted(self.env))
@@ -51,7 +56,8 @@ class EnvSource:
             raise InputError("env_kwargs need an env id; pass them where you build the env.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EnvSource, (self.env, self.kwargs, self.game)
+        made = functools.partial(EnvSource, goal_in_info=self.goal_in_info)
+        return made, (self.env, self.kwargs, self.game)
 
     @property
     def id(self) -> str | None:
@@ -80,6 +86,14 @@ class EnvSource:
                 env.close()
 
     def make(self) -> AnyEnv:
+        return self.with_goal(self._make())
+
+    def with_goal(self, env: AnyEnv) -> AnyEnv:
+        if not self.goal_in_info or goal_shape(single_spaces(env)[0]) is not None:
+            return env
+        return GoalInInfo(single(env, "a goal in info"))
+
+    def _make(self) -> AnyEnv:
         if isinstance(self.env, _ENVS):
             return self.env
         if isinstance(self.env, str):

@@ -154,7 +154,8 @@ def env_of(
     saved, given = params.get("env"), env
     if env is None:
         if saved is None:
-            raise InputError("This was trained on an env with no id, so env must be given.")
+            how = "on data alone" if params.get("without_env") else "on an env with no id"
+            raise InputError(f"This was trained {how}, so env must be given.")
         env = saved
     from_file = {"env": saved if given is None else None}
     if kwargs is None:
@@ -162,7 +163,7 @@ def env_of(
         from_file["env_kwargs"] = kwargs
     if isinstance(params, headers.Params):
         check(params.file, from_file, trust=trust or params.trust, env=given)
-    source = EnvSource(env, kwargs)
+    source = EnvSource(env, kwargs, goal_in_info=bool(params.get("goal_in_info")))
     if not source.id or params.get("preprocess", "none") == "none":
         return source
     game = {name: params[name] for name in names(GameSettings) if name in params}

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
+from afterwit.demos.demonstrations import is_outside
 from afterwit.drivers.collection import require_some_whole_episodes
 from afterwit.drivers.diagnostics import ActorWithCritic
 from afterwit.envs.vectors import observation_moments
@@ -140,9 +142,21 @@ def play(
 
 def fitted(vector: Vector, policy: Policy) -> Vector:
     """Refuses envs that the policy does not fit, and has them read just what it asks for."""
-    policy._actor.own_spaces.require_same(vector.spaces)
+    require_fit(policy, vector.spaces)
     vector.spaces = policy._actor.own_spaces
     return vector
+
+
+def require_fit(policy: Policy, spaces: Spaces) -> None:
+    """A policy that has seen no env keeps to its data's actions, which the env need only allow."""
+    own = policy._actor.own_spaces
+    if policy.info.get("without_env") and own.action_shape == spaces.action_shape:
+        extremes = np.array([own.action_low, own.action_high])
+        if not is_outside(extremes, spaces).any():
+            spaces = dataclasses.replace(
+                spaces, action_low=own.action_low, action_high=own.action_high
+            )
+    own.require_same(spaces)
 
 
 def noting_values(policy: Policy) -> tuple[Policy, list[float]]:

@@ -22,6 +22,7 @@ CHECKPOINT = "checkpoint"
 MONITOR = "0.monitor.csv"
 CURVE = "curve.png"
 DEMOS = "checkpoint/demos.npz"
+DATA = "checkpoint/data.npz"
 _SIGNS_OF_A_RUN = (
     PARAMS,
     MODEL,
@@ -40,7 +41,7 @@ def has_no_checkpoint(folder: Path) -> bool:
     """Whether a run was ended here before its first checkpoint, and so has nothing to lose."""
     signs = {found.name for pattern in _SIGNS_OF_A_RUN for found in folder.glob(pattern)}
     saved = {path for path in (folder / CHECKPOINT).glob("*") if path.suffix != ".partial"}
-    return signs - {PARAMS} == {CHECKPOINT} and saved <= {folder / DEMOS}
+    return signs - {PARAMS} == {CHECKPOINT} and saved <= {folder / DEMOS, folder / DATA}
 
 
 def require_free(folder: Path) -> None:

@@ -34,6 +34,7 @@ TRAINING = {
         "mean 100 episode reward",
         "mean_episode_reward",
     ),
+    "validation_loss": progress.VALIDATION_LOSSES,
 }
 EPISODES = {"success": "is_success", "return": "r"}
 # In whatever case a file has them.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from afterwit.core.errors import printable
 from afterwit.core.files import rewrite
-from afterwit.logs.progress import STEPS, Row
+from afterwit.logs.progress import STEPS, UPDATES, VALIDATION_LOSSES, Row
 
 
 def draw_curve(path: Path, rows: Sequence[Row], title: str) -> None:
-    """Plots success against steps, or return where the env reports no success."""
+    """Plots success against steps, or return where the env reports no success, or else loss."""
     from matplotlib.figure import Figure  # Slow to import, and needs no display.
     from matplotlib.ticker import EngFormatter
 
@@ -19,12 +19,18 @@ def draw_curve(path: Path, rows: Sequence[Row], title: str) -> None:
     figure = Figure(figsize=(6.4, 4), dpi=120)
     figure.subplots_adjust(left=0.13, right=0.97, bottom=0.13, top=0.91)
     axes = figure.subplots()
-    for phase, label, colour in (("train", "exploring", "0.65"), ("test", "deterministic", "C0")):
-        key = f"{phase}/{measure}"
-        shown = [row for row in rows if key in row]
-        axes.plot([r[STEPS] for r in shown], [r[key] for r in shown], ".-", c=colour, label=label)
+    lines = {"exploring": [f"train/{measure}"], "deterministic": [f"test/{measure}"]}
+    if "test/mean_return" not in rows[-1] and rows[-1].keys() & VALIDATION_LOSSES:
+        measure = "cloning_loss"
+        lines = {"training": [f"train/{measure}"], "held out": list(VALIDATION_LOSSES)}
+    x = UPDATES if UPDATES in rows[-1] and not rows[-1][STEPS] else STEPS
+    for (label, keys), colour in zip(lines.items(), ("0.65", "C0"), strict=True):
+        # Of the rows at step 0, the last is where fine-tuning starts.
+        points = {row[x]: row[key] for row in rows for key in keys if key in row}
+        axes.plot(list(points), list(points.values()), ".-", c=colour, label=label)
     axes.set_title(printable(title), parse_math=False)
-    axes.set(xlabel="Environment steps", ylabel=measure.replace("_", " ").capitalize())
+    axes.set_xlabel("Environment steps" if x == STEPS else "Updates")
+    axes.set(ylabel=measure.replace("_", " ").capitalize())
     axes.set_xlim(left=0)
     if has_success:
         axes.set_ylim(-0.03, 1.03)

@@ -8,7 +8,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from afterwit.logs.progress import STEPS, Row
+from afterwit.logs.progress import STEPS, UPDATES, VALIDATION_LOSSES, Row
 
 
 class Display:
@@ -20,9 +20,11 @@ class Display:
         quiet: bool,
         seconds: float = math.inf,
         may_end_early: bool = False,
+        unit: str = "steps",
     ) -> None:
         """The run has made `steps` of its `total`, and may go on for `seconds`."""
         self._total, self._seconds, self._may_end_early = total, seconds, may_end_early
+        self.unit = unit
         self._first_steps, self._first_time = steps, time.monotonic()
         self._score, self._episodes = "no score yet", ""
         self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
@@ -52,9 +54,12 @@ class Display:
                 is_rate = key.endswith("rate")
                 self._score = f"success {row[key]:.0%}" if is_rate else f"return {row[key]:.1f}"
                 break
-        self._draw(int(row[STEPS]))
+        else:
+            for key in row.keys() & VALIDATION_LOSSES:
+                self._score = f"held-out cloning loss {row[key]:.3g}"
+        self._draw(steps := int(row[STEPS] or row.get(UPDATES, 0)))
         if self._bar.disable:
-            self.say(self._status(int(row[STEPS])))
+            self.say(self._status(steps))
 
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):  # A terminal that has hung up must not cost the save.
@@ -74,7 +79,8 @@ class Display:
     def _status(self, steps: int) -> str:
         elapsed = max(time.monotonic() - self._first_time, 1e-3)
         speed = max(steps - self._first_steps, 1) / elapsed
-        status = f"{steps:,}/{self._total:,} steps  {speed:,.0f}/s  {self._score}{self._episodes}"
+        status = f"{steps:,}/{self._total:,} {self.unit}  {speed:,.0f}/s  {self._score}"
+        status += self._episodes
         if self._may_end_early:  # Nobody knows when, and the budget says little about it.
             return f"{status}  {datetime.timedelta(seconds=round(elapsed))} so far"
         seconds_left = max(min((self._total - steps) / speed, self._seconds - elapsed, 1e9), 0)

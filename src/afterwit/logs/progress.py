@@ -20,6 +20,8 @@ from afterwit.logs.trackers import require_formats as require_formats
 Row = Mapping[str, float]
 Format = Literal["csv", "log", "json", "tensorboard", "wandb", "mlflow"]
 STEPS = "total/steps"
+UPDATES = "total/offline_updates"
+VALIDATION_LOSSES = ("train/validation_loss", "train/validation_cloning_loss")  # bc's and iql's.
 
 
 def require_column_name(name: str) -> None:

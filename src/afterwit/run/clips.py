@@ -29,12 +29,12 @@ class Clips:
         self._stack, self._thread = contextlib.ExitStack(), ThreadPoolExecutor(1, "clips")
         self._is_off = False
 
-    def record(self, policy: Policy, steps: int) -> str | None:
-        """Writes <steps>.mp4. The first failure returns a notice, and ends the filming."""
+    def record(self, policy: Policy, name: str) -> str | None:
+        """Writes <name>.mp4. The first failure returns a notice, and ends the filming."""
         if self._is_off:
             return None
         try:
-            self._apart(lambda: self._film(policy, self._folder / f"{steps}.mp4"))
+            self._apart(lambda: self._film(policy, self._folder / f"{name}.mp4"))
         except Exception as error:  # No clip is worth a run.
             self._is_off = True
             reason = error if isinstance(error, Error) else f"Filming failed ({describe(error)})."

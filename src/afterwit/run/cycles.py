@@ -19,6 +19,7 @@ from afterwit.run.tally import Tally
 
 # Seconds in which a cycle may still finish after a request to stop. An instance may be a robot.
 _GRACE, _GRACE_OF_AN_INSTANCE = 1.0, 0.2
+_OFFLINE_UPDATES = 500  # In a cycle, at most.
 
 
 @dataclasses.dataclass
@@ -34,6 +35,9 @@ class Cycles:
     def run_one(self, tally: Tally) -> tuple[list[Episode], int, Mapping[str, float]]:
         """Returns this rank's finished episodes, its steps, and the learner's metrics."""
         driver, collector, stop = self.driver, self.collector, self.stop
+        tally.updates_before = tally.updates
+        if tally.updates < driver.offline_updates:
+            return [], 0, self._pretrain(tally)
         if isinstance(driver, CompiledDriver):
             played = driver.play(tally.steps, self.settings, tally.progress)
             collector.dropped = driver.dropped
@@ -81,3 +85,13 @@ class Cycles:
             driver.observe(steps)
             metrics = {**driver.diagnose(steps), **learn()}
         return episodes, collector.count(steps), metrics
+
+    def _pretrain(self, tally: Tally) -> Mapping[str, float]:
+        own, done, budget = self.settings, tally.updates, self.driver.offline_updates
+        intervals = _OFFLINE_UPDATES, own.eval_interval, own.save_interval, own.video_interval
+        count = min(budget - done, *(one - done % one for one in intervals if one))
+        with self.stop.learning(_GRACE):
+            rate = float(str(self.learning_rate(done / budget)))
+            metrics = self.driver.pretrain(tally.cycles, count, done / budget)
+        tally.updates += count
+        return {"learning_rate": rate, **metrics}

@@ -76,6 +76,7 @@ class Loop:
         if self._is_mid_cycle:
             return self.saver.snapshot.policy
         about = {**self.params, "steps": self.tally.steps, "budget": self.params["steps"]}
+        about |= {"offline_updates": self.tally.updates} if self.tally.updates else {}
         extras = trees.to_arrays(self.driver.model_extras())
         return Policy(self.driver.test_actor(), extras, about | self.collector.moments.info)
 
@@ -83,7 +84,7 @@ class Loop:
         """The argument of `train` that ended the run."""
         reasons = {
             "until_success": self.tally.solved,
-            "steps": self.tally.steps >= self.settings.steps,
+            "steps": self._is_spent(),
             "max_seconds": self.tally.is_out_of_time,
             "patience": self.driver.stop_reason,
         }
@@ -91,8 +92,12 @@ class Loop:
 
     def _is_over(self) -> bool:
         tally = self.tally
-        is_spent = tally.steps >= self.settings.steps or tally.is_out_of_time
-        return is_spent or tally.solved or bool(self.driver.stop_reason)
+        is_cut = tally.is_out_of_time or tally.solved or bool(self.driver.stop_reason)
+        return is_cut or self._is_spent()
+
+    def _is_spent(self) -> bool:
+        tally = self.tally
+        return tally.steps >= self.settings.steps and tally.updates >= self.driver.offline_updates
 
     def _after_cycle(self) -> bool:
         """Does what the last cycle made due, and says whether the run may go on.
@@ -100,17 +105,14 @@ class Loop:
         The row comes last, so that whatever is abandoned before it can be done again on resuming.
         """
         tally, own = self.tally, self.settings
-
-        def passed(interval: int) -> bool:
-            return interval > 0 and tally.steps // interval > (tally.steps_before or 0) // interval
-
-        if self.recorder and passed(own.save_interval):
+        if self.recorder and tally.has_passed(own.save_interval):
             self.recorder.save_policy(self.policy())
-        if passed(own.video_interval):
+        if tally.has_passed(own.video_interval):
             with self._stop.playing_together():
                 if self.recorder:
                     self.recorder.film(self.policy())
-        is_report_due = passed(own.eval_interval) or self._is_over()
+        is_report_due = tally.has_passed(own.eval_interval) or self._is_over()
+        is_report_due |= tally.updates_before < tally.updates == self.driver.offline_updates
         is_stopped = is_report_due and self._report(self.test_envs)
         tally.steps_before = None
 

@@ -47,16 +47,10 @@ class Recorder:
         )
         self._said: set[str] = set()
         self._log = ProgressLog(self.path, formats, tally.rows, tally.log_bytes, self.params)
-        seconds = (self.settings.max_seconds or np.inf) - tally.seconds
-        self._display = Display(
-            tally.steps,
-            self.settings.steps,
-            quiet=self.quiet,
-            seconds=seconds,
-            may_end_early=self.settings.until_success is not None,
-        )
+        self._display = self._new_display()
         self._clips = Clips(self.source, self.path / folder.VIDEOS, self.settings.video_length)
-        start = f"Resuming from {tally.steps:,} steps" if tally.steps else "Training"
+        done = f"{tally.steps:,} steps" if tally.steps else f"{tally.updates:,} updates"
+        start = f"Resuming from {done}" if tally.steps or tally.updates else "Training"
         self.say(f"{start} in {self.path}")
         if missing := self._monitor.missing:
             self.say(
@@ -64,12 +58,24 @@ class Recorder:
             )
         return self
 
+    def _new_display(self) -> Display:
+        tally, updates = self.tally, self.params.get("updates") or 0
+        is_offline = updates > 0 and not tally.steps
+        return Display(
+            *((tally.updates, updates) if is_offline else (tally.steps, self.settings.steps)),
+            quiet=self.quiet,
+            seconds=(self.settings.max_seconds or np.inf) - tally.seconds,
+            may_end_early=self.settings.until_success is not None,
+            unit="updates" if is_offline else "steps",
+        )
+
     def __exit__(self, failure: object, *_: object) -> None:
         self._display.close()
         self._log.close()
         self._clips.close()
         if self.tally.rows:
-            title = f"{self.params['algorithm']} on {self.params['env'] or 'a custom env'}"
+            unnamed = "logged data" if self.params.get("without_env") else "a custom env"
+            title = f"{self.params['algorithm']} on {self.params['env'] or unnamed}"
             with contextlib.suppress(*[Error] if failure else []):  # The first error says more.
                 draw_curve(self.path / folder.CURVE, self.tally.rows, title)
 
@@ -86,7 +92,10 @@ class Recorder:
         self._monitor.write(episodes, self.tally.seconds)
         for notice in notices:
             self.say(notice)
-        self._display.advance(self.tally.steps)
+        if self.tally.steps and self._display.unit != "steps":  # Fine-tuning has begun.
+            self._display.close()
+            self._display = self._new_display()
+        self._display.advance(self.tally.steps or self.tally.updates)
         self.tally.log_bytes = self._log.text_bytes
 
     def report(self, row: Row, policy: Policy, latest: Score | None) -> None:
@@ -133,9 +142,9 @@ class Recorder:
         return stops
 
     def film(self, policy: Policy) -> None:
-        if notice := self._clips.record(policy, self.tally.steps):
+        if notice := self._clips.record(policy, self.tally.position):
             self.say(notice)
 
     def save_policy(self, policy: Policy) -> None:
         folder.make(self.path / folder.POLICIES)
-        policy.save(self.path / folder.POLICIES / f"{self.tally.steps}.safetensors")
+        policy.save(self.path / folder.POLICIES / f"{self.tally.position}.safetensors")

@@ -7,7 +7,7 @@ from typing import Any
 
 from afterwit.core.steps import Episode
 from afterwit.evaluation.scoring import Score
-from afterwit.logs.progress import STEPS, Row
+from afterwit.logs.progress import STEPS, UPDATES, Row
 
 
 @dataclasses.dataclass
@@ -37,6 +37,8 @@ class Tally:
     unreported_episodes: list[Any] = dataclasses.field(default_factory=list)
     unreported_metrics: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
     env_attributes: dict[str, Any] = dataclasses.field(default_factory=dict)  # A callback set them.
+    updates: int = 0  # On logged data, which come before any step.
+    updates_before: int = 0  # When the last cycle began.
 
     @property
     def confirmed(self) -> Score | None:
@@ -53,7 +55,18 @@ class Tally:
 
     def change_budget(self, old_budget: int) -> None:
         """Lets schedules carry on from their present values."""
-        self.anchor_progress, self.anchor_steps = self.progress(old_budget), self.steps
+        if old_budget:
+            self.anchor_progress, self.anchor_steps = self.progress(old_budget), self.steps
+
+    def has_passed(self, interval: int) -> bool:
+        """Whether the last cycle's steps, or its updates on logged data, reached a multiple."""
+        counts = (self.steps_before or 0, self.steps), (self.updates_before, self.updates)
+        return interval > 0 and any(old // interval < new // interval for old, new in counts)
+
+    @property
+    def position(self) -> str:
+        """For the name of a file."""
+        return f"update-{self.updates}" if self.updates and not self.steps else str(self.steps)
 
     def add_cycle(self, steps: int, episodes: list[Episode], metrics: Mapping[str, float]) -> None:
         self.steps_before, self.steps = self.steps, self.steps + steps
@@ -67,6 +80,7 @@ class Tally:
         row: dict[str, float] = {
             "epoch": len(self.rows),
             STEPS: self.steps,
+            **({UPDATES: self.updates} if self.updates else {}),
             "total/seconds": round(self.seconds, 3),
             "train/episode": self.episodes,
             "train/dropped_episodes": self.episodes_dropped,

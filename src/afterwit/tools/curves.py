@@ -8,10 +8,11 @@ import pandas as pd
 
 from afterwit.core.steps import Array
 from afterwit.logs import columns
+from afterwit.logs.progress import UPDATES
 from afterwit.logs.results import Result
 from afterwit.maths.smoothing import moving_average
 
-AXES = ("steps", "time", "epochs")
+AXES = ("steps", "time", "epochs", "updates")
 MEASURES = ("success", "return")
 _MOST_POINTS = 512
 _FINAL_SHARE = 0.1
@@ -90,6 +91,8 @@ def _reports_x(result: Result, x: str) -> Array | None:
     reports = result.progress
     if x == "time":
         return _column(reports, columns.SECONDS)
+    if x == "updates":
+        return _column(reports, [UPDATES])
     if x == "epochs":
         epochs = _column(reports, ["epoch"])
         return 1.0 + (np.arange(len(reports)) if epochs is None else epochs)
@@ -97,7 +100,15 @@ def _reports_x(result: Result, x: str) -> Array | None:
     if steps is None and episodes is not None and len(result.monitor):
         # Baselines' HER logs no steps, only each rank's episodes, which are all of one length.
         return episodes * float(result.monitor["l"].median()) * result.ranks
+    if steps is not None and UPDATES in reports:  # Of the rows at step 0, only the last counts.
+        steps = np.where(np.r_[steps[1:], 1] == 0, np.nan, steps)
     return steps
+
+
+def is_offline(result: Result) -> bool:
+    """Whether it has learned from logged data alone."""
+    steps = _column(result.progress, columns.STEPS)
+    return UPDATES in result.progress and steps is not None and not steps.any()
 
 
 def _episodes_x(episodes: pd.DataFrame, x: str) -> Array | None:

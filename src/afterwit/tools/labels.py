@@ -15,7 +15,7 @@ from afterwit.logs.results import Result
 _IGNORED = {"seed", "versions", "workers", "log_formats", "save_interval", "checkpoint_seconds"}
 _IGNORED |= {"device", "diagnostics", "video_interval", "video_length"}
 _IGNORED |= {"first_threshold", "learned_tolerance", "measured"}
-_IGNORED |= {"label", "info_keys"}
+_IGNORED |= {"label", "info_keys", "data_checksum"}
 _LEADING = ("preset", "hindsight")  # Each changes other settings, which then go without saying.
 _MOST_NAMED = 3
 _SEED_ENDING = re.compile(r"([-_]|^)(seed[-_]?)?\d+$")

@@ -24,12 +24,12 @@ from afterwit.core import settings
 from afterwit.core.errors import InputError, describe, printable, unknown
 from afterwit.core.files import write_whole
 from afterwit.logs.results import Folders, Result, load_results
-from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve
+from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve, is_offline
 from afterwit.tools.labels import env_name, labels
 
 _FORMATS = (".png", ".svg", ".pdf")
 _AVERAGES = {"median": "Median and quartiles", "mean": "Mean, standard error and deviation"}
-_Y_LABELS = {"success": "Success rate", "return": "Return"}
+_Y_LABELS = {"success": "Success rate", "return": "Return", "validation_loss": "Held-out loss"}
 _TIME_UNITS = {"Hours": 3600, "Minutes": 60, "Seconds": 1}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -78,7 +78,7 @@ def plot(
     Args:
         dirs: A folder, or several. Each is a run, or has runs under it.
         out: A .png, .svg or .pdf file to save the figure in.
-        x: "steps", "time" or "epochs"; by default steps, if the logs have them.
+        x: "steps", "time", "epochs" or "updates" on logged data; by default steps, if any.
         y: "success", "return" or a column of the logs; by default success, if the logs have it.
         average: "median" with quartiles, or "mean" with standard error and deviation.
         smooth: The width of a moving average, as a share of each run; 0 for none.
@@ -119,7 +119,8 @@ def _panels(
         by_title["" if is_mixed else env][result] = f"{env}: {label}" if is_mixed and env else label
     panels, left_out = [], []
     for title, runs in sorted(by_title.items()):
-        choices = itertools.product([x] if x else ["steps", "epochs"], [y] if y else MEASURES)
+        xs = ["updates"] if all(map(is_offline, runs)) else ["steps", "epochs"]
+        choices = itertools.product([x] if x else xs, [y] if y else (*MEASURES, "validation_loss"))
         # The first choice among those that the most runs can show.
         axes, curves = max(
             ((axes, {r: c for r in runs if (c := curve(r, *axes))}) for axes in choices),
@@ -176,7 +177,7 @@ def _draw(panels: Sequence[_Panel], average: str, smooth: float, title: str | No
 def _draw_panel(
     axes: Axes, panel: _Panel, styles: Mapping[str, Any], average: str, smooth: float
 ) -> None:
-    x_label, unit = "Environment steps" if panel.x == "steps" else "Epochs", 1
+    x_label, unit = "Environment steps" if panel.x == "steps" else panel.x.capitalize(), 1
     if panel.x == "time":
         longest = max(one.x[-1] for curves in panel.groups.values() for one in curves)
         units = (pair for pair in _TIME_UNITS.items() if longest >= 3 * pair[1])
@@ -197,7 +198,7 @@ def _draw_panel(
     axes.set(title=panel.title, xlabel=x_label, ylabel=printable(_Y_LABELS.get(panel.y, panel.y)))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    if panel.x == "steps":
+    if panel.x in ("steps", "updates"):
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if panel.y == "success":
         axes.set_ylim(-0.03, 1.03)

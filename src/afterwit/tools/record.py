@@ -24,7 +24,7 @@ from afterwit.envs.step_results import success_of
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import GymVector
 from afterwit.evaluation import models
-from afterwit.evaluation.scoring import LONGEST_UNLIMITED_EPISODE, Score
+from afterwit.evaluation.scoring import LONGEST_UNLIMITED_EPISODE, Score, require_fit
 from afterwit.formats.policy import Policy
 
 _MOST_MISSES_IN_A_ROW = 100
@@ -82,7 +82,7 @@ def record(
     with source.opened() as opened, contextlib.ExitStack() as stack:
         one, misses = single(opened, "record"), 0
         if isinstance(policy, Policy):
-            policy._actor.own_spaces.require_same(Spaces.of(one))
+            require_fit(policy, Spaces.of(one))
             stack.enter_context(observation_moments.held_at(policy.info, GymVector([one], False)))
         try:
             for number in itertools.count(first):

@@ -32,7 +32,8 @@ from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
 from afterwit.run.saving import Saver
 from afterwit.run.tally import Tally
-from afterwit.training import changes, fine_tuning, schedules
+from afterwit.training import changes, fine_tuning, logged_data, schedules
+from afterwit.training.logged_data import LoggedData
 from afterwit.training.parts import Parts
 
 
@@ -99,7 +100,7 @@ class Job:
         )
 
     def _run(self, stack: contextlib.ExitStack, group: Group) -> Run:
-        path, settings, header = self.path, self.settings, None
+        path, settings, header = self.path, logged_data.with_samples(self.settings), None
         if path is not None and group.leads:
             if not self.resumes:
                 folder.require_free(path)
@@ -109,7 +110,7 @@ class Job:
                     header = Checkpoint(path / folder.CHECKPOINT, rewind=self.rewinds).header()
         if header := group.gather(header)[0]:
             tally = Tally(**header["tally"])
-            settings = self._with_budget(header["params"]["steps"], tally)
+            settings = self._with_budget(settings, header["params"]["steps"], tally)
         else:
             tally = Tally(log_bytes=0)
 
@@ -121,7 +122,13 @@ class Job:
             settings = settings.replace(unpickle_demos=False)
         schedule = {"schedule": settings.savable()["schedule"]}
         settings = schedules.following(settings, tally)
-        parts = Parts.build(stack, self.algorithm, self.source, settings, group, self.eval_source)
+        source, tested = self.source, self.eval_source
+        kept = path / folder.DATA if path and self.resumes and "data" not in self.changed else None
+        if logged := LoggedData.of(settings, source, self.about, kept):
+            source, settings = logged.source, logged.settings
+            tested = tested and dataclasses.replace(tested, goal_in_info=source.goal_in_info)
+        parts = Parts.build(stack, self.algorithm, source, settings, group, tested)
+        parts.notices += logged.data.notes if logged and not header else ()
         if not header and self.about["init"] is not None:
             start = load_init(self.about["init"], settings.values())
             fine_tuning.start_from(parts.driver, start, parts.settings, parts.notices)
@@ -142,6 +149,7 @@ class Job:
 
         own = {n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.lacks}
         params = {**self.about, **own, **demos, **schedule, "versions": versions()}
+        params |= logged.about if logged else {}
         if self.changed:
             params["changes"] = [*params.get("changes", []), {"steps": tally.steps, **self.changed}]
             parts.notices.append(f"Changed {changes.in_words(self.changed)}.")
@@ -150,8 +158,10 @@ class Job:
             folder.begin(path, params)
             if parts.driver.demonstrations and not header:
                 parts.driver.demonstrations.save(path / folder.DEMOS)
+            if logged and logged.is_copied and not header:
+                logged.data.save(path / folder.DATA)
             recorder = Recorder(
-                path, params, own_settings, tally, self.source, self.callback, self.quiet
+                path, params, own_settings, tally, source, self.callback, self.quiet
             )
         playing = parts.driver, parts.collector, parts.test_envs, group
         loop = Loop(
@@ -177,15 +187,15 @@ class Job:
             loop.stop_reason(),
         )
 
-    def _with_budget(self, old: int, tally: Tally) -> Settings:
-        new = self.settings[RunSettings].steps
+    def _with_budget(self, settings: Settings, old: int, tally: Tally) -> Settings:
+        new = settings[RunSettings].steps
         if new != old:
             if new < tally.steps:
                 raise InputError(
                     f"steps is the new total, and the run already has {tally.steps:,}."
                 )
             tally.change_budget(old)
-        settings, changed = self.settings, self.changed.keys()
+        changed = self.changed.keys()
         tally.solved &= "until_success" not in changed
         tally.is_out_of_time &= "max_seconds" not in changed
         before = {**self.about, **{name: old for name, (old, _) in self.changed.items()}}

@@ -33,7 +33,7 @@ from afterwit.goals.task import GoalTask
 from afterwit.ranks import launch
 from afterwit.run.report import Callback
 from afterwit.run.tally import Tally
-from afterwit.training import changes, fine_tuning, schedules
+from afterwit.training import changes, fine_tuning, logged_data, schedules
 from afterwit.training.job import Job, load_init
 from afterwit.training.job import Run as Run
 
@@ -42,7 +42,7 @@ PathLike = str | os.PathLike[str]
 
 def train(
     algorithm: str | Learner,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     out: PathLike | None = None,
     preset: str | None = None,
@@ -62,7 +62,7 @@ def train(
 
     Args:
         algorithm: A name such as "her" or "ppo", or a `Learner` of your own.
-        env: What to train on.
+        env: What to train on. With `data`, iql and bc need it only for tests and fine-tuning.
         out: The run folder; by default a new one under runs/.
         preset: A named set of settings, such as "paper".
         config: A TOML file of settings, or a run's params.json.
@@ -104,6 +104,7 @@ def train(
         else fine_tuning.network_settings(load_init(init, {**from_file, **settings}))
     )
     file_kwargs = from_file.pop("env_kwargs", {})
+    env = logged_data.no_env if env is None else env
     source = EnvSource(env, _as_json_object(file_kwargs if env_kwargs is None else env_kwargs))
     source, resolved = source.prepared(
         resolve(about["algorithm"], chosen, source, preset, from_file, settings, of_init)
@@ -201,6 +202,8 @@ def resume(
     saved |= {name: v for name, v in {"steps": steps, "device": device}.items() if v is not None}
     resolved, changed = changes.applied(chosen, with_later_settings(chosen, saved), settings)
 
+    if env is None and params.get("without_env"):
+        env = logged_data.no_env
     source, before = models.env_of(params, env), dict(about)
     if env_kwargs:
         for name in env_kwargs.keys() & games.TWINS.values() if source.game else ():

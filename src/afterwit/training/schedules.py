@@ -32,7 +32,7 @@ def following(settings: Settings, tally: Tally) -> Settings:
     function = code.function(schedule)
 
     def rate(steps: int | None) -> float:
-        steps = tally.steps if steps is None else steps
+        steps = tally.updates + tally.steps if steps is None else steps
         try:
             value = float(function(steps))
         except Exception as error:

@@ -5,14 +5,16 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from afterwit.core.errors import Error, describe
+from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.settings import build
+from afterwit.drivers.offline import DataSettings
 from afterwit.envs import masks, trial
 from afterwit.envs.goals import for_known_env, goals_of
 from afterwit.envs.make import EnvLike, EnvSource
 from afterwit.goals.task import GoalSettings, GoalTask
 from afterwit.recipe import hidden_goals
 from afterwit.replay.episodes import LONGEST_PIECE
+from afterwit.tools.check.data import check_data
 from afterwit.tools.check.episodes import (
     check_seeding,
     check_speed,
@@ -35,8 +37,9 @@ _SECONDS = 3.0
 
 
 def check(
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
+    data: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     task: GoalTask | str | None = None,
     tolerance: float | Sequence[float] | None = None,
@@ -45,12 +48,28 @@ def check(
 
     Args:
         env: A Gymnasium id, a function that returns a new env, or one env.
+        data: Logged episodes, as `train` takes them. They are checked in place of the env, and
+            against its spaces if it is given.
         env_kwargs: Arguments for `gymnasium.make`.
         task: A `GoalTask`, or one named as module:name.
         tolerance: The distance within which a goal is met.
     """
     declared = build(GoalSettings, {"task": task, "tolerance": tolerance}).declared()
-    source, findings = EnvSource(env, env_kwargs or {}), list[Finding]()
+    if data is not None and declared != GoalTask():
+        raise InputError("task and tolerance are checked on an env; leave data out.")
+    if env is None:
+        if data is None or env_kwargs:
+            raise InputError("check needs an env, or data and no env_kwargs.")
+        return Checkup(tuple(check_data(DataSettings(data).data, None)))
+    source = EnvSource(env, env_kwargs or {})
+    if data is None:
+        return _check_env(source, declared)
+    with source.opened() as one:
+        return Checkup(tuple(check_data(DataSettings(data).data, one)))
+
+
+def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
+    findings = list[Finding]()
 
     @contextlib.contextmanager
     def topic(name: str) -> Iterator[list[Said]]:

@@ -1,0 +1,168 @@
+"""Learning from logged episodes, and then from those and the env's steps together."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from afterwit.algorithms.bc import BC
+from afterwit.algorithms.learner import Learner
+from afterwit.core import seeds
+from afterwit.core.errors import InputError
+from afterwit.core.settings import setting
+from afterwit.core.steps import Array, Batch, Rollout, map_arrays
+from afterwit.demos.dataset import Dataset
+from afterwit.demos.layouts import Arrays
+from afterwit.drivers import cloning
+from afterwit.drivers.exploration import Exploration
+from afterwit.drivers.off_policy import OffPolicyDriver
+from afterwit.networks.actor import Actor
+from afterwit.ranks.group import Group
+from afterwit.replay.buffer import ReplayBuffer
+from afterwit.replay.logged import Logged
+
+_HELD_OUT_STEPS = 4096  # That are scored each time.
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """Logged data"""
+
+    data: Any = setting(
+        None, "Logged episodes: an .npz file, a folder of them or a Minari dataset."
+    )
+    updates: int | None = setting(None, "Gradient updates on the logged data.", least=0)
+
+    def __post_init__(self) -> None:
+        data = self.data
+        if isinstance(data, str | os.PathLike):
+            path = Path(data).expanduser()  # So that the run resumes from any folder.
+            data = str(path.absolute() if data and path.exists() else data)
+        elif isinstance(data, Mapping):
+            data = Arrays([data])
+        elif isinstance(data, list | tuple) and all(isinstance(one, Mapping) for one in data):
+            data = Arrays(data)
+        elif not (data is None or isinstance(data, Arrays | Dataset)):
+            raise InputError(
+                f"data must be a path, a dict of arrays or a list of those, not {type(data).__name__}."
+            )
+        object.__setattr__(self, "data", data)
+
+
+@dataclasses.dataclass(frozen=True)
+class OfflineSettings:
+    """Logged data"""
+
+    validation_share: float | None = setting(
+        None,
+        "Share of the logged episodes that is held out and scored; auto is 0.1 if there are no "
+        "tests, and else 0.",
+        least=0,
+        below=1,
+    )
+    data_share: float = setting(
+        0.5, "Share of each batch in fine-tuning that is logged steps.", least=0, below=1
+    )
+
+
+class WithLogs(ReplayBuffer):
+    """Every batch has logged steps beside the new ones (Ball et al., arXiv 2302.02948)."""
+
+    logged: ReplayBuffer
+
+    def sample(
+        self, rng: np.random.Generator, updates: int, batch_size: int, progress: float
+    ) -> tuple[Batch, Array]:
+        count = min(round(self.settings[OfflineSettings].data_share * batch_size), batch_size - 1)
+        own, rows = super().sample(rng, updates, batch_size - count, progress)
+        if not count:
+            return own, rows
+        logged, _ = self.logged.sample(rng, updates, count, progress)
+        return map_arrays(lambda *both: np.concatenate(both, axis=1), own, logged), rows
+
+
+class OfflineDriver(OffPolicyDriver):
+    """After `pretrain`, it goes on as any off-policy driver, with the same learner and state."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        buffer: WithLogs,
+        held_out: Logged,
+        exploration: Exploration,
+        seed: int,
+        group: Group,
+    ) -> None:
+        super().__init__(learner, buffer, exploration, seed, group)
+        self._logged, self._held_out = buffer.logged, held_out
+        self.is_fine_tuning = True  # It never warms up with random actions.
+        self.offline_updates = learner.settings[DataSettings].updates or 0
+
+    def pretrain(self, cycle: int, updates: int, progress: float) -> Mapping[str, float]:
+        self._compiled.start_compiling(self.state, self.moments, self._blank, self._context(0))
+        with self._replaying(self._logged, updates):
+            metrics = self.learn(cycle, progress)
+        return {**metrics, **self._validate(progress)}
+
+    @contextlib.contextmanager
+    def _replaying(self, buffer: ReplayBuffer, updates: int) -> Iterator[None]:
+        before = self.buffer, self.updates_due
+        self.buffer, self.updates_due = buffer, updates
+        try:
+            yield
+        finally:
+            self.buffer, self.updates_due = before
+
+    def _validate(self, progress: float) -> dict[str, float]:
+        """The losses of updates on held-out steps, whose weights are thrown away."""
+        if not len(self._held_out.steps):
+            return {}
+        rng, size = self._generator(seeds.Use.PROBE, 0), self._compiled.size
+        batches, _ = self._held_out.sample(rng, size, self._batch_size, progress)
+        context = self._context(progress)._replace(learning_rate=np.float32(0))
+        count = min(size, max(1, _HELD_OUT_STEPS // self.own.batch_size))
+        _, _, report = self._compiled(self.state, self.moments, batches, count, context)
+        losses = {n: v for n, v in jax.device_get(report).items() if n.endswith("_loss")}
+        return {f"validation_{name}": float(v.sum()) / count for name, v in losses.items()}
+
+
+class LoggedExamples:
+    """Steps are numbered through the training episodes, and then through the held-out ones."""
+
+    def __init__(self, training: Logged, held_out: Logged) -> None:
+        self.training, self.held_out = training, held_out
+
+    def batches(self, steps: Array, actor: Actor) -> Rollout:
+        """For `steps` of [update, row]."""
+        batch = self.batch(steps.ravel())
+        examples = actor.replayed_inputs(batch.observation), batch.action
+        inputs, action = jax.tree.map(lambda v: v.reshape(*steps.shape, v.shape[-1]), examples)
+        return cloning.as_rollout(inputs, action, actor)
+
+    def batch(self, steps: Array) -> Batch:
+        """The steps decide their goals, so that held-out ones always get the same."""
+        buffer, rng = self.training, np.random.default_rng(steps[:16])
+        if steps[0] >= len(buffer.steps):
+            buffer, steps = self.held_out, steps - len(buffer.steps)
+        return buffer.batch(rng, buffer.logs.episodes.rows_of(steps))
+
+
+class LoggedCloning(cloning.CloningDriver):
+    def __init__(self, learner: BC, examples: LoggedExamples, seed: int, group: Group) -> None:
+        self._logged = examples
+        super().__init__(learner, None, seed, group)
+
+    def _prepare(self, actor: Actor, rng: np.random.Generator) -> Array:
+        self._examples = examples = self._logged
+        self._training, held = len(examples.training.steps), len(examples.held_out.steps)
+        self._validation = self._training + rng.choice(held, min(held, _HELD_OUT_STEPS), False)
+        preprocessor = actor.network.preprocessor
+        count = _HELD_OUT_STEPS // preprocessor.frames
+        seen = examples.batch(rng.integers(self._training, size=count)).observation
+        vectors: Array = preprocessor.split_frames(preprocessor.stacked_features(seen).vector)
+        return vectors[:, -1]

@@ -1,0 +1,88 @@
+"""What logged data holds, and what is wrong with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from afterwit.core.errors import InputError
+from afterwit.core.spaces import single_spaces
+from afterwit.core.spaces.goals import goal_shape
+from afterwit.demos import faults, layouts
+from afterwit.demos.dataset import ACTIONS, REWARDS, Dataset
+from afterwit.demos.demonstrations import DemoSettings
+from afterwit.envs import goal_in_info
+from afterwit.envs.make import AnyEnv, time_limit
+from afterwit.tools.check.findings import Finding, Said, Verdict
+
+
+def check_data(source: str | layouts.Arrays, env: AnyEnv | None) -> list[Finding]:
+    """Unlike training, it goes on after a fault, to name them all."""
+    try:
+        data = layouts.read(source)
+    except InputError as error:
+        return [Finding("data", "failure", str(error))]
+    topics = {
+        "data": _contents(data),
+        "episodes": _episodes(data, env),
+        "numbers": _verdicts(faults.in_numbers(data), "All are finite."),
+        "learning": _what_can_be_learned(data, env),
+        "fit": _fit(data, env),
+    }
+    return [Finding(topic, *one) for topic, said in topics.items() for one in said]
+
+
+def _contents(data: Dataset) -> Iterator[Said]:
+    columns = ", ".join(f"{name} {values.shape[1:]}" for name, values in data.columns.items())
+    yield "ok", f"{data.lengths.sum():,} steps in {data.nbytes / 1e6:,.1f} MB, of {columns}."
+    for note in data.notes:
+        yield "warning", note
+
+
+def _episodes(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
+    lengths, limit = data.lengths, time_limit(env) if env else None
+    if not lengths.any():
+        yield "failure", "Every row ends an episode, so no action has an observation after it."
+        return
+    yield (
+        "ok",
+        f"{len(lengths):,}, of {lengths.min():,} to {lengths.max():,} steps. "
+        f"{data.terminated.sum():,} terminated, and the others were cut short.",
+    )
+    if len(lengths) == 1 and lengths[0] > (limit or 0):
+        yield (
+            "warning",
+            "No row ends an episode. If the robot was ever reset, mark those rows in truncations, "
+            "or the learner takes the jumps for its own doing.",
+        )
+
+
+def _what_can_be_learned(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
+    has_rewards = REWARDS in data.columns
+    if faults.has_achieved_goals(data):
+        yield "ok", "iql and bc learn to reach the achieved goals, by hindsight."
+    elif env is None and has_rewards:
+        yield "ok", "iql learns from the rewards, or with --hindsight future to reach observations."
+    elif env is None or goal_in_info.gives_goal(env):
+        yield "ok", "iql and bc learn to reach any observation, by hindsight."
+    elif has_rewards:
+        yield "ok", "iql learns from the rewards, and bc copies the actions."
+    elif goal_shape(single_spaces(env)[0]) is None:
+        yield "warning", "It has no rewards and the env sets no goals, so only bc can use it."
+    actions = data.columns[ACTIONS]
+    if actions.dtype.kind != "f":
+        yield "warning", "The actions are whole numbers, so without an env they count as discrete."
+    elif len(still := np.flatnonzero(np.ptp(actions, axis=0) == 0)):
+        yield "warning", f"These numbers of the actions never change: {still.tolist()}."
+
+
+def _fit(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
+    if env is None:
+        yield "skipped", "Name an env too, to compare the data with its spaces and bounds."
+    else:
+        found = faults.against(data, env, DemoSettings())
+        yield from _verdicts(found, "Its shapes and bounds are the env's.")
+
+
+def _verdicts(found: Iterator[str], otherwise: str) -> Iterator[Said]:
+    verdict: Verdict = "failure"
+    yield from [(verdict, f"{fault}.") for fault in found] or [("ok", otherwise)]
