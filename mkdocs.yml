@@ -13,7 +13,9 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
       - settings.md
       - networks.md
       - vectors.md
+      - hard-tasks.md
       - demonstrations.md
+      - logged-data.md
       - games.md
       - long-runs.md
       - results.md
@@ -36,6 +38,7 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
       - algorithms/acer.md
       - algorithms/gail.md
       - algorithms/bc.md
+      - algorithms/iql.md
       - add-an-algorithm.md
   - Reference:
       - api.md
