@@ -34,7 +34,9 @@ CHECKED = CASES | {
     "sac-jax": ("sac", "jax/PlanarPusher-v0", CASES["sac"][2]),
     "dqn-jax": ("dqn", "jax/BitFlipping-v0", CASES["dqn"][2] | {"hindsight": "future"}),
     "ppo-jax": ("ppo", "jax/BitFlipping-v0", CASES["ppo"][2]),
-    "her-mjx": ("her", "jax/ArmPush-v0", CASES["her"][2]),
+    # Warp adds up in no fixed order, so only MJX's JAX back end can repeat a seed.
+    "her-mjx": ("her", "jax/ArmPush-v0", CASES["her"][2] | {"env_kwargs": {"backend": "jax"}}),
+    "iql": ("iql", "FetchReach-v4", {"data": _DEMOS["demos"], "updates": 100, "steps": 600}),
 }
 _WIDE = {"num_envs": 2048, "batch_size": 4096, "updates_per_step": 0.004, "hidden": 256}
 _WIDE |= {"learning_starts": 100_000, "eval_interval": 409_600, "eval_episodes": 50}
@@ -44,7 +46,7 @@ TIMED = {
     "time-push": ("her", "FetchPush-v4", {"until_success": 0.9}),
     "time-push-cpu": ("her", "FetchPush-v4", {"until_success": 0.9, "device": "cpu"}),
     "time-atari": ("ppo", _GAME, {"steps": 40_960, "eval_interval": 10_240}),
-    "time-mjx": ("her", "jax/ArmPush-v0", _WIDE),
+    "time-mjx": ("her", "jax/ArmPush-v0", _WIDE),  # On Warp.
     "time-one-seed": ("dqn", "jax/BitFlipping-v0", _SEEDS),
     "time-16-seeds": ("dqn", "jax/BitFlipping-v0", _SEEDS | {"seeds": range(16)}),
 }
@@ -116,7 +118,7 @@ def main() -> int:
     start, at_once = time.perf_counter(), max(1, cores.available() * 2 // 3)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(at_once) as pool:
         folder = Path(scratch)
-        if {"bc", "gail"} & set(arguments.cases):
+        if {"bc", "gail", "iql"} & set(arguments.cases):
             afterwit.record("FetchReach-v4", out=folder / _DEMOS["demos"], episodes=10)
         passed = list(pool.map(report, [name for name in arguments.cases if name in CHECKED]))
         passed += map(report, [name for name in arguments.cases if name not in CHECKED])

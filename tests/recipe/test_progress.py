@@ -54,9 +54,7 @@ def test_waypoints_lead_to_every_place_that_a_walk_has_joined_and_skip_at_most_o
 def test_no_route_crosses_from_one_episode_to_the_next():
     points = np.array([[0.5, 0.5], [0.5, 1.5], [0.5, 2.5], [0.5, 3.5], [9.5, 0.5], [9.5, 1.5]])
     apart = Map.of(points, np.array([0, 1, 2, 4]))
-    assert apart.aim(points[:1], points[5:]).tolist() == [
-        [9.5, 1.5]
-    ]
+    assert apart.aim(points[:1], points[5:]).tolist() == [[9.5, 1.5]]
     assert Map.of(points, np.arange(5)).aim(points[:1], points[5:])[0, 0] == 0.5
 
 

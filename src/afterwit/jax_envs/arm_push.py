@@ -9,13 +9,13 @@ import mujoco
 import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
-from afterwit.jax_envs.make import needing_extra
+from afterwit.jax_envs.mjx import Physics
 
 _LINK, _TOLERANCE, _SUBSTEPS = 0.3, 0.03, 4
 _HOME = np.array([-0.9, 1.8])  # Joint angles, with the fingertip straight ahead.
 _MODEL = f"""
 <mujoco>
-  <option timestep="0.0125" integrator="implicitfast" iterations="1" ls_iterations="4"/>
+  <option timestep="0.0125" integrator="implicitfast" iterations="4" ls_iterations="8"/>
   <default><geom contype="0" conaffinity="0"/><joint armature="0.02"/></default>
   <worldbody>
     <body>
@@ -61,11 +61,9 @@ class ArmPush(FuncEnv[Any, Any, Any, Any, Any, Any, Any]):
         desired_goal=gym.spaces.Box(-np.inf, np.inf, (2,)),
     )
 
-    def __init__(self) -> None:
-        self._mjx = needing_extra("mujoco.mjx", "mjx")
-        model = mujoco.MjModel.from_xml_string(_MODEL)
-        self._model = self._mjx.put_model(model, impl="jax")
-        self._data = self._mjx.make_data(model, impl="jax")
+    def __init__(self, backend: str = "auto") -> None:
+        self.model = mujoco.MjModel.from_xml_string(_MODEL)
+        self.physics = Physics(self.model, _SUBSTEPS, contacts=1, backend=backend)
 
     def initial(self, rng: Any, params: Any = None) -> State:
         draws = jax.random.uniform(rng, (3,))
@@ -75,13 +73,7 @@ class ArmPush(FuncEnv[Any, Any, Any, Any, Any, Any, Any]):
         return State(jnp.concatenate([_HOME, centre + 0.09 * to_puck]), jnp.zeros(4), goal)
 
     def transition(self, state: State, action: Any, rng: Any, params: Any = None) -> State:
-        def substep(_: Any, now: State) -> State:
-            data = self._data.replace(qpos=now.qpos, qvel=now.qvel, ctrl=action)
-            data = self._mjx.step(self._model, data)
-            return now._replace(qpos=data.qpos, qvel=data.qvel)
-
-        after: State = jax.lax.fori_loop(0, _SUBSTEPS, substep, state)
-        return after
+        return State(*self.physics.step(state.qpos, state.qvel, action), state.goal)
 
     def observation(self, state: State, rng: Any, params: Any = None) -> dict[str, Any]:
         angles, puck = state.qpos[:2], state.qpos[2:]
