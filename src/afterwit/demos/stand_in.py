@@ -10,7 +10,7 @@ from afterwit.demos.dataset import ACTIONS, Dataset, chunks
 
 
 class StandIn(gym.Env[Any, Any]):
-    """It ignores actions. Its bounds are the extremes of the logged ones, which are known to work."""
+    """It ignores actions. Its bounds are the logged extremes, which are known to work."""
 
     def __init__(self, data: Dataset) -> None:
         self._data, self._row, self._last = data, 0, 0

@@ -54,7 +54,7 @@ class CurriculumDriver(OffPolicyDriver):
                     self._choose(env, practice, rng)
             goals = np.where(self._is_practising[:, None], self._goals, observation.desired_goal)
             actions = pursue(observation._replace(desired_goal=goals), episode_start)
-            for env in np.flatnonzero(self._random_steps):
+            for env in np.flatnonzero(self._random_steps).tolist():
                 is_held = spaces.has_real_actions and rng.random() < _REPEAT
                 new = spaces.random_action(rng, observation.state[env])
                 actions[env] = self._actions[env] if is_held else new

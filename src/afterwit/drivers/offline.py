@@ -48,8 +48,9 @@ class DataSettings:
         elif isinstance(data, list | tuple) and all(isinstance(one, Mapping) for one in data):
             data = Arrays(data)
         elif not (data is None or isinstance(data, Arrays | Dataset)):
+            kind = type(data).__name__
             raise InputError(
-                f"data must be a path, a dict of arrays or a list of those, not {type(data).__name__}."
+                f"data must be a path, a dict of arrays or a list of them, not {kind}."
             )
         object.__setattr__(self, "data", data)
 

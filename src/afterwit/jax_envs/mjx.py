@@ -32,7 +32,8 @@ class Physics:
         if backend not in _BACKENDS:
             raise unknown("backend", backend, _BACKENDS)
         if backend == "auto":
-            backend = "warp" if "NVIDIA" in jnp.zeros(()).device.device_kind else "jax"
+            (device,) = jnp.zeros(()).devices()  # The run's, which need not be JAX's first.
+            backend = "warp" if "cuda" in device.client.platform_version.lower() else "jax"
         if backend == "warp":
             needing_extra("warp", "mjx")
         self._mjx = needing_extra("mujoco.mjx", "mjx")
@@ -56,7 +57,7 @@ class Physics:
             return data.qpos, data.qvel
 
         return jax.lax.fori_loop(
-            0, self._substeps, lambda _, now: jax.vmap(substep)(*now, ctrl), (qpos, qvel)
+            0, self._substeps, lambda _, now: jax.vmap(substep)(now[0], now[1], ctrl), (qpos, qvel)
         )
 
 

@@ -31,13 +31,13 @@ class ExactGoals(Goals):
 
     def __init__(self, space: Any, example: Rows, notices: list[str]) -> None:
         def reward(rows: Rows) -> Array:
-            return -(rows.achieved != rows.desired).any(axis=-1).astype(np.float32)
+            return -np.asarray((rows.achieved != rows.desired).any(axis=-1), np.float32)
 
         super().__init__(space, reward, [], example, notices, miss=-1.0, ends_at_goal=True)
 
 
 class PaidByTask(HindsightBuffer):
-    """The steps of fine-tuning are replayed by the same rules, so that values keep their meaning."""
+    """Fine-tuning's steps are replayed by the same rules, so that values keep their meaning."""
 
     scale: ValueScale
     has_real_goals = True

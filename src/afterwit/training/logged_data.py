@@ -166,8 +166,9 @@ def _asks_for_goals(settings: Settings) -> bool:
 
 def _without_env(settings: Settings, about: Mapping[str, Any]) -> Settings:
     own = settings[RunSettings]
-    needs = {"until_success": own.until_success, "eval_env": "eval_env" in about}
-    needs |= {"steps": own.steps and not settings.get(BCSettings), "workers": own.workers}
+    needs: dict[str, Any] = {"until_success": own.until_success, "eval_env": "eval_env" in about}
+    counts_samples = settings.get(BCSettings) is not None
+    needs |= {"steps": own.steps and not counts_samples, "workers": own.workers}
     needs |= {"video_interval": own.video_interval}
     for name in filter(needs.get, needs):
         raise InputError(f"{name} needs an env, and this run has none.")
