@@ -7,6 +7,7 @@ with its envs and planners. They are like its datasets, and are not its files.
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium
@@ -14,15 +15,16 @@ import numpy as np
 
 ROWS = 1001  # Of an episode.
 MAZE_NOISE, CUBE_NOISE, FETCH_NOISE = 0.5, 0.1, 0.75
+Rows = Iterator[tuple[np.ndarray, np.ndarray]]  # An observation, and the action taken there.
 
 
-def navigate(maze, episodes, rng):
+def navigate(maze: str, episodes: int, rng: np.random.Generator) -> Rows:
     """A point follows shortest paths, with noise, to one random goal after another."""
     env = gymnasium.make(f"ogbench:{maze}-v0", terminate_at_goal=False).unwrapped
     free = env.maze_map == 0
     cells = [tuple(cell) for cell in np.argwhere(free)]
 
-    def is_corridor(i, j):
+    def is_corridor(i: int, j: int) -> bool:
         sides = free[i - 1, j], free[i + 1, j], free[i, j - 1], free[i, j + 1]
         return sides in ((True, True, False, False), (False, False, True, True))
 
@@ -43,7 +45,7 @@ def navigate(maze, episodes, rng):
                 env.set_goal(rng.choice(goals))
 
 
-def play(episodes, rng):
+def play(episodes: int, rng: np.random.Generator) -> Rows:
     """An arm moves a cube to one random place after another, by noisy scripted plans."""
     from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
@@ -60,13 +62,13 @@ def play(episodes, rng):
                 planner.reset(*env.set_new_target())
 
 
-def write_like_ogbench(path, rows):
+def write_like_ogbench(path: Path, rows: Rows) -> None:
     observations, actions = (np.array(column, "f4") for column in zip(*rows, strict=True))
     terminals = np.arange(len(actions)) % ROWS == ROWS - 1
     np.savez_compressed(path, observations=observations, actions=actions, terminals=terminals)
 
 
-def write_fetch(path, episodes, rng):
+def write_fetch(path: Path, episodes: int, rng: np.random.Generator) -> None:
     """The shipped policy with Gaussian noise. The goals and the rewards are left out."""
     import afterwit
 
@@ -99,7 +101,7 @@ EPISODES = {
 }
 
 
-def generate(name, folder, episodes=None, seed=0):
+def generate(name: str, folder: Path, episodes: int | None = None, seed: int = 0) -> Path:
     episodes, rng = episodes or EPISODES[name], np.random.default_rng(seed)
     np.random.seed(seed)  # OGBench draws from NumPy's global generator.
     folder.mkdir(parents=True, exist_ok=True)
