@@ -9,6 +9,7 @@ import pytest
 import afterwit
 import runs
 from afterwit.cli.main import main
+from afterwit.machine.interrupts import how_to_resume
 from extras import require
 from logged import play
 from toy_envs import Point, point
@@ -86,6 +87,8 @@ def test_a_run_on_data_alone_resumes_exactly_without_its_source(tmp_path):
     whole = afterwit.train("iql", out=tmp_path / "whole", **options)
     cut = afterwit.train("iql", out=tmp_path / "cut", callback=lambda _: True, **options)
     assert runs.weights(cut.dir) != runs.weights(whole.dir)
+    params = json.loads((cut.dir / "params.json").read_text())
+    assert how_to_resume(cut.dir, 0, params).endswith(f"afterwit resume {cut.dir}")
     afterwit.resume(cut.dir, quiet=True)
     assert runs.weights(cut.dir) == runs.weights(whole.dir)
     assert runs.progress(cut.dir) == runs.progress(whole.dir)

@@ -9,7 +9,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,10 @@ def exit_as_error() -> Iterator[None]:
 
 def how_to_resume(folder: Path, steps: int, params: Mapping[str, Any]) -> str:
     how = f"afterwit resume {shlex.quote(str(folder))}"
-    unsaved: Sequence[str] = [name for name, value in params.items() if value == code.UNSAVED]
-    if unsaved := [*["env"] * (params["env"] is None), *unsaved]:
+    needs_env = params["env"] is None and not params.get("without_env")
+    # The run folder has a copy of data that came as arrays.
+    own = [name for name, value in params.items() if value == code.UNSAVED and name != "data"]
+    if unsaved := ["env"] * needs_env + own:
         how = f"afterwit.resume({str(folder)!r}, {'=..., '.join(unsaved)}=...)"
     return f"saved at {steps:,} steps. Continue with: {how}"
 
