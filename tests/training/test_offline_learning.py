@@ -37,6 +37,9 @@ class GoalInInfo(gym.Wrapper):
         seen, *rest, info = self.env.step(action)
         return seen["observation"], *rest, {"success": info["is_success"]}
 
+    def compute_reward(self):
+        raise AssertionError("It takes no goals, so it is not for hindsight.")
+
 
 def success(policy, env=point):
     return afterwit.evaluate(policy, env, episodes=40).success_rate
@@ -60,6 +63,12 @@ def test_any_observation_is_a_goal_and_the_env_may_give_one_in_info(algorithm, t
     assert env.tasks[-40:].count(1) == env.tasks[-40:].count(2) == 20
     with pytest.raises(afterwit.InputError, match="on data alone"):
         afterwit.evaluate(run.dir)
+
+
+def test_an_envs_own_compute_reward_is_left_alone_if_it_takes_no_goals(tmp_path):
+    logs = [log | {"observations": log["observations"]["observation"]} for log in play(3)]
+    run = afterwit.train("iql", GoalInInfo, data=logs, updates=10, out=tmp_path, **SMALL)
+    assert "test/success_rate" in runs.progress(run.dir)[-1]
 
 
 def test_without_goals_iql_learns_from_rewards_and_outdoes_its_data(tmp_path):

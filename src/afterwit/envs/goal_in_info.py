@@ -1,6 +1,7 @@
 """OGBench's protocol: `reset` gives a goal observation as info["goal"], for one of a few tasks."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,12 @@ class GoalInInfo(gym.Wrapper[Any, Any, Any, Any]):
         )
         self._goal: Any = None
         self._task: dict[str, Any] = {}
+        # OGBench's arms have methods of these names, which score their own state and take no goals.
+        for name in filter(env.has_wrapper_attr, ("compute_reward", "compute_terminated")):
+            try:
+                inspect.signature(env.get_wrapper_attr(name)).bind("achieved", "desired", "info")
+            except TypeError:
+                setattr(self, name, None)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         tasks = self.has_wrapper_attr("num_tasks") and self.get_wrapper_attr("num_tasks")
