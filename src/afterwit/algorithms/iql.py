@@ -42,7 +42,7 @@ class IQLSettings:
         least=0,
     )
     q_weight: float = setting(
-        1.0, "Weight of Q in the actor's loss, against cloning. The paper has 0.", least=0
+        0.5, "Weight of Q in the actor's loss, per unit of cloning loss. The paper has 0.", least=0
     )
     critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20)
     target_rate: float = setting(0.02, "Polyak rate of the target critics; tau.", above=0, most=1)
@@ -124,7 +124,9 @@ class IQL(Learner):
         loss = (preference * errors).sum() / (preference.sum() + 1e-8)
         if self.settings.values()["q_weight"]:
             q = self.q(state.critics[:1], batch.observation, action)
-            loss -= own.q_weight * jax.nn.log_sigmoid(q).mean() / unit
+            # Q knows only actions like the logged ones, so narrow data leaves it less say.
+            spread = jax.lax.stop_gradient(loss)
+            loss -= own.q_weight * spread * jax.nn.log_sigmoid(q).mean() / unit
         return loss, {"cloning_loss": errors.mean()}
 
     def q(self, critics: list[Weights], inputs: Inputs, action: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ LACKS = frozenset(
     | {"moments_from", "sparse_reward", "first_threshold"}
 )
 _TRIAL_EPISODES, _TRIAL_LENGTH = 2, 3
-_RETURNS_IN_A_HORIZON = 8  # An automatic n_step is this part of 1 / (1 - gamma).
+_HORIZONS, _N_STEPS = (20, 200), (2, 50)  # An automatic n_step grows with 1 / (1 - gamma).
 _HELD_OUT_WITHOUT_TESTS = 0.1
 
 
@@ -191,9 +191,8 @@ def _for_learning(settings: Settings, goals: Goals | None) -> Settings:
     run = settings[RunSettings]
     if "n_step" in settings.defaulted:
         horizon = 1 / (1 - (settings[ReplaySettings].gamma or 0)) if goals else 0
-        settings = settings.replace(
-            n_step=int(np.clip(round(horizon / _RETURNS_IN_A_HORIZON), 1, 100))
-        )
+        n_step = round(float(np.interp(horizon, _HORIZONS, _N_STEPS))) if goals else 1
+        settings = settings.replace(n_step=n_step)
     if settings[OfflineSettings].validation_share is None:
         settings = settings.replace(
             validation_share=_HELD_OUT_WITHOUT_TESTS * (not run.eval_episodes)
