@@ -156,8 +156,16 @@ def test_another_simulator_version_gives_a_warning(short_run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "least"), [("Reach", 0.99), ("Push", 0.9), ("PickAndPlace", 0.9), ("Slide", 0.6)]
+    ("env", "episodes", "least"),
+    [
+        ("FetchReach-v4", 50, 0.99),
+        ("FetchPush-v4", 50, 0.9),
+        ("FetchPickAndPlace-v4", 50, 0.9),
+        ("FetchSlide-v4", 50, 0.6),
+        ("HandManipulateBlockRotateZ-v1", 16, 0.6),
+        ("AntMaze_UMaze-v5", 8, 0.6),
+    ],
 )
-def test_the_shipped_policies_do_their_tasks(task, least):
-    """A short test allows for chance; docs/performance.md has their scores over 1,000 episodes."""
-    assert afterwit.evaluate(f"Fetch{task}-v4", episodes=50).success_rate >= least
+def test_the_shipped_policies_do_their_tasks(env, episodes, least):
+    """A short test allows for chance; docs/performance.md has their scores over many episodes."""
+    assert afterwit.evaluate(env, episodes=episodes).success_rate >= least

@@ -57,7 +57,8 @@ DEFAULTS = {
     "weight_decay": 0.05,
     "num_envs": 2,
     "learning_starts": 500,
-    "updates_per_step": 1.0,
+    "updates_per_step": 2.0,
+    "hindsight_ratio": 2,
     "random_actions": 0.0,
 }
 LACKS = frozenset(

@@ -67,7 +67,7 @@ class OfflineSettings:
         below=1,
     )
     data_share: float = setting(
-        0.5, "Share of each batch in fine-tuning that is logged steps.", least=0, below=1
+        0.25, "Share of each batch in fine-tuning that is logged steps.", least=0, below=1
     )
 
 
