@@ -14,7 +14,7 @@ from afterwit.logs.video import Video
 SIDE, FRAMES, FRAME_RATE = 170, 44, 12.5
 _ARM = {"distance": 1.35, "azimuth": 145, "elevation": -25, "lookat": (1.3, 0.75, 0.55)}
 _HAND = {"distance": 0.5, "azimuth": 55, "elevation": -25, "lookat": (1.0, 0.92, 0.14)}
-_MAZE = {"distance": 17, "azimuth": 90, "elevation": -80, "lookat": (0, 0, 0)}
+_MAZE = {"distance": 16, "azimuth": 90, "elevation": -80, "lookat": (0, 0, 0)}
 
 
 class Panel(NamedTuple):
@@ -29,7 +29,7 @@ PANELS = {
     "FetchPickAndPlace-v4": Panel("Pick and place", _ARM),
     "FetchSlide-v4": Panel("Slide", _ARM | {"distance": 1.9}),
     "HandManipulateBlockRotateZ-v1": Panel("Turn a block", _HAND),
-    "AntMaze_UMaze-v5": Panel("Walk a maze", _MAZE, seeds=(0,), stride=6),
+    "AntMaze_UMaze-v5": Panel("Walk a maze", _MAZE, seeds=(14,), stride=4),
 }
 
 
@@ -42,6 +42,8 @@ def film(name: str, panel: Panel) -> list[np.ndarray]:
         robot.mujoco_renderer.default_cam_config = panel.camera
         model = robot.model
         model.geom_rgba[model.body_mocapid[model.geom_bodyid] >= 0, 3] = 0  # Fetch's crosshair.
+        if robot is not env.unwrapped:  # A chequered floor would hide the ant.
+            model.geom("floor").matid, model.geom("floor").rgba = -1, (0.15, 0.3, 0.45, 1)
         for seed in panel.seeds:
             observation, _ = env.reset(seed=seed)
             for _ in range(FRAMES // len(panel.seeds)):
