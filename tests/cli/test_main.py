@@ -21,7 +21,7 @@ TRAIN = ["train", "her", "toy_envs:Point-v0", *FLAGS]
     ("command", "message"),
     [
         ("trian", "did you mean 'train'"),
-        ("train her", "required: ENV"),
+        ("train her", "env must be given"),
         ("train hre FetchPush-v4", "did you mean 'her'"),
         ("train her FetchPsuh-v4", "did you mean 'FetchPush-v4'"),
         ("train her FetchPush-v1", "use FetchPush-v4"),

@@ -52,7 +52,10 @@ def network_settings(policy: Policy) -> dict[str, Any]:
 def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list[str]) -> None:
     own = driver.test_actor()
     saved = policy._actor
-    values = settings.values()
+    values = dict(settings.values())
+    # Where no reward was probed these are still auto, which finds no quaternion.
+    values["goal_quaternions"] = values["goal_quaternions"] or ()
+    values["signed_quaternions"] = bool(values["signed_quaternions"])
     idle = settings.idle()
     saved.spaces.require_same(own.spaces)
     for name, theirs in network_settings(policy).items():
