@@ -164,6 +164,7 @@ def test_another_simulator_version_gives_a_warning(short_run, tmp_path):
         ("FetchSlide-v4", 50, 0.6),
         ("HandManipulateBlockRotateZ-v1", 16, 0.6),
         ("AntMaze_UMaze-v5", 8, 0.6),
+        ("PointMaze_Large-v3", 8, 0.6),
     ],
 )
 def test_the_shipped_policies_do_their_tasks(env, episodes, least):

@@ -141,7 +141,8 @@ def _goals_with(env: AnyEnv, data: Dataset, settings: Settings) -> tuple[bool, S
         return False, settings
     if goal_in_info.gives_goal(env):
         return True, settings
-    if not _asks_for_goals(settings) and (REWARDS in data.columns or settings.get(BCSettings)):
+    cloning = settings.get(BCSettings)
+    if not _asks_for_goals(settings) and (REWARDS in data.columns or cloning):
         return False, settings.replace(hindsight="none")
     lacks = "" if REWARDS in data.columns else "The data has no rewards, so it needs hindsight. "
     raise InputError(
@@ -167,8 +168,8 @@ def _asks_for_goals(settings: Settings) -> bool:
 def _without_env(settings: Settings, about: Mapping[str, Any]) -> Settings:
     own = settings[RunSettings]
     needs: dict[str, Any] = {"until_success": own.until_success, "eval_env": "eval_env" in about}
-    counts_samples = settings.get(BCSettings) is not None
-    needs |= {"steps": own.steps and not counts_samples, "workers": own.workers}
+    cloning = settings.get(BCSettings)  # Its steps are samples.
+    needs |= {"steps": 0 if cloning else own.steps, "workers": own.workers}
     needs |= {"video_interval": own.video_interval}
     for name in filter(needs.get, needs):
         raise InputError(f"{name} needs an env, and this run has none.")
