@@ -1,6 +1,7 @@
-"""Trains one peer on FetchPush until it has 90% over 100 episodes, or gets SIGTERM.
+"""Trains one peer until it has 90% over 100 episodes, or gets SIGTERM.
 
 Runs in the peers' own virtual environment: python -m benchmarks.peer NAME SEED OUT.json
+A stopped run is saved beside OUT.json, and the same command carries it on.
 """
 
 import json
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 START = time.perf_counter()
-ENV = "FetchPush-v4"
-TEST_INTERVAL = 4000
+ENV, PIXEL_ENV = "FetchPush-v4", "benchmarks.sense_tasks:PixelPoint-v0"
+TEST_INTERVALS = {ENV: 4000, PIXEL_ENV: 200}
 
 # Our network, batch, discount, target rate and update ratio, with the RL Zoo's learning rate.
 SMALL: dict[str, Any] = {
@@ -39,6 +40,7 @@ PEERS = {
     "sbx-tqc-small": ("sbx", "TQC", SMALL, True),
     "sbx-sac-small": ("sbx", "SAC", SMALL, True),
 }
+PIXEL_PEERS = {"sb3-sac-cnn": ("stable_baselines3", "SAC", {"gamma": 0.95}, False)}
 
 
 def main(name: str, seed: int, out: Path) -> None:
@@ -53,41 +55,60 @@ def main(name: str, seed: int, out: Path) -> None:
 
     stopping: list[bool] = []
     signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
-    package, algorithm, settings, normalise = PEERS[name]
+    package, algorithm, settings, normalise = (PEERS | PIXEL_PEERS)[name]
+    env_id = ENV if name in PEERS else PIXEL_ENV
     if algorithm == "DDPG":
         settings = {**settings, "action_noise": NormalActionNoise(np.zeros(4), np.full(4, 0.2))}
-    env = DummyVecEnv([lambda: stock_env(ENV)])
-    env = VecNormalize(env, norm_obs=normalise, norm_reward=False, clip_obs=5)
-    model = getattr(importlib.import_module(package), algorithm)(
-        "MultiInputPolicy",
-        env,
-        replay_buffer_class=HerReplayBuffer,
-        buffer_size=300_000,  # Its sampling scans the whole buffer, so a small one is kinder.
-        seed=seed,
-        **settings,
-    )
-    curve: list[list[float]] = []
+    kind = getattr(importlib.import_module(package), algorithm)
+    saved = {part: out.with_suffix(f".{part}") for part in ("model", "replay", "normaliser")}
+    before = json.loads(out.read_text()) if out.exists() else {"curve": [], "seconds_in_all": 0}
+    env = DummyVecEnv([lambda: stock_env(env_id)])
+    if before["seconds_in_all"]:
+        env = VecNormalize.load(saved["normaliser"], env) if normalise else env
+        model = kind.load(saved["model"], env, seed=seed + before["steps"])
+        model.load_replay_buffer(saved["replay"])
+    else:
+        env = VecNormalize(env, norm_reward=False, clip_obs=5) if normalise else env
+        model = kind(
+            "MultiInputPolicy",
+            env,
+            replay_buffer_class=HerReplayBuffer,
+            # Its sampling scans the whole buffer, so a small one is kinder.
+            buffer_size=300_000 if env_id == ENV else 20_000,
+            seed=seed,
+            **settings,
+        )
+    curve: list[list[float]] = before["curve"]
+
+    def seconds() -> float:
+        return round(before["seconds_in_all"] + time.perf_counter() - START, 1)
 
     def success(episodes: int, first_seed: int) -> float:
-        def act(observation: Any) -> Any:
-            return model.predict(env.normalize_obs(observation), deterministic=True)[0]
+        def act(seen: Any) -> Any:
+            seen = env.normalize_obs(seen) if normalise else seen
+            return model.predict(seen, deterministic=True)[0]
 
-        return stock_success(act, ENV, episodes, first_seed)
+        return stock_success(act, env_id, episodes, first_seed)
 
     def carry_on(*_: Any) -> bool:
-        if model.num_timesteps % TEST_INTERVAL == 0:
+        if model.num_timesteps % TEST_INTERVALS[env_id] == 0:
             rate = success(10, model.num_timesteps)
             if confirmed := rate >= 0.8:
                 rate = (rate + 9 * success(90, model.num_timesteps + 10)) / 10
-            curve.append([model.num_timesteps, round(time.perf_counter() - START, 1), rate])
+            curve.append([model.num_timesteps, seconds(), rate])
             if confirmed and rate >= 0.9:
                 return False
         return not stopping
 
-    model.learn(10**7, callback=carry_on)
+    model.learn(10**7, callback=carry_on, reset_num_timesteps=not before["seconds_in_all"])
     result = {"steps": model.num_timesteps, "solved": not stopping, "curve": curve}
+    result["seconds_in_all"] = seconds()
     if stopping:  # The clock has stopped, so this costs the peer nothing.
         result["stock_success"] = success(100, 2**31)
+        model.save(saved["model"])
+        model.save_replay_buffer(saved["replay"])
+        if normalise:
+            env.save(saved["normaliser"])
     else:
         result["stock_success"] = curve[-1][2]
     out.write_text(json.dumps(result))

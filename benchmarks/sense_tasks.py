@@ -101,7 +101,8 @@ class Filmed(gym.ObservationWrapper[Any, Any, Any]):
         self.observation_space = spaces.Dict(parts)
         task: Any = env.unwrapped
         task.model.site("target0").rgba[3] = 0  # Hindsight could not move a goal that is drawn.
-        task.model.light_castshadow[:] = 0
+        # Without a GPU, shadows and anti-aliasing would take most of a step's time.
+        task.model.light_castshadow[:], task.model.vis.quality.offsamples = 0, 0
 
     def observation(self, observation: Any) -> Any:
         if viewer := self.get_wrapper_attr("mujoco_renderer").viewer:

@@ -16,6 +16,9 @@ from afterwit.core.spaces.parts import Part
 from afterwit.envs.goals import goals_of, play_for
 from afterwit.envs.make import EnvSource
 from afterwit.goals.functions import Rows
+from afterwit.networks.encoders import GOAL_ESTIMATE, cnn
+from afterwit.networks.layers import Layers, NewLayers
+from afterwit.networks.settings import NetworkSettings
 from afterwit.recipe.cameras import shifted
 from extras import require
 from point_forms import Pictured
@@ -295,3 +298,29 @@ class Frozen(Pictured):
 def test_check_knows_each_form(kind, said):
     checkup = afterwit.check(limited(kind)())
     assert checkup.ok and said in str(checkup) and "differ" not in str(checkup)
+
+
+def test_a_camera_policy_learns_to_estimate_the_achieved_goal_that_it_is_not_told(tmp_path):
+    env, settings = limited(WithState), {"critic_only": PRIVILEGED, "quiet": True} | QUICK
+    settings |= {"steps": 600, "batch_size": 32, "updates_per_step": 0.4, "test_network": "online"}
+    actor = afterwit.train("her", env, out=tmp_path / "her", **settings).policy._actor
+    seen = [env().reset(seed=seed)[0] for seed in range(30)]
+    inputs = actor.replayed_inputs(actor.spaces.flatten(seen, each=True))
+    estimate = actor.network.layer_outputs(actor.weights, inputs)[GOAL_ESTIMATE]
+    truth = inputs.vector[:, actor.network.preprocessor.achieved_goal_place]
+    assert np.mean((estimate - truth) ** 2) < 0.1 * truth.var()
+
+    ppo = {"steps": 16, "rollout_steps": 16, "minibatches": 1, "epochs": 1, "eval_episodes": 0}
+    run = afterwit.train("ppo", env, init=tmp_path / "her", out=tmp_path / "ppo", quiet=True, **ppo)
+    assert GOAL_ESTIMATE in run.policy._actor.weights
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keypoints_follow_a_spot_though_the_biases_would_switch_every_filter_off(seed):
+    images = np.zeros((2, 32, 32, 1), "f4")
+    images[0, 4:8, 4:8], images[1, 24:28, 24:28] = 1, 1
+    settings, new = NetworkSettings(network="keypoints"), NewLayers(np.random.default_rng(seed), {})
+    usual = cnn(settings, new, "eye", images)
+    sunk = {name: [matrix, bias - 50] for name, (matrix, bias) in new.weights.items()}
+    assert np.allclose(cnn(settings, Layers(sunk, {}), "eye", images), usual, atol=0.01)
+    assert np.mean(usual[1] - usual[0]) > 0.5

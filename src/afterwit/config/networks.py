@@ -27,6 +27,7 @@ def resolve(settings: Settings, learner: Learner, spaces: Spaces, notices: list[
     """Fills in what is automatic about the network and its inputs."""
     settings = senses.for_images(settings, learner, spaces, notices)
     settings = senses.for_critic(settings, learner, spaces)
+    settings = senses.for_goal_estimate(settings, learner, spaces)
     own, inputs = settings[NetworkSettings], settings[InputSettings]
     if isinstance(own.hidden, tuple):
         if own.is_own:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from afterwit.algorithms.ddpg import DDPG
 from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings
@@ -110,6 +111,26 @@ def for_critic(settings: Settings, learner: Learner, spaces: Spaces) -> Settings
     if inputs.critic_images is None:  # An encoder of the user's may count on its camera.
         return settings.replace(critic_images=settings[NetworkSettings].is_own_encoder)
     return settings
+
+
+def for_goal_estimate(settings: Settings, learner: Learner, spaces: Spaces) -> Settings:
+    inputs = settings[InputSettings]
+    has_camera = any(part.key not in inputs.critic_only for part in pictures_in(spaces))
+    learns_it = isinstance(learner, DDPG) and type(learner).__module__.startswith("afterwit.")
+    inherits_it = inputs.goal_estimate and not settings.was_asked("goal_estimate")  # From init.
+    needs = {
+        "her, ddpg, td3, sac or tqc": learns_it or inherits_it,
+        "a camera that built-in convolutions read": has_camera
+        and settings[NetworkSettings].convolutions,
+        "an achieved_goal of numbers that is critic_only": "achieved_goal" in inputs.critic_only
+        and not inputs.goal_images,
+        "relative_goals or achieved_goal_input": inputs.relative_goals
+        or inputs.achieved_goal_input,
+    }
+    missing = [need for need, is_met in needs.items() if not is_met]
+    if missing and inputs.goal_estimate:
+        raise InputError(f"goal_estimate needs {missing[0]}.")
+    return settings.replace(goal_estimate=not missing and inputs.goal_estimate is not False)
 
 
 def for_replay(settings: Settings, spaces: Spaces) -> Settings:

@@ -16,7 +16,8 @@ _PLAIN = {
     "cnn_small": ([(8, 8, 4), (16, 4, 2)], 128),
 }
 _IMPALA_CHANNELS, _IMPALA_WIDTH = (16, 32, 32), 256  # Espeholt et al., arXiv 1802.01561.
-_KEYPOINTS, _PATCHES, _SHARPNESS = 16, 16, 4.0
+_KEYPOINTS, _PATCHES, _SHARPNESS = 16, 16, 2.0
+GOAL_ESTIMATE = "trunk_goal_estimate"
 INPUT_WEIGHTS, RECURRENT_WEIGHTS = "drive", "echo"  # What model files call an LSTM's two layers.
 
 
@@ -92,9 +93,16 @@ def lstm(
 
 def _keypoints(layers: Layers, name: str, x: Tensor) -> Tensor:
     """Where each feature of two small convolutions is: a spatial softmax (arXiv 1504.00702)."""
+
+    def conv(index: int, x: Tensor, size: int, stride: int) -> Tensor:
+        """Each map is standardised, or it soon dies or goes flat, and its keypoint stays put."""
+        shape = _KEYPOINTS, size, stride
+        x = layers.conv(f"{name}_conv{index}", x, shape, "VALID", Orthogonal(2))
+        x = x - x.mean(axis=(1, 2), keepdims=True)
+        return x * ((x * x).mean(axis=(1, 2), keepdims=True) + 1e-3) ** -0.5
+
     side = max(1, min(x.shape[1:3]) // _PATCHES)
-    x = layers.conv(f"{name}_conv0", x, (_KEYPOINTS, side, side), "VALID", Orthogonal())
-    x = layers.conv(f"{name}_conv1", jax.nn.relu(x), (_KEYPOINTS, 4, 2), "VALID", Orthogonal())
+    x = conv(1, jax.nn.relu(conv(0, x, side, side)), 4, 2)
     rows, height, width, _ = x.shape
     grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
     weights = jax.nn.softmax(_SHARPNESS * x.reshape(rows, height * width, -1), axis=1)
@@ -133,14 +141,15 @@ def encode(
         return layers.own(f"{name}_encoder", parts, None, settings.network), state
     x = view.numbers(inputs)
     if view.pictures:
+        seen = xp.concatenate(_seen(view, layers, name, inputs), axis=-1)
+        if preprocessor.settings.goal_estimate and name == "trunk":
+            # From the pictures alone, since a hindsight goal would give the answer away.
+            width = preprocessor.spaces.goal_width
+            x = xp.concatenate([layers.dense(GOAL_ESTIMATE, seen, width, Xavier(0.1)), x], axis=-1)
         if x.size and not (settings.is_recurrent or settings.ends_in_mlp):
             # Or actions would be linear in these numbers.
-            seen = _seen(view, layers, name, inputs)
-            x = xp.concatenate(
-                [*seen, xp.tanh(layers.dense(f"{name}_numbers", x, 64, Orthogonal()))], axis=-1
-            )
-        else:
-            x = xp.concatenate([*_seen(view, layers, name, inputs), x], axis=-1)
+            x = xp.tanh(layers.dense(f"{name}_numbers", x, 64, Orthogonal()))
+        x = xp.concatenate([seen, x], axis=-1)
     if settings.window:
         frames = x.reshape(rows, window, -1).transpose(1, 0, 2)
         blank = np.zeros((window, rows), bool), np.zeros((rows, 2 * settings.lstm_units), "f4")

@@ -64,6 +64,10 @@ class InputSettings:
         "Let the critic see the policy's cameras; auto does so unless critic_only is set and "
         "the encoder is built in.",
     )
+    goal_estimate: bool | None = setting(
+        None,
+        "Teach a camera policy to estimate the achieved goal; auto does so if that is critic_only.",
+    )
 
     def idle(self) -> dict[str, str]:
         names = () if self.normalise_inputs else ("least_deviation", "input_clip")
@@ -188,6 +192,12 @@ class Preprocessor:
     def mask_place(self) -> slice:
         """Of the action mask in one observation's vector."""
         return slice(self.spaces.state_width, self.spaces.state_width + self.spaces.mask_width)
+
+    @property
+    def achieved_goal_place(self) -> slice:
+        """In one observation's vector, if the networks are given it."""
+        start = self.spaces.state_width + self.spaces.mask_width
+        return slice(start, start + self.spaces.goal_width)
 
     @functools.cached_property
     def images(self) -> list[Part]:

@@ -144,6 +144,18 @@ class NewLayers(Layers):
         return self.weights[name]
 
 
+class RecordedLayers(Layers):
+    """Keeps each layer's outputs."""
+
+    def __init__(self, weights: Weights, modules: Modules) -> None:
+        super().__init__(weights, modules)
+        self.outputs: dict[str, Tensor] = {}
+
+    def _tap(self, name: str, inputs: Callable[[], Tensor], outputs: Tensor) -> Tensor:
+        self.outputs[name] = outputs
+        return outputs
+
+
 class TappedLayers(Layers):
     """Records each layer's inputs for K-FAC, and adds a perturbation to its outputs.
 

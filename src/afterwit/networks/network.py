@@ -14,7 +14,7 @@ from afterwit.core.steps import Inputs
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, encoders, heads
 from afterwit.networks.inputs import Preprocessor
-from afterwit.networks.layers import Layers, Modules, NewLayers, Weights, rms_norm
+from afterwit.networks.layers import Layers, Modules, NewLayers, RecordedLayers, Weights, rms_norm
 from afterwit.networks.settings import NetworkSettings
 from afterwit.networks.views import View
 
@@ -48,6 +48,13 @@ class Network:
     def __call__(self, weights: Weights, inputs: Inputs) -> Tensor:
         """The head's outputs for a batch of [row, ...]."""
         return self._step(weights, inputs, *_no_memory(len(inputs.vector)), values=False).policy
+
+    def layer_outputs(self, weights: Weights, inputs: Inputs) -> dict[str, Tensor]:
+        """Each layer's outputs by its name, for a batch of [row, ...]."""
+        layers = RecordedLayers(weights, self._modules)
+        episode_start, state = _no_memory(len(inputs.vector))
+        self.run(layers, Inputs._make(part[None] for part in inputs), episode_start[None], state)
+        return layers.outputs
 
     def unroll(
         self, weights: Weights, inputs: Inputs, episode_start: Tensor, state: Tensor
