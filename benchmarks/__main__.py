@@ -20,9 +20,9 @@ from benchmarks import (
     speed,
 )
 from benchmarks.measure import use_two_cores
-from benchmarks.runs import ABLATIONS, RIVALS, TASKS, Results
+from benchmarks.runs import RIVALS, TASKS, Results
 
-PARTS = [*TASKS, "peers", "sampling", "ablation", "ppo-speed", "speed"]
+PARTS = [*TASKS, "peers", "sampling", "ppo-speed", "speed"]
 PARTS += ["hindsight", *learning.PARTS, *robustness.PARTS]
 SEEDS = [101, 102, 103, 104, 105]  # Never used for tuning. Untimed parts take the first three.
 
@@ -56,9 +56,6 @@ def main() -> None:
                 results.ours(part, seed)
         elif part == "peers":
             measure_peers(results, arguments.seeds, arguments.patience)
-        elif part == "ablation":
-            variants = {name: f for name, f in ABLATIONS.items() if arguments.only in name}
-            results.ablate(variants, arguments.seeds[:3])
         elif part == "speed":
             for repeat, (name, case) in itertools.product(range(3), speed.CASES.items()):
                 if arguments.only in name and (case.theirs or not repeat):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import learning, ppo_speed, robustness, sampling
 from benchmarks.measure import stock_steps
-from benchmarks.runs import ABLATION_STEPS, ABLATIONS, TASKS, Result
+from benchmarks.runs import TASKS, Result
 
 _COLUMNS = [
     "Solved",
@@ -30,20 +30,10 @@ def tables(results: Sequence[Result]) -> str:
         if runs:
             ours.append(["", "**median**", *(f"**{cell}**" for cell in _cells(*runs))])
     peers = [[run["name"], f"{run['times']:g}x", *_cells(run)] for run in _of(results, "peers")]
-    ablation = []
-    for name, flags in ABLATIONS.items():
-        runs = [
-            [r for r in _of(results, f"ablation-{t}") if r["name"] == name] for t in ABLATION_STEPS
-        ]
-        if any(runs):
-            cells = [", ".join(f"{run['success']:.0%}" for run in seeds) for seeds in runs]
-            ablation.append([name, f"`{flags}`" if flags else "", *cells])
-    budgets = [f"{TASKS[task][0]} at {steps:,}" for task, steps in ABLATION_STEPS.items()]
     parts = [
         "; ".join(sorted({result["machine"] for result in results})),
         _table(["Task", "Seed", *_COLUMNS], ours),
         _table(["Peer", "Time allowed", *_COLUMNS], peers),
-        _table(["Variant", "Flags", *budgets], ablation),
         _table(
             ["Replay", *(f"ms at {size:,} rows" for size in sampling.SIZES)],
             [[run["name"], *run["ms"]] for run in _of(results, "sampling")],

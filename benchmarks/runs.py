@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import functools
 import json
 import os
 import queue
@@ -10,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -35,34 +34,6 @@ RIVALS = [*PEERS, PAPER]
 _PAPER_FLAGS = (
     "--preset paper --num-envs 16 --batch-size 2048 --eval-interval 8000 --eval-episodes 10"
 )
-
-# Each variant is scored after a fixed budget, a little under what the whole recipe needs.
-ABLATION_STEPS = {"push": 16_000, "pick": 24_000}
-ABLATIONS = {
-    "whole recipe": "",
-    "no movement sampling": "--movement-share 0",
-    "no movement bonus": "--movement-bonus 0",
-    "no novelty": "--novelty-bonus 0",
-    "no share of real goals": "--real-goal-share 0",
-    "met goals kept": "--swap-met-goals 0",
-    "no goal jitter": "--goal-jitter 0",
-    "1-step returns": "--n-step 1",
-    "absolute goals": "--no-relative-goals",
-    "no goal direction": "--no-goal-direction",
-    "no magnified inputs": "--no-magnify-inputs",
-    "no logistic critic": "--no-logistic-critic",
-    "no state prediction": "--prediction-weight 0",
-    "no critic norm": "--no-critic-norm",
-    "ReLU": "--activation relu",
-    "full-size output layers": "--output-scale 1",
-    "no weight decay": "--weight-decay 0",
-    "constant learning rate": "--learning-rate-end 1",
-    "whole batch for the actor": "--actor-share 1",
-    "online actor tested": "--test-network online",
-    "uncorrelated noise": "--noise-correlation 0",
-    "no overlap": "--no-overlap",
-    "lean recipe": "--movement-bonus 0 --goal-jitter 0 --no-magnify-inputs --no-logistic-critic",
-}
 
 
 class Results:
@@ -102,18 +73,6 @@ class Results:
         command = [python, "-W", "ignore", "-m", f"benchmarks.{module}", *map(str, arguments)]
         printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
         return {"steps_per_second": round(float(printed.split()[-1]))}
-
-    def ablate(self, variants: Mapping[str, str], seeds: Sequence[int]) -> None:
-        """Counts steps and not seconds, so each core takes a run of its own."""
-        self.side_by_side(
-            (
-                {"part": f"ablation-{task}", "name": name, "seed": seed},
-                functools.partial(_score_variant, task, seed, variants[name]),
-            )
-            for seed in seeds
-            for name in variants
-            for task in ABLATION_STEPS
-        )
 
     def side_by_side(self, jobs: Iterable[tuple[Result, Callable[[], Result]]]) -> None:
         free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -168,12 +127,3 @@ def _time_afterwit(task: str, seed: int, flags: str, limit_seconds: float | None
         "stock_success": stock_success(policy.act, env_id),
         "curve": [[int(n), round(t + start_up, 1), rate] for n, t, rate in points],
     }
-
-
-def _score_variant(task: str, seed: int, flags: str) -> Result:
-    with tempfile.TemporaryDirectory() as out:
-        flags += f" --steps {ABLATION_STEPS[task]} --eval-episodes 0"
-        subprocess.run(
-            _train_command(task, seed, out, flags), check=True, stdout=subprocess.DEVNULL
-        )
-        return {"success": afterwit.evaluate(out).success_rate}

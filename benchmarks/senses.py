@@ -1,49 +1,54 @@
-"""Steps and seconds until `her` has confirmed 90% on each of the tasks in sense_tasks.py.
+"""Trains `her` on the tasks in sense_tasks.py, and scores its last policy on 200 fresh episodes.
 
 The two camera Fetch tasks need OpenGL; with no display, set MUJOCO_GL to egl or osmesa.
 """
 
 import argparse
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import afterwit
-from benchmarks import sense_tasks
+from benchmarks import sense_tasks, suite
 
-_PRIVILEGED = ("observation", "achieved_goal")
-TASKS: dict[str, dict[str, Any]] = {
-    "pixel-goals": {"env": "PixelGoals-v0", "steps": 20_000},
-    "pixel-point": {"env": "PixelPoint-v0", "steps": 20_000, "critic_only": ["achieved_goal"]},
-    "camera-reach": {"env": "CameraReach-v0", "steps": 30_000, "critic_only": _PRIVILEGED},
-    "camera-push": {"env": "CameraPush-v0", "steps": 150_000, "critic_only": _PRIVILEGED},
-    "first-step-goal": {"env": "FirstStepGoal-v0", "steps": 50_000, "network": "lstm"},
-    "push-vector": {"env": sense_tasks.push_vector, "steps": 200_000},
-    "microwave": {
-        "env": "FrankaKitchen-v1",
-        "steps": 300_000,
-        "env_kwargs": {"tasks_to_complete": ["microwave"]},
-    },
+_PRIVILEGED = {"critic_only": ("observation", "achieved_goal")}
+_MICROWAVE = {"env_kwargs": {"tasks_to_complete": ["microwave"]}}
+# The env, the budget and any other settings.
+TASKS: dict[str, tuple[Any, int, dict[str, Any]]] = {
+    "pixel-goals": ("PixelGoals-v0", 6000, {}),
+    "pixel-point": ("PixelPoint-v0", 3000, {"critic_only": ["achieved_goal"]}),
+    "camera-reach": ("CameraReach-v0", 20_000, _PRIVILEGED),
+    "camera-push": ("CameraPush-v0", 150_000, _PRIVILEGED),
+    "first-step-goal": ("FirstStepGoal-v0", 8000, {"network": "lstm"}),
+    "push-vector": (sense_tasks.push_vector, 24_000, {}),
+    "microwave": ("FrankaKitchen-v1", 300_000, _MICROWAVE),
 }
+
+
+def measure(task: str, seed: int, steps: int | None, runs: Path) -> dict[str, Any]:
+    (env, budget, settings), start = TASKS[task], time.process_time()
+    settings = settings | {"steps": steps or budget, "eval_episodes": 0, "quiet": True}
+    run = afterwit.train("her", env, out=runs / f"{task}-{seed}", seed=seed, **settings)
+    seconds = round(time.process_time() - start)
+    score = afterwit.evaluate(run.policy, env, episodes=200, env_kwargs=settings.get("env_kwargs"))
+    row = {"task": task, "seed": seed, "steps": run.steps, "cpu_seconds": seconds}
+    return row | {"success": score.success_rate}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.senses", description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    parser.add_argument("--out", type=Path, default=Path("runs/senses"))
+    parser.add_argument("--steps", type=int, help="in place of the task's own budget")
+    parser.add_argument("--runs", type=Path, help="where to keep the runs")
+    parser.add_argument("--out", type=Path, default=Path("senses.csv"))
     arguments = parser.parse_args()
-    print("| Task | Seed | Steps | Confirmed 90% | Core-seconds | Success on 100 fresh episodes |")
-    for name in arguments.tasks:
+    for task in arguments.tasks:
         for seed in arguments.seeds:
-            task, start = TASKS[name], time.process_time()
-            out = arguments.out / name / f"seed-{seed}"
-            run = afterwit.train("her", out=out, seed=seed, until_success=0.9, quiet=True, **task)
-            seconds = time.process_time() - start
-            rate = afterwit.evaluate(run.policy, task["env"], seed=1).success_rate
-            print(
-                f"| {name} | {seed} | {run.steps:,} | {run.solved} | {seconds:.0f} | {rate:.0%} |"
-            )
+            with tempfile.TemporaryDirectory() as folder:
+                row = measure(task, seed, arguments.steps, arguments.runs or Path(folder))
+            suite.add_row(arguments.out, row)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ FOR_TUNING = {
     "arm-reach": (None, 10_000),
     "arm-push": (None, 15_000),
     "arm-find": (None, 30_000),
+    "push-dense": ("gymnasium_robotics:FetchPushDense-v4", 24_000),
+    "pick-dense": ("gymnasium_robotics:FetchPickAndPlaceDense-v4", 33_000),
 }
 HELD_OUT = {
     "panda-joints": ("panda_gym:PandaReachJoints-v3", 10_000),

@@ -20,7 +20,6 @@ from afterwit.recipe.cameras import CameraSettings
 _SMALLEST = {"cnn": 36, "keypoints": 24}  # Pixels a side, for the network to be chosen by itself.
 _LARGEST_FOR_KEYPOINTS, _SIZE_AS_NUMBERS = 96, 16
 _LONGEST_WHOLE_WINDOW, MOST_FRAMES = 64, 250
-_SHIFTS_TO_A_SIDE = 32
 _FRAME_BYTES = 1_300_000_000
 # Convolutions and LSTMs cost far more than dense layers, so their defaults are at most these.
 _COSTLY = {"batch_size": 64, "updates_per_step": 0.4}
@@ -146,7 +145,9 @@ def for_replay(settings: Settings, spaces: Spaces) -> Settings:
             image_shift=shift
         )  # A saved run, or a preset that knows its images.
     if shift is None:
-        shift = min(map(_side, images)) // _SHIFTS_TO_A_SIDE
+        side = min(map(_side, images))
+        # Keypoints seldom overfit, and a larger shift blurs where they say that things are.
+        shift = round(side / 64) if network.convolutions == "keypoints" else side // 32
     limits = dict(_COSTLY) if sees_images or network.convolutions or network.window else {}
     if sees_images:  # Goal images share their rows with a camera of the same size.
         limits["buffer_size"] = max(10_000, _FRAME_BYTES // sum({part.width for part in images}))

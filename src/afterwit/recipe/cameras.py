@@ -24,7 +24,8 @@ class CameraSettings:
 
     image_shift: int | None = setting(
         None,
-        "Most pixels by which a replayed image is shifted; auto is 1/32 of its side.",
+        "Most pixels by which a replayed image is shifted; auto is 1/32 of its side, or 1/64 "
+        "for keypoints.",
         least=0,
         most=64,
     )
