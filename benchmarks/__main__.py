@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}, report (default: all)")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--only", default="", help="text in the commands or variants to run")
+    parser.add_argument("--only", default="", help="text in the commands to run")
     parser.add_argument("--patience", type=float, default=20, help="the best peer's time, in ours")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     arguments = parser.parse_args()
