@@ -5,9 +5,10 @@ The two camera Fetch tasks need OpenGL; with no display, set MUJOCO_GL to egl or
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 import afterwit
 from benchmarks import sense_tasks, suite
@@ -27,12 +28,15 @@ TASKS: dict[str, tuple[Any, int, dict[str, Any]]] = {
 
 
 def measure(task: str, seed: int, steps: int | None, runs: Path) -> dict[str, Any]:
-    (env, budget, settings), start = TASKS[task], time.process_time()
+    (env, budget, settings), out = TASKS[task], runs / f"{task}-{seed}"
     settings = settings | {"steps": steps or budget, "eval_episodes": 0, "quiet": True}
-    run = afterwit.train("her", env, out=runs / f"{task}-{seed}", seed=seed, **settings)
-    seconds = round(time.process_time() - start)
+    if out.exists():
+        run = afterwit.resume(out, env=env, quiet=True)
+    else:
+        run = afterwit.train("her", env, out=out, seed=seed, **settings)
+    seconds = round(pd.read_csv(out / "progress.csv")["total/seconds"].iloc[-1])
     score = afterwit.evaluate(run.policy, env, episodes=200, env_kwargs=settings.get("env_kwargs"))
-    row = {"task": task, "seed": seed, "steps": run.steps, "cpu_seconds": seconds}
+    row = {"task": task, "seed": seed, "steps": run.steps, "seconds": seconds}
     return row | {"success": score.success_rate}
 
 
@@ -41,7 +45,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--steps", type=int, help="in place of the task's own budget")
-    parser.add_argument("--runs", type=Path, help="where to keep the runs")
+    parser.add_argument("--runs", type=Path, help="where to keep runs, which then resume")
     parser.add_argument("--out", type=Path, default=Path("senses.csv"))
     arguments = parser.parse_args()
     for task in arguments.tasks:

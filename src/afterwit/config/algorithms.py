@@ -88,7 +88,6 @@ _CONTINUOUS_DEFAULTS = _OFF_POLICY_DEFAULTS | {
     "least_deviation": None,
     "input_clip": 5.0,
     "goal_direction": True,
-    "magnify_inputs": True,
 }
 _DISCRETE_DEFAULTS = _OFF_POLICY_DEFAULTS | {
     "learning_rate": 1e-3,

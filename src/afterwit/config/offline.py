@@ -51,6 +51,7 @@ from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.logged import Logged, Logs
 
 DEFAULTS = {
+    "magnify_inputs": True,
     "updates": 50_000,
     "learning_rate": 1e-3,
     "schedule": "constant",

@@ -15,7 +15,6 @@ _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
 _MOTORS_OF_A_WALKER = 4  # For each number of a goal.
 _NOTHING_TO_FIND = {
     **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
-    "prediction_weight": 0.0,
     "random_actions": 0.0,
     "action_penalty": 0.01,
     "logistic_critic": False,
@@ -151,7 +150,6 @@ def _for_a_maze(found: Survey, goal_width: int) -> dict[str, Any]:
         "target_rate": 0.03,
         "hidden": 128,
         "learning_rate": 1.5e-3,
-        "magnify_inputs": False,
         # Scaled up to a deviation of 1, rare contact forces would drown the other inputs.
         "least_deviation": round(min(0.5, found.tolerance), 6),
     }
