@@ -9,6 +9,12 @@ from gymnasium import spaces
 SIDE = 64
 PLACE = spaces.Box(-1, 1, (2,), np.float64)
 CAMERA = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
+TABLE_VIEW = {
+    "lookat": np.array([1.36, 0.75, 0.42]),
+    "distance": 0.7,
+    "azimuth": 180.0,
+    "elevation": -50.0,
+}
 _AXIS = np.linspace(-1.15, 1.15, SIDE)
 
 
@@ -114,7 +120,9 @@ class Filmed(gym.ObservationWrapper[Any, Any, Any]):
 def filmed_fetch(task: str) -> gym.Env[Any, Any]:
     import gymnasium_robotics  # noqa: F401
 
-    env = gym.make(f"Fetch{task}-v4", render_mode="rgb_array", width=SIDE, height=SIDE)
+    # From the stock camera a block is two pixels wide, and a row of them spans two tolerances.
+    view = {"default_camera_config": TABLE_VIEW} if task == "Push" else {}
+    env = gym.make(f"Fetch{task}-v4", render_mode="rgb_array", width=SIDE, height=SIDE, **view)
     return Filmed(env, has_joints=task == "Push")
 
 
