@@ -18,7 +18,7 @@ _MICROWAVE = {"env_kwargs": {"tasks_to_complete": ["microwave"]}}
 # The env, the budget and any other settings.
 TASKS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "pixel-goals": ("PixelGoals-v0", 6000, {}),
-    "pixel-point": ("PixelPoint-v0", 3000, {"critic_only": ["achieved_goal"]}),
+    "pixel-point": ("PixelPoint-v0", 8000, {"critic_only": ["achieved_goal"]}),
     "camera-reach": ("CameraReach-v0", 20_000, _PRIVILEGED),
     "camera-push": ("CameraPush-v0", 150_000, _PRIVILEGED),
     "first-step-goal": ("FirstStepGoal-v0", 8000, {"network": "lstm"}),
