@@ -46,8 +46,8 @@ OFF = {
 }
 # Without this, too little is learned for the others to show, so it is not in the design.
 ALONE = {"movement_share": 0}
-# These are off by default, so the whole recipe has to switch them on.
-RETIRED = {"prediction_weight": 10, "swap_met_goals": 0.7, "magnify_inputs": True}
+# These are off by default, on some tasks or all, so the whole recipe has to switch them on.
+RETIRED = {"swap_met_goals": 0.7, "magnify_inputs": True}
 _FOR_OBJECTS, _FOR_BODIES = list(OFF)[:5], list(OFF)[5:7]  # Sizing has them off elsewhere.
 _BODIES = ("arm-reach",)
 _LINE, _POINTS = (3, 6, 7, 12, 14), 21  # Its shifts are the lines of a projective plane.

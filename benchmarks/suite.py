@@ -1,6 +1,6 @@
 """Trains `her` on goal tasks under ids that say nothing, and adds a row to a CSV file for each run.
 
-No setting or rule is tuned on a held-out task.
+No setting or rule is tuned on a held-out task. One that decides anything joins those for tuning.
 """
 
 import argparse
@@ -31,11 +31,12 @@ FOR_TUNING = {
     "arm-find": (None, 30_000),
     "push-dense": ("gymnasium_robotics:FetchPushDense-v4", 24_000),
     "pick-dense": ("gymnasium_robotics:FetchPickAndPlaceDense-v4", 33_000),
+    "panda-pick": ("panda_gym:PandaPickAndPlace-v3", 40_000),
 }
 HELD_OUT = {
     "panda-joints": ("panda_gym:PandaReachJoints-v3", 10_000),
     "panda-push": ("panda_gym:PandaPush-v3", 25_000),
-    "panda-pick": ("panda_gym:PandaPickAndPlace-v3", 40_000),
+    "panda-push-joints": ("panda_gym:PandaPushJoints-v3", 40_000),
     "crank": (None, 30_000),
     "tray": (None, 20_000),
 }

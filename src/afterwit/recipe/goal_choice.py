@@ -23,7 +23,7 @@ class GoalMixSettings:
         0.2, "Share of hindsight goals taken from those that the task has set.", least=0, most=1
     )
     swap_met_goals: float = setting(
-        0.0,
+        0.7,
         "Chance that a hindsight goal which was met before the step gives way to a real goal.",
         least=0,
         most=1,

@@ -24,7 +24,7 @@ class PredictionSettings:
     """Additions: critic"""
 
     prediction_weight: float = setting(
-        0.0, "Weight of the critic's side task: predicting how the state changes.", least=0
+        10.0, "Weight of the critic's side task: predicting how the state changes.", least=0
     )
 
 

@@ -15,6 +15,8 @@ _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
 _MOTORS_OF_A_WALKER = 4  # For each number of a goal.
 _NOTHING_TO_FIND = {
     **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
+    "swap_met_goals": 0.0,
+    "prediction_weight": 0.0,
     "random_actions": 0.0,
     "action_penalty": 0.01,
     "logistic_critic": False,
