@@ -12,7 +12,7 @@ from pathlib import Path
 import afterwit
 from benchmarks import measure, suite
 
-STEPS = {"FetchPush-v4": 16_000, "FetchPickAndPlace-v4": 22_000}
+STEPS = {"FetchPush-v4": 16_000, "FetchPickAndPlace-v4": 24_000}
 
 
 def main() -> None:

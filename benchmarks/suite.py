@@ -20,8 +20,8 @@ from benchmarks import robots
 
 # A name's stock id, unless it is one of our robots, and its budget.
 FOR_TUNING = {
-    "push": ("gymnasium_robotics:FetchPush-v4", 15_000),
-    "pick": ("gymnasium_robotics:FetchPickAndPlace-v4", 22_000),
+    "push": ("gymnasium_robotics:FetchPush-v4", 16_000),
+    "pick": ("gymnasium_robotics:FetchPickAndPlace-v4", 24_000),
     "slide": ("gymnasium_robotics:FetchSlide-v4", 250_000),
     "hand": ("gymnasium_robotics:HandReach-v3", 60_000),
     "maze": ("gymnasium_robotics:PointMaze_UMaze-v3", 20_000),
