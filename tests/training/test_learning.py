@@ -76,7 +76,7 @@ def best_success_after_small_goals(form, out, **settings):
 
     budget = {"steps": NEED_HINDSIGHT[form], "eval_interval": 800, "eval_episodes": 0}
     budget["sizing"] = False  # Its bonus for near misses would teach without hindsight.
-    afterwit.train("her", with_a_small_goal, out=out, callback=score, **budget, **settings)
+    afterwit.train("her", with_a_small_goal, out=out, callback=score, **budget | settings)
     return max(rates)
 
 
@@ -91,12 +91,12 @@ def test_hindsight_solves_a_sparse_goal_env_of_any_form(form, tmp_path):
     ids=str,
 )
 def test_other_ways_to_replay_learn(settings, tmp_path):
-    assert best_success_after_small_goals("Sparse", tmp_path, **settings) >= 0.9
+    assert best_success_after_small_goals("Sparse", tmp_path, steps=9600, **settings) >= 0.9
 
 
-@pytest.mark.parametrize("form", ["Sparse", "Ends"])
-def test_without_hindsight_the_same_training_fails(form, tmp_path):
-    assert best_success_after_small_goals(form, tmp_path, hindsight="none") < 0.8
+@pytest.mark.parametrize(("form", "steps"), [("Sparse", 9600), ("Ends", 3200)])
+def test_without_hindsight_the_same_training_fails(form, steps, tmp_path):
+    assert best_success_after_small_goals(form, tmp_path, steps=steps, hindsight="none") < 0.8
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form not in NEED_HINDSIGHT])
