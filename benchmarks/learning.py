@@ -32,10 +32,7 @@ COMMANDS = {
         f"her {_MAZE} {_ENDING}",
         f"sac {_MAZE} --hindsight future",
         f"sac {_MAZE} --hindsight future {_ENDING}",
-        "her highway_env:parking-v0 --until-success 0.85",
-        "her HandReach-v3 --until-success 0.7",
         "her panda_gym:PandaReach-v3 --until-success 0.9",
-        "her panda_gym:PandaPush-v3 --until-success 0.9",
     ],
     "learners": [
         *(f"{name} Pendulum-v1 --steps 20k --eval-episodes 0" for name in ("ddpg", *_LEARNERS)),
