@@ -47,7 +47,7 @@ OFF = {
 # Without this, too little is learned for the others to show, so it is not in the design.
 ALONE = {"movement_share": 0}
 # These are off by default, on some tasks or all, so the whole recipe has to switch them on.
-RETIRED = {"swap_met_goals": 0.7, "magnify_inputs": True}
+SWITCHED_ON = {"swap_met_goals": 0.7, "magnify_inputs": True}
 _FOR_OBJECTS, _FOR_BODIES = list(OFF)[:5], list(OFF)[5:7]  # Sizing has them off elsewhere.
 _BODIES = ("arm-reach",)
 _LINE, _POINTS = (3, 6, 7, 12, 14), 21  # Its shifts are the lines of a projective plane.
@@ -72,7 +72,7 @@ def design(task: str) -> list[list[str]]:
 
 def score(task: str, seed: int, without: list[str]) -> float:
     """The mean success in tests after three quarters of the budget and after all of it."""
-    settings = {name: value for name, value in RETIRED.items() if name in additions(task)}
+    settings = {name: value for name, value in SWITCHED_ON.items() if name in additions(task)}
     settings |= {name: (OFF | ALONE)[name] for name in without}
     settings |= {"steps": STEPS[task], "eval_interval": STEPS[task] * 3 // 4, "eval_episodes": 48}
     with tempfile.TemporaryDirectory() as out:

@@ -120,7 +120,7 @@ class Filmed(gym.ObservationWrapper[Any, Any, Any]):
 def filmed_fetch(task: str) -> gym.Env[Any, Any]:
     import gymnasium_robotics  # noqa: F401
 
-    # From the stock camera a block is two pixels wide, and a row of them spans two tolerances.
+    # From the stock camera the block is two pixels wide, too coarse for the tolerance.
     view = {"default_camera_config": TABLE_VIEW} if task == "Push" else {}
     env = gym.make(f"Fetch{task}-v4", render_mode="rgb_array", width=SIDE, height=SIDE, **view)
     return Filmed(env, has_joints=task == "Push")
