@@ -1,5 +1,7 @@
 """Limits that the machine sets on cores and on memory."""
 
+import os
+import platform
 import subprocess
 import sys
 
@@ -55,3 +57,19 @@ def test_what_ulimit_leaves_is_the_most_memory(flag):
     command = ["sh", "-c", f'ulimit {flag} 1000000; exec "$@"', "sh", sys.executable, "-c", script]
     said = subprocess.run(command, capture_output=True, text=True).stderr
     assert f"After needs 0.3 GB, but ulimit {flag} leaves 0.2 GB" in said
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
+@pytest.mark.parametrize(("tuning", "is_kept"), [({}, True), ({"MALLOC_ARENA_MAX": "2"}, False)])
+def test_a_large_freed_block_is_kept_for_reuse_unless_the_user_tunes_malloc(tuning, is_kept):
+    script = """if True:
+        import psutil
+        from afterwit.machine.memory import reuse_large_blocks
+        reuse_large_blocks()
+        before = psutil.Process().memory_info().rss
+        len(bytearray(b"x") * 100_000_000)
+        print(psutil.Process().memory_info().rss - before)
+    """
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
+    grown = int(subprocess.check_output([sys.executable, "-c", script], env=plain | tuning))
+    assert (grown > 50_000_000) == is_kept

@@ -9,9 +9,10 @@ from gymnasium import spaces
 import afterwit
 from afterwit.core.steps import Inputs
 from afterwit.networks.encoders import image_axis
+from afterwit.networks.layers import Layers, Orthogonal
 from afterwit.networks.runtime import one_blas_thread
 from afterwit.networks.settings import Name
-from on_policy import driver_for, policy_of, prepared, rng
+from on_policy import build, driver_for, policy_of, prepared, rng
 from toy_envs import small_network
 from toy_tasks import Odd
 
@@ -119,3 +120,35 @@ def test_actions_can_be_drawn_where_there_is_a_distribution(short_run):
     goals = dict.fromkeys(("observation", "achieved_goal", "desired_goal"), (0, 0))
     with pytest.raises(afterwit.InputError, match="no distribution"):
         short_run.policy.act(goals, deterministic=False)
+
+
+@pytest.mark.parametrize("network", ["cnn_small", "conv_only", "impala_cnn", "keypoints"])
+def test_motion_gain_is_the_same_as_stressing_the_frames(network):
+    env, frames = showing(20, 20, 3, dtype=np.float32), rng().normal(size=(2, 4, 1200))
+    still, outputs = frames.mean(axis=1, keepdims=True), []
+    for gain, seen in ((3, frames), (1, still + 3 * (frames - still)), (1, frames)):
+        driver = driver_for("a2c", env, network=network, frame_stack=4, motion_gain=gain)
+        inputs = Inputs(np.float32(seen.reshape(2, -1)), np.zeros((2, 0), np.uint8))
+        outputs.append(driver.test_actor().run(inputs).policy)
+    np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-4 * np.abs(outputs[1]).max())
+    assert not np.allclose(outputs[0], outputs[2], rtol=0.01)
+
+
+@pytest.mark.parametrize("settings", [{"network": "mlp", "frame_stack": 2}, {"network": "cnn"}])
+def test_motion_gain_gets_a_notice_where_it_would_do_nothing(settings):
+    _, resolved = build("a2c", showing(36, 36), motion_gain=2, **settings)
+    assert "motion_gain has no effect" in "".join(resolved.notices())
+
+
+@pytest.mark.parametrize(
+    ("filters", "size", "stride"), [(8, 8, 4), (32, 8, 4), (2, 6, 2), (5, 3, 3)]
+)
+def test_each_way_to_convolve_gives_the_plain_sums(filters, size, stride):
+    draw = rng().normal
+    x, mixing = draw(size=(2, 21, 18, 5)), draw(size=(5, 5))
+    kernel, bias = draw(size=(5, size, size, filters)), np.arange(filters)
+    layers = Layers({"conv": [kernel.reshape(-1, filters), bias]}, {})
+    found = layers.conv("conv", x, (filters, size, stride), "VALID", Orthogonal(), mixing)
+    windows = np.lib.stride_tricks.sliding_window_view(x @ mixing, (size, size), axis=(1, 2))
+    plain = np.einsum("rhwcij,cijf->rhwf", windows[:, ::stride, ::stride], kernel) + bias
+    np.testing.assert_allclose(found, plain, atol=1e-3)

@@ -10,7 +10,7 @@ from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import Goals
-from afterwit.machine import cores
+from afterwit.machine import cores, memory
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
 from afterwit.networks.inputs import InputSettings
@@ -79,6 +79,8 @@ def bind(
     threads = cores.for_learning() if settings.values().get("overlap") else cores.available()
     if learner.on_policy and not preprocessor.may_convolve:
         threads = 1  # More cost a small dense network more than they save.
+    if preprocessor.may_convolve:
+        memory.reuse_large_blocks()
     runtime.start_jax(threads, settings[RunSettings].device, group.local_rank)
     allreduce = (
         AllReduce(group.total, Fraction(group.share(envs), envs)) if group.size > 1 else AllReduce()
@@ -104,6 +106,10 @@ def _mark_idle(settings: Settings, learner: Learner, spaces: Spaces) -> None:
         idle(because, "convs")
     if own.convolutions not in ("cnn", "cnn_small"):
         idle(because, "padded_convs")
+    if not own.convolutions:
+        idle(because, "motion_gain")
+    elif settings[InputSettings].frame_stack == 1:
+        idle("frame_stack is 1", "motion_gain")
     if not own.is_recurrent:
         idle(because, "lstm_width", "lstm_window", "forget_bias")
     if not (has_critic or learner.on_policy) or not (spaces.images or own.convolutions):

@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 
-from afterwit.core.steps import Inputs
+from afterwit.core.steps import Array, Inputs
 from afterwit.core.tracing import traced
 from afterwit.maths.moments import Tensor
+from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Layers, Orthogonal, Xavier
 from afterwit.networks.settings import NetworkSettings
 from afterwit.networks.views import View
@@ -21,24 +22,28 @@ GOAL_ESTIMATE = "trunk_goal_estimate"
 INPUT_WEIGHTS, RECURRENT_WEIGHTS = "drive", "echo"  # What model files call an LSTM's two layers.
 
 
-def cnn(settings: NetworkSettings, layers: Layers, name: str, x: Tensor) -> Tensor:
-    """From [row, height, width, channel] to [row, feature]."""
+def cnn(
+    settings: NetworkSettings, layers: Layers, name: str, x: Tensor, mixing: Array | None = None
+) -> Tensor:
+    """From [row, height, width, channel] to [row, feature]. It reads `x @ mixing`, if given."""
     relu = jax.nn.relu
     if settings.convolutions == "keypoints":
-        return _keypoints(layers, name, x)
+        return _keypoints(layers, name, x, mixing)
     if settings.convolutions == "impala_cnn":
         for index, channels in enumerate(_IMPALA_CHANNELS):
-            x = _impala_stage(layers, f"{name}_stage{index}", x, channels)
+            x, mixing = _impala_stage(layers, f"{name}_stage{index}", x, channels, mixing), None
         x = relu(x).reshape(len(x), -1)
         return relu(layers.dense(f"{name}_dense", x, _IMPALA_WIDTH, Xavier()))
     if settings.convolutions == "conv_only":
         for index, shape in enumerate(np.reshape(settings.convs, (-1, 3)).tolist()):
-            x = relu(layers.conv(f"{name}_conv{index}", x, shape, "SAME", Xavier()))
+            x = relu(layers.conv(f"{name}_conv{index}", x, shape, "SAME", Xavier(), mixing))
+            mixing = None
         return x.reshape(len(x), -1)
     shapes, width = _PLAIN[str(settings.convolutions)]
     padding = "SAME" if settings.padded_convs else "VALID"
     for index, shape in enumerate(shapes):
-        x = relu(layers.conv(f"{name}_conv{index}", x, shape, padding, Orthogonal()))
+        x = relu(layers.conv(f"{name}_conv{index}", x, shape, padding, Orthogonal(), mixing))
+        mixing = None
     return relu(layers.dense(f"{name}_dense", x.reshape(len(x), -1), width, Orthogonal()))
 
 
@@ -91,18 +96,18 @@ def lstm(
     return xp.stack(each_step), state
 
 
-def _keypoints(layers: Layers, name: str, x: Tensor) -> Tensor:
+def _keypoints(layers: Layers, name: str, x: Tensor, mixing: Array | None) -> Tensor:
     """Where each feature of two small convolutions is: a spatial softmax (arXiv 1504.00702)."""
 
-    def conv(index: int, x: Tensor, size: int, stride: int) -> Tensor:
+    def conv(index: int, x: Tensor, size: int, stride: int, mixing: Array | None) -> Tensor:
         """Each map is standardised, or it soon dies or goes flat, and its keypoint stays put."""
         shape = _KEYPOINTS, size, stride
-        x = layers.conv(f"{name}_conv{index}", x, shape, "VALID", Orthogonal(2))
+        x = layers.conv(f"{name}_conv{index}", x, shape, "VALID", Orthogonal(2), mixing)
         x = x - x.mean(axis=(1, 2), keepdims=True)
         return x * ((x * x).mean(axis=(1, 2), keepdims=True) + 1e-3) ** -0.5
 
     side = max(1, min(x.shape[1:3]) // _PATCHES)
-    x = conv(1, jax.nn.relu(conv(0, x, side, side)), 4, 2)
+    x = conv(1, jax.nn.relu(conv(0, x, side, side, mixing)), 4, 2, None)
     rows, height, width, _ = x.shape
     grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
     weights = jax.nn.softmax(_SHARPNESS * x.reshape(rows, height * width, -1), axis=1)
@@ -110,12 +115,14 @@ def _keypoints(layers: Layers, name: str, x: Tensor) -> Tensor:
     return 2 * points.reshape(rows, -1)
 
 
-def _impala_stage(layers: Layers, name: str, x: Tensor, channels: int) -> Tensor:
-    def conv(part: str, x: Tensor) -> Tensor:
-        return layers.conv(f"{name}_{part}", x, (channels, 3, 1), "SAME", Xavier())
+def _impala_stage(
+    layers: Layers, name: str, x: Tensor, channels: int, mixing: Array | None
+) -> Tensor:
+    def conv(part: str, x: Tensor, mixing: Array | None = None) -> Tensor:
+        return layers.conv(f"{name}_{part}", x, (channels, 3, 1), "SAME", Xavier(), mixing)
 
     x = jax.lax.reduce_window(
-        conv("in", x), -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME"
+        conv("in", x, mixing), -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME"
     )
     for block in ("first", "second"):
         x = x + conv(f"{block}_b", jax.nn.relu(conv(f"{block}_a", jax.nn.relu(x))))
@@ -172,9 +179,19 @@ def _seen(view: View, layers: Layers, name: str, inputs: Inputs) -> list[Tensor]
         alike = [i for i, other in enumerate(view.pictures[:index]) if other.shape == part.shape]
         twin = alike[-1] if alike and part.path == ("desired_goal",) else index
         image = image.reshape(*image.shape[:3], -1)
-        features = cnn(view.preprocessor.network, layers, f"{name}_image{twin}", image)
+        mixing = _stressing_motion(view.preprocessor.settings, image.shape[-1])
+        features = cnn(view.preprocessor.network, layers, f"{name}_image{twin}", image, mixing)
         seen.append(features if twin == index else features - seen[twin])
     return seen
+
+
+def _stressing_motion(settings: InputSettings, channels: int) -> Array | None:
+    """The matrix that multiplies each frame's difference from their mean by `motion_gain`."""
+    frames, gain = settings.frame_stack, settings.motion_gain
+    if gain == 1:
+        return None
+    mean = np.full((frames, frames), 1 / frames)
+    return np.kron(mean + gain * (np.eye(frames) - mean), np.eye(channels // frames)).astype("f4")
 
 
 def image_axis(shape: tuple[int, ...]) -> int:

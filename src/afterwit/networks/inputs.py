@@ -24,6 +24,12 @@ class InputSettings:
     frame_stack: int = setting(
         1, "Number of latest observations that the network sees.", least=1, most=64
     )
+    motion_gain: float = setting(
+        1.0,
+        "Factor on how each stacked image differs from the stack's mean, so that what moves "
+        "stands out to a CNN.",
+        above=0,
+    )
     relative_goals: bool = setting(
         False, "Give networks the achieved goal and desired minus achieved, not the desired goal."
     )

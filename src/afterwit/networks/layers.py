@@ -19,6 +19,7 @@ from afterwit.networks import custom
 # For each layer a matrix of [inputs, outputs] and a bias; for a user's own module, its arrays.
 Weights = dict[str, list[Tensor]]
 Modules = dict[str, custom.Apply]  # The code of the user's own modules, by their layers' names.
+_AXES = ("NHWC", "HWIO", "NHWC")
 
 
 class Orthogonal(NamedTuple):
@@ -66,9 +67,18 @@ class Layers:
         return rms_norm(x, 1e-5) * (1 + gain) + shift
 
     def conv(
-        self, name: str, x: Tensor, shape: tuple[int, int, int], padding: str, init: Initialiser
+        self,
+        name: str,
+        x: Tensor,
+        shape: tuple[int, int, int],
+        padding: str,
+        init: Initialiser,
+        mixing: Tensor | None = None,
     ) -> Tensor:
-        """`x` is [row, height, width, channel], and `shape` is filters, kernel size and stride."""
+        """`x` is [row, height, width, channel], and `shape` is filters, kernel size and stride.
+
+        With a matrix `mixing`, it convolves `x @ mixing`.
+        """
         (filters, size, stride), channels = shape, x.shape[-1]
         if padding == "VALID" and min(x.shape[1:3]) < size:
             raise InputError(
@@ -77,20 +87,22 @@ class Layers:
             )
         matrix, bias = self._layer(name, channels * size * size, filters, init, size * size)
         kernel = matrix.reshape(channels, size, size, filters).transpose(1, 2, 0, 3)
+        if mixing is not None:  # The kernel is far smaller than the images.
+            kernel = mixing @ kernel
         layout: dict[str, Any] = {"window_strides": (stride, stride), "padding": padding}
-        layout["dimension_numbers"] = ("NHWC", "HWIO", "NHWC")
+        layout["dimension_numbers"] = _AXES
         if stride > 1 and padding == "VALID" and size % stride == 0:
             # The same sums with a stride of 1, whose gradient a CPU finds much sooner.
             blocks = _in_blocks(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0)
-            unstrided = {**layout, "window_strides": (1, 1)}
-            outputs = jax.lax.conv_general_dilated(_in_blocks(x, stride), blocks, **unstrided)
+            outputs = _unstrided_conv(_in_blocks(x, stride), blocks)
         else:
             outputs = jax.lax.conv_general_dilated(x, kernel, **layout)
-        return self._tap(
-            name,
-            lambda: jax.lax.conv_general_dilated_patches(x, (size, size), **layout),
-            outputs + bias,
-        )
+
+        def patches() -> Tensor:
+            mixed = x if mixing is None else x @ mixing
+            return jax.lax.conv_general_dilated_patches(mixed, (size, size), **layout)
+
+        return self._tap(name, patches, outputs + bias)
 
     def own(self, name: str, x: Tensor, width: int | None, builder: Any) -> Tensor:
         """The user's module: a network of `width` outputs, or an encoder of a dict of parts."""
@@ -175,6 +187,20 @@ class TappedLayers(Layers):
 
 def rms_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
     return x * ((x * x).mean(axis=-1, keepdims=True) + epsilon) ** -0.5
+
+
+def _unstrided_conv(x: Tensor, kernel: Tensor) -> Tensor:
+    """With few filters, a CPU is three times as fast at one matrix product and shifted sums."""
+    (rows, height, width, channels), (size, _, _, filters) = x.shape, kernel.shape
+    if size * size * filters > channels:
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=_AXES)
+    terms = x.reshape(-1, channels) @ kernel.transpose(2, 0, 1, 3).reshape(channels, -1)
+    terms = terms.reshape(rows, height, width, -1)
+    height, width = height - size + 1, width - size + 1
+    return sum(
+        terms[:, top : top + height, left : left + width, index * filters : (index + 1) * filters]
+        for index, (top, left) in enumerate(np.ndindex(size, size))
+    )
 
 
 def _in_blocks(x: Tensor, side: int) -> Tensor:
