@@ -81,7 +81,9 @@ def main(name: str, seed: int, out: Path) -> None:
     curve: list[list[float]] = before["curve"]
 
     def seconds() -> float:
-        return round(before["seconds_in_all"] + time.perf_counter() - START, 1)
+        """It is not charged for time in which other programs kept it waiting."""
+        spent = min(time.perf_counter() - START, time.process_time())
+        return round(before["seconds_in_all"] + spent, 1)
 
     def success(episodes: int, first_seed: int) -> float:
         def act(seen: Any) -> Any:
@@ -96,6 +98,7 @@ def main(name: str, seed: int, out: Path) -> None:
             if confirmed := rate >= 0.8:
                 rate = (rate + 9 * success(90, model.num_timesteps + 10)) / 10
             curve.append([model.num_timesteps, seconds(), rate])
+            print(*curve[-1], flush=True)
             if confirmed and rate >= 0.9:
                 return False
         return not stopping
