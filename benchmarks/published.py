@@ -1,4 +1,4 @@
-"""Reruns Baselines' MuJoCo table with `--preset baselines`, and adds a row to a CSV file per run."""
+"""Reruns Baselines' MuJoCo table with `--preset baselines`. Each run adds a row to a CSV file."""
 
 import argparse
 import json

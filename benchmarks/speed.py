@@ -22,6 +22,15 @@ class Case(NamedTuple):
 
 
 _PLAIN_DQN = {"double_q": False, "dueling": False, "n_step": 1, "num_envs": 1, "layer_norm": False}
+_NATURE_CNN = {"network": "cnn", "motion_gain": 1}
+_GAME_PPO = Case(
+    "ppo",
+    GAME,
+    1024,
+    3072,
+    {**_NATURE_CNN, "minibatches": 4, "epochs": 4},
+    {"n_steps": 128, "batch_size": 256, "n_epochs": 4},
+)
 CASES = {
     # The RL Zoo's settings for CartPole.
     "DQN, CartPole": Case(
@@ -43,18 +52,19 @@ CASES = {
         {"policy_kwargs": {"net_arch": [64, 64, 64]}, "train_freq": 50, "gradient_steps": 50}
         | {"batch_size": 256, "learning_starts": 1000},
     ),
-    "PPO, Atari": Case(
-        "ppo", GAME, 1024, 3072, {}, {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
-    ),
+    "PPO, Atari": _GAME_PPO,
+    "PPO, Atari, workers": _GAME_PPO._replace(ours=_GAME_PPO.ours | {"workers": 2}),
     "DQN, Atari": Case(
         "dqn",
         GAME,
         600,
         1200,
-        {**_PLAIN_DQN, "prioritised_replay": False, "learning_starts": 200, "buffer_size": 10_000},
+        {**_PLAIN_DQN, **_NATURE_CNN, "prioritised_replay": False, "updates_per_step": 0.25}
+        | {"learning_starts": 200, "buffer_size": 10_000},
         {"learning_starts": 200, "buffer_size": 10_000, "exploration_final_eps": 0.01},
     ),
     "DQN, Atari, preset": Case("dqn", GAME, 600, 1200, {"learning_starts": 200}),
+    "PPO, Atari, preset": Case("ppo", GAME, 1024, 3072, {}),
     "A2C, Atari": Case("a2c", GAME, 800, 2400, {}),
     "ACER, Atari": Case("acer", GAME, 640, 1920, {"learning_starts": 0}),
     "ACKTR, Atari": Case("acktr", GAME, 1280, 6400, {"cold_updates": 1}),
@@ -87,9 +97,9 @@ def stable_baselines3(case: Case) -> float:
 
     env: Any = case.env
     if env == GAME:
-        import ale_py  # noqa: F401
-
-        copies = env_util.make_atari_env(GAME, 8 if case.algorithm == "ppo" else 1, seed=0)
+        kind = vec_env.SubprocVecEnv if case.ours.get("workers") else vec_env.DummyVecEnv
+        count = 8 if case.algorithm == "ppo" else 1
+        copies = env_util.make_atari_env(f"ale_py:{GAME}", count, seed=0, vec_env_cls=kind)
         env = vec_env.VecFrameStack(copies, 4)
     policy = "CnnPolicy" if case.env == GAME else "MlpPolicy"
     model = getattr(sb3, case.algorithm.upper())(policy, env, seed=0, **case.theirs or {})

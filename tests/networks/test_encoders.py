@@ -152,3 +152,10 @@ def test_each_way_to_convolve_gives_the_plain_sums(filters, size, stride):
     windows = np.lib.stride_tricks.sliding_window_view(x @ mixing, (size, size), axis=(1, 2))
     plain = np.einsum("rhwcij,cijf->rhwf", windows[:, ::stride, ::stride], kernel) + bias
     np.testing.assert_allclose(found, plain, atol=1e-3)
+
+
+def test_a_large_batch_gives_each_row_what_it_gets_alone():
+    actor = driver_for("a2c", showing(20, 20), network="cnn_small").test_actor()
+    inputs = Inputs(np.zeros((101, 0), "f4"), rng().integers(256, size=(101, 400), dtype=np.uint8))
+    alone = [actor.run(Inputs(*(part[[row]] for part in inputs))).policy[0] for row in range(101)]
+    np.testing.assert_allclose(actor.run(inputs).policy, alone, atol=1e-6)

@@ -41,9 +41,14 @@ def cnn(
         return x.reshape(len(x), -1)
     shapes, width = _PLAIN[str(settings.convolutions)]
     padding = "SAME" if settings.padded_convs else "VALID"
-    for index, shape in enumerate(shapes):
-        x = relu(layers.conv(f"{name}_conv{index}", x, shape, padding, Orthogonal(), mixing))
-        mixing = None
+
+    def convolve(x: Tensor) -> Tensor:
+        for index, shape in enumerate(shapes):
+            first = None if index else mixing
+            x = relu(layers.conv(f"{name}_conv{index}", x, shape, padding, Orthogonal(), first))
+        return x
+
+    x = layers.in_pieces(convolve, x)
     return relu(layers.dense(f"{name}_dense", x.reshape(len(x), -1), width, Orthogonal()))
 
 

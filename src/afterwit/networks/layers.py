@@ -14,12 +14,13 @@ import numpy as np
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 from afterwit.maths.moments import Tensor
-from afterwit.networks import custom
+from afterwit.networks import compiling, custom
 
 # For each layer a matrix of [inputs, outputs] and a bias; for a user's own module, its arrays.
 Weights = dict[str, list[Tensor]]
 Modules = dict[str, custom.Apply]  # The code of the user's own modules, by their layers' names.
 _AXES = ("NHWC", "HWIO", "NHWC")
+_ROWS_IN_A_PIECE, _MOST_PIECES = 32, 8
 
 
 class Orthogonal(NamedTuple):
@@ -44,6 +45,8 @@ Initialiser = Orthogonal | Xavier
 
 class Layers:
     """Runs layers on [row, ...], in NumPy or JAX alike but for convolutions."""
+
+    is_tapped = False  # Whether it records what passes through each layer.
 
     def __init__(self, weights: Weights, modules: Modules) -> None:
         self.weights, self._modules = weights, modules
@@ -104,6 +107,13 @@ class Layers:
 
         return self._tap(name, patches, outputs + bias)
 
+    def in_pieces(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`function` of each row. On a CPU, pieces of a batch stay cached and run side by side."""
+        pieces = min(len(x) // _ROWS_IN_A_PIECE, _MOST_PIECES)
+        if pieces < 2 or self.is_tapped or not compiling.on_cpu():
+            return function(x)
+        return jnp.concatenate([function(piece) for piece in jnp.array_split(x, pieces)])
+
     def own(self, name: str, x: Tensor, width: int | None, builder: Any) -> Tensor:
         """The user's module: a network of `width` outputs, or an encoder of a dict of parts."""
         outputs = self._modules[name](self.weights[name], x)
@@ -159,6 +169,8 @@ class NewLayers(Layers):
 class RecordedLayers(Layers):
     """Keeps each layer's outputs."""
 
+    is_tapped = True
+
     def __init__(self, weights: Weights, modules: Modules) -> None:
         super().__init__(weights, modules)
         self.outputs: dict[str, Tensor] = {}
@@ -173,6 +185,8 @@ class TappedLayers(Layers):
 
     The gradient with respect to a perturbation of zeros is the gradient at those outputs.
     """
+
+    is_tapped = True
 
     def __init__(self, weights: Weights, perturbations: dict[str, Tensor]) -> None:
         super().__init__(weights, {})
