@@ -55,6 +55,9 @@ COMMANDS = {
     "imitation": [
         "bc Pendulum-v1 --demos pendulum.npz --steps 400k",
         "gail Pendulum-v1 --demos pendulum.npz --eval-episodes 0",
+        "gail toy_envs:Point-v0 --demos point.npz --eval-episodes 0",
+        "gail CartPole-v1 --demos pole.npz --eval-episodes 0",
+        "gail Hopper-v4 --demos hopper.npz --eval-episodes 0",
         "gail HalfCheetah-v4 --demos cheetah.npz --eval-episodes 0",
         "gail CartPole-v1 --demos falling.npz --steps 50k --eval-episodes 0",
         "her FetchPickAndPlace-v4 --demos pick.npz --until-success 0.9",

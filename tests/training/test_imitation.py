@@ -68,7 +68,7 @@ def test_gail_learns_on_a_fixed_horizon_without_the_true_reward(demos, tmp_path)
     def misleading():
         return gym.wrappers.TransformReward(point(), lambda reward: -1000 - 1000 * reward)
 
-    more = {"steps": 45_000, "gamma": 0.8, "gradient_penalty": 0.1}
+    more = {"steps": 45_000, "gamma": 0.8}
     run = train("gail", misleading, tmp_path, demos=demos / "point.npz", **more)
     assert afterwit.evaluate(run.policy, point).success_rate > 0.7
     row = last_row(run)

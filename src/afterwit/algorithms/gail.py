@@ -53,7 +53,7 @@ class GAILSettings:
         1e-3, "Weight of the bonus for the discriminator's entropy.", least=0
     )
     gradient_penalty: float = setting(
-        1.0, "Weight of the discriminator's gradient penalty.", least=0
+        0.03, "Weight of the discriminator's gradient penalty.", least=0
     )
     absorbing_state: bool = setting(
         True, "Treat a termination as an absorbing state, which the discriminator also rewards."
