@@ -78,7 +78,6 @@ def main() -> None:
         elif part in learning.PARTS:
             learning.measure(results, part, arguments.seeds[:3], arguments.only)
     print(report.tables(results.all))
-    report.plot(results.all, arguments.out / "success-against-time.png")
     bit_flipping.plot(results.all, arguments.out / "bit-flipping.png")
 
 

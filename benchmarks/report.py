@@ -2,9 +2,6 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from benchmarks import learning, ppo_speed, robustness, sampling
 from benchmarks.measure import stock_steps
@@ -46,31 +43,6 @@ def tables(results: Sequence[Result]) -> str:
         ),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def plot(results: Sequence[Result], path: Path) -> None:
-    """Success on Push against time: every seed of ours, and each peer's longest run."""
-    figure = Figure(figsize=(7.5, 3.8), dpi=120, layout="constrained")
-    axes = figure.subplots()
-    peers = {run["name"]: run for run in sorted(_of(results, "peers"), key=lambda r: r["times"])}
-    ours = _of(results, "push")
-    lines = [
-        (run, "C0", None if i else f"afterwit, {len(ours)} seeds") for i, run in enumerate(ours)
-    ]
-    lines += [(run, f"C{i + 1}", name) for i, (name, run) in enumerate(peers.items())]
-    for run, colour, label in lines:
-        points = [(seconds, rate) for _, seconds, rate in run["curve"] if seconds <= run["seconds"]]
-        if not run["solved"]:
-            points.append((run["seconds"], run["stock_success"]))
-        minutes, rates = zip(*((seconds / 60, 100 * rate) for seconds, rate in points), strict=True)
-        axes.plot(minutes, rates, "o-", c=colour, label=label, lw=1.3, ms=5, markevery=[-1])
-    axes.axhline(90, c="0.6", lw=0.8, ls="--")
-    axes.set(xlabel="Minutes on two cores", ylabel="Success, %", title="FetchPush-v4")
-    axes.set(xlim=(0, None), ylim=(-2, 102))
-    axes.spines[["top", "right"]].set_visible(False)
-    if lines:
-        figure.legend(frameon=False, loc="outside right center")
-        figure.savefig(path)
 
 
 def _of(results: Sequence[Result], part: str) -> list[Result]:

@@ -15,6 +15,13 @@ def resolved(env_id=None, preset=None, from_file=None, **given):
     return resolve("her", HER, EnvSource(env_id or point), preset, from_file or {}, given)
 
 
+@pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v4", "PongNoFrameskip-v4"])
+@pytest.mark.parametrize(("name", "like"), [("ppo", "ppo2"), ("ppo1", "ppo1"), ("ppo2", "ppo2")])
+def test_each_ppo_has_baselines_settings_as_a_preset(name, like, env):
+    found = resolve(name, ALGORITHMS[name], EnvSource(env), "baselines", {}, {})
+    assert found.values() == resolve(like, ALGORITHMS[like], EnvSource(env), None, {}, {}).values()
+
+
 def test_later_sources_win():
     assert resolved().values()["num_envs"] == 8
     assert resolved("FetchReach-v4", "paper").values()["num_envs"] == 38

@@ -118,6 +118,12 @@ def test_the_shipped_breakout_policy_plays():
     assert afterwit.evaluate(BREAKOUT, episodes=2, env_kwargs=limit).mean_return >= 6
 
 
+def test_the_shipped_pong_policy_wins_points():
+    require("ale_py")
+    limit = {"max_episode_steps": 500}
+    assert afterwit.evaluate("PongNoFrameskip-v4", episodes=1, env_kwargs=limit).mean_return >= 3
+
+
 def test_retro_trains_with_an_emulator_in_each_worker(tmp_path):
     require("stable_retro")
     game = {"buttons": "LEFT,RIGHT+B,NOOP", "start_states": "Level1", "max_game_steps": 15}
