@@ -1,4 +1,4 @@
-"""Tables and the plot, from measured results."""
+"""Tables from measured results."""
 
 import statistics
 from collections.abc import Iterable, Sequence
