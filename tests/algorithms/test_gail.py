@@ -22,6 +22,23 @@ def test_the_loss_and_the_reward_at_odds_of_three_to_one():
     )
 
 
+@pytest.mark.parametrize(("right", "share"), [(4, 1), (3, 1 / 16), (2, 0), (1, 0)])
+def test_the_gradient_penalty_fades_with_the_accuracy(right, share):
+    judges = [
+        Discriminator(GAILSettings(gradient_penalty=weight, penalty_fade=fade))
+        for weight, fade in ((0, 0), (1, 0), (1, 4))
+    ]
+    weights = judges[0].init(np.random.default_rng(0), 2).weights
+    weights["logit"][0] *= 30
+    row = np.ones((1, 2), "f4")
+    row *= np.sign(judges[0].logits(weights, row))  # With no biases yet, the logit is odd.
+    expert = row * np.float32([[1]] * right + [[-1]] * (4 - right))
+    mix = np.full((4, 1), 0.5, "f4")
+    none, whole, faded = (judge.loss(weights, -expert, expert, mix)[0] for judge in judges)
+    assert whole - none > 0.01
+    assert faded - none == pytest.approx(share * (whole - none), abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("expert", "policy", "expected"),
     [

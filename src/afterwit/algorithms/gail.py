@@ -53,11 +53,19 @@ class GAILSettings:
         1e-3, "Weight of the bonus for the discriminator's entropy.", least=0
     )
     gradient_penalty: float = setting(
-        0.03, "Weight of the discriminator's gradient penalty.", least=0
+        1.0, "Weight of the discriminator's gradient penalty.", least=0
+    )
+    penalty_fade: float = setting(
+        0.0,
+        "The gradient penalty is scaled by (2 x the discriminator's accuracy - 1) to this power.",
+        least=0,
     )
     absorbing_state: bool = setting(
         True, "Treat a termination as an absorbing state, which the discriminator also rewards."
     )
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.gradient_penalty else {"penalty_fade": "gradient_penalty is 0"}
 
 
 @saved_as(weights="weights", optimiser="optimiser")
@@ -108,11 +116,13 @@ class Discriminator:
         logits = jnp.concatenate([own, shown])
         entropy = optax.sigmoid_binary_cross_entropy(logits, jax.nn.sigmoid(logits)).mean()
         loss = cross_entropy - traced(self.settings).discriminator_entropy * entropy
+        accuracy = ((own < 0).mean() + (shown > 0).mean()) / 2
         if self.settings.gradient_penalty:  # Or a sure discriminator leaves no slope to climb.
             between = policy + mix * (expert - policy)
             slopes = jax.grad(lambda rows: self.logits(weights, rows).sum())(between)
-            loss += traced(self.settings).gradient_penalty * (slopes**2).sum(-1).mean()
-        accuracy = ((own < 0).mean() + (shown > 0).mean()) / 2
+            # An unsure one needs steep slopes to find what still differs.
+            share = jnp.maximum(2 * accuracy - 1, 0) ** traced(self.settings).penalty_fade
+            loss += traced(self.settings).gradient_penalty * share * (slopes**2).sum(-1).mean()
         return loss, {"discriminator_loss": cross_entropy, "discriminator_accuracy": accuracy}
 
     def _run(self, layers: Layers, x: Tensor) -> Tensor:
