@@ -34,7 +34,7 @@ def test_the_gradient_penalty_fades_with_the_accuracy(right, share):
     row *= np.sign(judges[0].logits(weights, row))  # With no biases yet, the logit is odd.
     expert = row * np.float32([[1]] * right + [[-1]] * (4 - right))
     mix = np.full((4, 1), 0.5, "f4")
-    none, whole, faded = (judge.loss(weights, -expert, expert, mix)[0] for judge in judges)
+    none, whole, faded = (float(judge.loss(weights, -expert, expert, mix)[0]) for judge in judges)
     assert whole - none > 0.01
     assert faded - none == pytest.approx(share * (whole - none), abs=1e-5)
 
