@@ -76,7 +76,7 @@ def off_policy(name, allreduce, rows):
 
 
 def gail(name, allreduce, rows):
-    judge = Discriminator(GAILSettings(discriminator_hidden=4), allreduce)
+    judge = Discriminator(GAILSettings(discriminator_hidden=4, penalty_fade=1), allreduce)
     own, shown, mix = rng().random((3, 1, ROWS, 2), "f")[:, :, rows]
     return judge.learn(judge.init(rng(), 2), own, shown, mix[..., :1])[0]
 

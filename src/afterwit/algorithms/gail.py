@@ -121,7 +121,8 @@ class Discriminator:
             between = policy + mix * (expert - policy)
             slopes = jax.grad(lambda rows: self.logits(weights, rows).sum())(between)
             # An unsure one needs steep slopes to find what still differs.
-            share = jnp.maximum(2 * accuracy - 1, 0) ** traced(self.settings).penalty_fade
+            sureness = jnp.maximum(2 * self.allreduce.mean(accuracy, len(policy)) - 1, 0)
+            share = sureness ** traced(self.settings).penalty_fade
             loss += traced(self.settings).gradient_penalty * share * (slopes**2).sum(-1).mean()
         return loss, {"discriminator_loss": cross_entropy, "discriminator_accuracy": accuracy}
 
