@@ -129,3 +129,16 @@ def test_an_unreadable_config_names_its_file(tmp_path, text):
     (tmp_path / "config").write_text(text)
     with pytest.raises(InputError, match="Could not read the config file"):
         read_config(tmp_path / "config")
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "saved", "later"),
+    [
+        ("ppo", "PongNoFrameskip-v4", {"preprocess": "atari"}, {"motion_gain": 1}),
+        ("gail", "Pendulum-v1", {}, {"penalty_fade": 0}),
+    ],
+)
+def test_a_saved_run_takes_no_later_setting_from_a_preset(name, env, saved, later):
+    params = {"versions": {}, "algorithm": name, **saved}
+    values = resolve(name, ALGORITHMS[name], EnvSource(env), None, params, {}).values()
+    assert later.items() <= values.items()

@@ -41,6 +41,8 @@ _WHEN_NOT_SAVED = {
     "sparse_reward": False,
     "sizing": False,
     "goal_quaternions": (),
+    "motion_gain": 1.0,
+    "penalty_fade": 0.0,
 }
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
