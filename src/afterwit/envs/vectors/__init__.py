@@ -1,10 +1,14 @@
 """Which kind of vector steps an env."""
 
+import re
+from collections.abc import Callable
+from typing import Any
+
 import gymnasium as gym
 
 from afterwit.envs import jax_names
 from afterwit.envs.games.retro import is_retro
-from afterwit.envs.make import AnyEnv, EnvSource, single, time_limit
+from afterwit.envs.make import AnyEnv, Env, EnvSource, single, time_limit
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import GymVector, Vector
 from afterwit.envs.vectors.workers import WorkerVector
@@ -19,7 +23,7 @@ def make_vector(
     like: AnyEnv | None = None,
     mask: str = "none",
 ) -> Vector:
-    """An instance, or a Gymnasium vector env, has its own size. Stock Fetch is batched.
+    """An instance, or a Gymnasium vector env, has its own size. Stock Fetch and Hand are batched.
 
     `like` is a copy that the caller holds, if any, and `mask` is where it gives action masks.
     """
@@ -51,19 +55,34 @@ def make_vector(
             envs.append(single(source.make(), "copies"))
 
     try:
-        is_fetch = type(first.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch.")
-        if is_fetch and not keep_info:
-            from afterwit.envs.vectors import fetch
+        if not keep_info and (kind := _batched_form(first)):
+            from afterwit.envs.vectors.stock import are_stock
 
             if not source.id:  # An id always builds the same env; a function may not.
                 fill()
-            if fetch.are_stock(envs):
+            if are_stock(envs):
                 for spare in envs[1:]:
                     spare.close()
-                return fetch.FetchVector(first, size)
+                return kind(first, size)
         fill()
         return GymVector(envs, keep_info, mask=mask)
     except BaseException:
         for env in envs:
             env.close()
         raise
+
+
+def _batched_form(env: Env) -> Callable[[Env, int], Vector] | None:
+    """Imported only when wanted, as they load MuJoCo."""
+    task: Any = env.unwrapped
+    if not (module := type(task).__module__).startswith("gymnasium_robotics.envs."):
+        return None
+    if ".fetch." in module:
+        from afterwit.envs.vectors.fetch import FetchVector
+
+        return FetchVector
+    if re.search(r"\.manipulate_(block|egg|pen)$", module) and not task.relative_control:
+        from afterwit.envs.vectors.hand import HandVector
+
+        return HandVector
+    return None

@@ -5,6 +5,7 @@ import pytest
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.fetch import FetchVector
+from afterwit.envs.vectors.hand import HandVector
 from afterwit.envs.vectors.vector import GymVector
 
 TASKS = [
@@ -12,10 +13,13 @@ TASKS = [
     for task in ("Reach", "Push", "PickAndPlace", "Slide")
     for reward in ("", "Dense")
 ]
+HANDS = ["HandManipulateBlockRotateZ-v1", "HandManipulateEggFull-v1", "HandManipulatePenDense-v1"]
 
 
 def chase(rng, observation):
     """Heads for the object (for Reach, the goal), so that contacts are compared too."""
+    if observation.desired_goal.shape[1] == 7:  # The hand holds its object from the start.
+        return rng.normal(0, 0.7, (len(observation.state), 20)).astype(np.float32)
     has_object = observation.state.shape[1] > 10
     target = observation.achieved_goal if has_object else observation.desired_goal
     action = rng.normal(0, 0.4, (len(target), 4))
@@ -23,11 +27,11 @@ def chase(rng, observation):
     return action.astype(np.float32)  # Some lie out of bounds, which the stock env clips.
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASKS + HANDS)
 def test_batched_steps_equal_stock_steps(task):
-    source = EnvSource(task)
+    source = EnvSource(task, {"max_episode_steps": 15} if task in HANDS else {})
     fast, stock = make_vector(source, 2), [source.make(), source.make()]
-    assert isinstance(fast, FetchVector)
+    assert isinstance(fast, HandVector if task in HANDS else FetchVector)
     fast.threads = 2
     rng, furthest = np.random.default_rng(0), 0
 
@@ -38,9 +42,11 @@ def test_batched_steps_equal_stock_steps(task):
                 np.testing.assert_allclose(part[row], raw[key], rtol=0, atol=1e-12)
 
     for envs, seeds in [([0, 1], [1, 2]), ([1], [3])]:
+        if task in HANDS and envs == [1]:  # A used hand starts its solver from the last episode.
+            stock[1] = source.make()
         start = observation = fast.reset(envs, seeds)
         check(observation, [stock[i].reset(seed=s)[0] for i, s in zip(envs, seeds, strict=True)])
-        for _ in range(50):
+        for _ in range(fast.time_limit):
             actions = chase(rng, observation)
             outcome = fast.step(envs, actions)
             results = [stock[i].step(a) for i, a in zip(envs, actions, strict=True)]
@@ -55,6 +61,11 @@ def test_batched_steps_equal_stock_steps(task):
         furthest = max(furthest, np.abs(observation.achieved_goal - start.achieved_goal).max())
     assert furthest > 0.02
     fast.close()
+
+
+def test_a_hand_with_touch_sensors_is_stepped_by_its_own_code():
+    source = EnvSource("HandManipulateEgg_BooleanTouchSensors-v1")
+    assert isinstance(make_vector(source, 1), GymVector)
 
 
 def test_env_arguments_reach_the_fast_path():
