@@ -15,7 +15,7 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
 from afterwit.drivers.driver import Explorer
 from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.recipe.curriculum import CurriculumSettings, Practice, frontier
+from afterwit.recipe.curriculum import CurriculumSettings, Practice, distance, frontier
 
 _REPEAT = 0.8  # The chance that a random action is held, so that it leads somewhere.
 
@@ -45,13 +45,12 @@ class CurriculumDriver(OffPolicyDriver):
         def act(observation: Observation, episode_start: Array) -> Array:
             self._is_practising &= ~episode_start
             self._random_steps *= ~episode_start
-            for env in np.flatnonzero((episode_start | self._is_practising) & has_learned).tolist():
-                practice = Practice(self.buffer, rng, observation.at(env), self.steps)
-                if episode_start[env]:
-                    self._choose(env, practice, rng)
-                elif not self._random_steps[env] and _has_met(practice, self._goals[env]):
-                    self._random_steps[env] = explore_steps
-                    self._choose(env, practice, rng)
+            has_met = self._is_practising & (self._random_steps == 0)
+            if has_met.any():
+                has_met &= distance(self.buffer, observation.achieved_goal, self._goals) <= 1
+            self._random_steps[has_met] = explore_steps
+            for env in np.flatnonzero((episode_start | has_met) & has_learned).tolist():
+                self._choose(env, Practice(self.buffer, rng, observation.at(env), self.steps), rng)
             goals = np.where(self._is_practising[:, None], self._goals, observation.desired_goal)
             actions = pursue(observation._replace(desired_goal=goals), episode_start)
             for env in np.flatnonzero(self._random_steps).tolist():
@@ -80,7 +79,3 @@ class CurriculumDriver(OffPolicyDriver):
                 f"it returned {goal}."
             )
         self._goals[env], self._is_practising[env] = goal, (goal != own).any()
-
-
-def _has_met(practice: Practice, goal: Array) -> bool:
-    return bool(practice.distance(practice.achieved_goal, goal) <= 1)
