@@ -1,4 +1,4 @@
-"""Small forms of the hard tasks: a wall in the way, and a goal that is a rotation."""
+"""Small forms of the hard tasks: a wall in the way, a rotation, and two objects to place."""
 
 import gymnasium as gym
 import numpy as np
@@ -63,3 +63,45 @@ class Globe(gym.Env):
 
 def globe(signed=False):
     return gym.wrappers.TimeLimit(Globe(signed), 30)
+
+
+class Crane(gym.Env):
+    """A magnet drags two parcels to their places. It holds the nearest while it is switched on."""
+
+    REACH, STRIDE, TOLERANCE = 0.3, 0.2, 0.3
+
+    def __init__(self):
+        goal, state = (gym.spaces.Box(-9, 9, (size,), float) for size in (4, 10))
+        self.observation_space = gym.spaces.Dict(
+            observation=state, achieved_goal=goal, desired_goal=goal
+        )
+        self.action_space = gym.spaces.Box(-1, 1, (3,), np.float32)
+
+    def compute_reward(self, achieved, desired, info):
+        return np.where(np.linalg.norm(achieved - desired, axis=-1) < self.TOLERANCE, 0.0, -1.0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        angles = self.np_random.uniform(0, 2 * np.pi) + np.array([0, np.pi])
+        self.magnet, self.parcels = np.zeros(2), 0.9 * np.c_[np.cos(angles), np.sin(angles)]
+        self.goal = self.parcels[:, ::-1] * [0.8, -0.8]
+        return self.observe(), {}
+
+    def step(self, action):
+        distances = np.linalg.norm(self.parcels - self.magnet, axis=1)
+        move = (self.magnet + self.STRIDE * action[:2]).clip(-1, 1) - self.magnet
+        self.magnet = self.magnet + move
+        if action[2] > 0 and distances.min() < self.REACH:
+            self.parcels[distances.argmin()] += move
+        seen = self.observe()
+        reward = float(self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}))
+        return seen, reward, False, False, {"is_success": reward == 0}
+
+    def observe(self):
+        state = np.r_[self.magnet, np.c_[self.parcels, self.parcels - self.magnet].flatten()]
+        goals = {"achieved_goal": self.parcels.flatten(), "desired_goal": self.goal.flatten()}
+        return {"observation": state, **goals}
+
+
+def crane():
+    return gym.wrappers.TimeLimit(Crane(), 50)

@@ -42,7 +42,11 @@ def episode(env, number, path, goals, *, crash=False, ends=False, broken=False, 
     """One env's steps along `path`. Its states are [episode, time], so a row can be traced."""
     path, length = np.array(path, float), len(path) - 1
     goals, infos = np.broadcast_to(goals, path.shape), np.array(infos or [{}] * length)
-    state = np.c_[np.full(length + 1, number), np.arange(length + 1)]
+    trace = np.c_[np.full(length + 1, number), np.arange(length + 1)]
+    state, action = (
+        trace[:, np.arange(space.shape[0]) % 2]
+        for space in (env.observation_space["observation"], env.action_space)
+    )
     seen = Observation(state, path, goals, np.zeros((length + 1, 0), np.uint8))
     reward = np.array(list(map(env.compute_reward, path[1:], goals[:-1], infos)), float)
     success = np.linalg.norm(path[1:] - goals[:-1], axis=1) < 0.15
@@ -50,7 +54,7 @@ def episode(env, number, path, goals, *, crash=False, ends=False, broken=False, 
     terminated = last & (crash | (ends & success))
     steps = Steps(
         seen.at(slice(-1)),
-        seen.state[:-1] / 1000,
+        action[:-1] / 1000,
         reward - 5 * (last & crash),
         seen.at(slice(1, None)),
         terminated,

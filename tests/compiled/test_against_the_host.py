@@ -23,6 +23,7 @@ KEY = np.zeros(2, np.uint32)
 REPLAY = {"cycle_length": CYCLE, "n_step": 3, "reward_scale": 2}
 BONUSES = {"sizing": False, "movement_bonus": 0.2, "novelty_bonus": 0.3, "closeness_bonus": 0.2}
 BONUSES |= {"approach_bonus": 0.2, "approach_from": (0, 1), "count_coasting": False}
+BONUSES |= {"settling_steps": 2}
 
 
 def parts_for(name, env, **options):

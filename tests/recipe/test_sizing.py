@@ -12,6 +12,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.ranks.group import ALONE
 from afterwit.recipe.sizing import sized
 from afterwit.recipe.survey import Survey, find_tip, is_coasting
+from hard_envs import crane
 from toy_envs import QUICK, Point, point
 
 
@@ -71,6 +72,13 @@ def test_a_body_and_an_object_get_different_settings_and_say_why():
     assert (thing["noise_bursts"], thing["movement_share"]) == (0, 0.75)
     assert (thing["approach_from"], thing["approach_to"]) == ((2, 3), (4, 5))
     assert "lay still" in said[0]
+
+
+def test_several_objects_are_taken_in_turn_unless_a_setting_stands_in_the_way():
+    names = ("goal_objects", "object_states", "stall_steps")
+    assert [built(crane)[0][name] for name in names] == [2, (2, 6), 20]
+    for chosen in ({"goal_objects": 1}, {"relative_goals": False}):
+        assert [built(crane, **chosen)[0][name] for name in names] == [1, (), 0]
 
 
 def test_a_pose_of_many_numbers_gets_a_short_horizon_and_gentle_noise():

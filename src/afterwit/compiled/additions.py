@@ -47,6 +47,7 @@ class Moves(NamedTuple):
         speed = jnp.linalg.norm(changes / tolerance, axis=-1)
         earlier = jnp.concatenate([self.speed[None], speed[:-1]]) * ~played.episode_start
         moved = is_step & ((speed if own.count_coasting else speed - earlier) > movement.LEAST_MOVE)
+        moved &= played.index >= own.settling_steps
 
         has_moved = running_maximum(moved, played.episode_start, self.has_moved)
         size = len(self.recent)

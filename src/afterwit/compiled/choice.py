@@ -21,7 +21,7 @@ from afterwit.drivers.on_policy import OnPolicyDriver
 from afterwit.envs import jax_names
 from afterwit.goals.task import Goals
 from afterwit.networks import compiling
-from afterwit.recipe import goal_choice, movement, prediction
+from afterwit.recipe import goal_choice, movement, objects, prediction
 from afterwit.replay.buffer import ReplayBuffer
 
 # The parts of the host's replay that have a traced form. Any other needs the host driver.
@@ -103,6 +103,8 @@ def _lacks(host: Driver, settings: Settings) -> Iterator[str]:
 def _lacks_in_replay(buffer: ReplayBuffer) -> Iterator[str]:
     if isinstance(buffer, goal_choice.UsersGoals):
         yield "a hindsight function of your own"
+    if isinstance(buffer, objects.OneAtATime):
+        yield "goal_objects"
     yield from (f"the replay of {k.__name__}" for k in type(buffer).__mro__[1:] if k not in _TRACED)
     if goals := getattr(buffer, "goals", None):
         if type(goals) is not Goals or goals.overrides_step:

@@ -17,6 +17,7 @@ from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import Group
+from afterwit.recipe import objects
 from afterwit.recipe.features import ExtraFeatures, FeatureSettings
 
 RECORDS = (NetworkSettings, InputSettings, MaskSettings, FeatureSettings)
@@ -37,6 +38,7 @@ def resolve(settings: Settings, learner: Learner, spaces: Spaces, notices: list[
         settings = settings.replace(layers=len(own.hidden))
 
     settings[FeatureSettings].geometry.require_width(spaces.zeros().desired_goal.size)
+    settings[FeatureSettings].objects.require_widths(spaces.state_width, spaces.goal_width)
 
     window = own.lstm_window
     if own.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
@@ -64,6 +66,7 @@ def bind(
     envs: int = 1,
 ) -> Learner:
     """Starts JAX, and gives the learner its network. Ranks share out `envs`."""
+    objects.require_no_obstacle(settings)
     features, precision = settings[FeatureSettings], ()
     if features.goal_direction and goals and goals.tolerance is not None:
         precision = tuple((1 / goals.tolerance).tolist())
@@ -74,6 +77,7 @@ def bind(
         precision,
         features.magnify_inputs,
         features.geometry,
+        features.objects,
     )
 
     threads = cores.for_learning() if settings.values().get("overlap") else cores.available()

@@ -48,6 +48,8 @@ def write(path: Path, actor: Actor, extras: Mapping[str, Array], info: Mapping[s
         "goal_periods": preprocessor.geometry.periods,
         "goal_quaternions": preprocessor.geometry.quaternions,
         "signed_quaternions": preprocessor.geometry.signed,
+        "goal_objects": preprocessor.objects.count,
+        "object_states": preprocessor.objects.states,
         "head": network.head,
         "value_width": network.value_width,
         "info": info,
@@ -77,12 +79,10 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
     if header["head"] not in typing.get_args(Head):
         raise ValueError(f"head cannot be {header['head']!r}")
     additions = tuple(map(float, header["goal_precision"])), bool(header["magnify_inputs"])
-    geometry, spaces = (
-        settings.build(FeatureSettings, header).geometry,
-        Spaces.from_json(header["spaces"]),
-    )
-    geometry.require_width(spaces.goal_width)
-    preprocessor = ExtraFeatures(spaces, *records, *additions, geometry)
+    features, spaces = settings.build(FeatureSettings, header), Spaces.from_json(header["spaces"])
+    features.geometry.require_width(spaces.goal_width)
+    features.objects.require_widths(spaces.state_width, spaces.goal_width)
+    preprocessor = ExtraFeatures(spaces, *records, *additions, features.geometry, features.objects)
     network = Network(preprocessor, header["head"], header["value_width"])
     like: dict[str, Any] = {
         "weights": network.init(None),

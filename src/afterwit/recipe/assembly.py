@@ -26,6 +26,7 @@ from afterwit.recipe import (
     goal_estimate,
     hidden_goals,
     movement,
+    objects,
     prediction,
     progress,
 )
@@ -86,6 +87,7 @@ def replay_buffer(
         cameras.RandomShifts: value("image_shift"),
         hidden_goals.HiddenGoals: hides_goals and preprocessor.frames > 1,
         cameras.GoalImages: goals and value("goal_images"),
+        objects.OneAtATime: is_sparse and value("goal_objects") != 1,
         prediction.WithStateChanges: value("prediction_weight"),
         progress.Routes: is_sparse and value("progress_bonus") and value("plan_routes"),
         progress.Progress: is_sparse and value("progress_bonus"),

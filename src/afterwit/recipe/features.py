@@ -8,6 +8,7 @@ import numpy as np
 from afterwit.core.settings import setting
 from afterwit.core.steps import Observation
 from afterwit.goals.geometry import Geometry
+from afterwit.goals.objects import Objects
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import Preprocessor, Scales
 
@@ -33,6 +34,12 @@ class FeatureSettings:
     signed_quaternions: bool | None = setting(
         None, "Whether the quaternions q and -q are different goals; auto asks the reward."
     )
+    goal_objects: int = setting(
+        1, "Number of objects whose places make up a goal. They are placed one by one.", least=1
+    )
+    object_states: tuple[int, ...] = setting(
+        (), "The index at which each of goal_objects starts in the flat observation.", least=0
+    )
 
     def idle(self) -> dict[str, str]:
         return {} if self.goal_quaternions else {"signed_quaternions": "goals hold no quaternion"}
@@ -42,14 +49,21 @@ class FeatureSettings:
         quaternions = self.goal_quaternions or ()
         return Geometry(self.goal_periods, quaternions, bool(self.signed_quaternions))
 
+    @property
+    def objects(self) -> Objects:
+        return Objects(self.goal_objects, self.object_states)
+
 
 @dataclasses.dataclass(frozen=True)
 class ExtraFeatures(Preprocessor):
     goal_precision: tuple[float, ...] = ()  # One over the goal's tolerance; empty for no direction.
     magnifies: bool = False
     geometry: Geometry = dataclasses.field(default_factory=Geometry)
+    objects: Objects = dataclasses.field(default_factory=Objects)
 
     def vector_parts(self, observation: Observation) -> list[Tensor]:
+        if self.objects.count > 1:
+            return self._for_objects(observation)
         offset = self.geometry.offset(observation.achieved_goal, observation.desired_goal)
         # Nothing says in which frame the actions turn things, so the networks see both.
         axes = self.geometry.other_axes(observation.achieved_goal, observation.desired_goal)
@@ -58,10 +72,20 @@ class ExtraFeatures(Preprocessor):
         parts = [*super().vector_parts(observation), *axes]
         if not self.goal_precision:
             return parts
-        # In tolerances, and rounded off inside the goal, where direction means little.
-        offset, xp = offset * np.array(self.goal_precision, "f4"), offset.__array_namespace__()
-        distance = xp.sqrt((offset**2).sum(axis=-1, keepdims=True) + 1)
-        return [*parts, offset / distance, xp.log(distance)]
+        return [*parts, *_direction(offset * np.array(self.goal_precision, "f4"))]
+
+    def _for_objects(self, observation: Observation) -> list[Tensor]:
+        """The object whose turn it is comes first, and only its goal is shown."""
+        state, achieved, desired, _ = observation
+        offset = (desired - achieved) * np.array(self.goal_precision, "f4")
+        objects, turn = self.objects, self.objects.turn(offset)
+        own = objects.apart(objects.in_turn(offset, turn))[..., 0, :] / objects.tolerance
+        return [
+            objects.state_in_turn(state, turn),
+            objects.in_turn(achieved, turn),
+            own,
+            *_direction(own),
+        ]
 
     def normalise_frames(self, vector: Tensor, scales: Scales) -> Tensor:
         x = super().normalise_frames(vector, scales)
@@ -76,3 +100,10 @@ class ExtraFeatures(Preprocessor):
     def _numbers(self) -> int:
         """The inputs before any pixels, which stay last."""
         return sum(part.size for part in self.vector_parts(self.spaces.zeros()))
+
+
+def _direction(offset: Tensor) -> list[Tensor]:
+    """With the log distance, in tolerances. Both are rounded off inside the goal."""
+    xp = offset.__array_namespace__()
+    distance = xp.sqrt((offset**2).sum(axis=-1, keepdims=True) + 1)
+    return [offset / distance, xp.log(distance)]

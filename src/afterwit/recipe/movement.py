@@ -20,6 +20,7 @@ from afterwit.recipe.features import FeatureSettings
 from afterwit.replay.ring import Layout, RowSet
 
 LEAST_MOVE = 1 / 25
+_WHAT_MOVES = ("count_coasting", "settling_steps")
 LEAD_UP = 8  # Steps up to a move that count as leading to it.
 RECENT_EPISODES = 40
 FULL_BONUS_BELOW, NO_BONUS_ABOVE = 0.4, 0.9  # Shares of recent episodes with a move.
@@ -47,6 +48,11 @@ class MovementSettings:
     )
     count_coasting: bool = setting(
         True, "Count any movement of the achieved goal as a move. If off, only speeding up counts."
+    )
+    settling_steps: int = setting(
+        0,
+        "Steps at an episode's start in which an object drops into place, which is no move.",
+        least=0,
     )
     movement_bonus: float = setting(
         0.7,
@@ -83,7 +89,7 @@ class MovementSettings:
 
     def idle(self) -> dict[str, str]:
         used = self.movement_share or self.movement_bonus or self.novelty_bonus
-        idle = {} if used else {"count_coasting": "nothing attends to movement"}
+        idle = {} if used else dict.fromkeys(_WHAT_MOVES, "nothing attends to movement")
         if not self.approach_bonus:
             return idle | dict.fromkeys(("approach_from", "approach_to"), "approach_bonus is 0")
         return idle | ({} if self.approach_from else {"approach_bonus": "approach_from is empty"})
@@ -112,6 +118,7 @@ class Movement(HindsightBuffer):
         changes = self._geometry.offset(achieved[:-1], achieved[1:])
         speed = np.linalg.norm(changes / self._tolerance, axis=1)
         moved = (speed if self._own.count_coasting else np.diff(speed, prepend=0)) > LEAST_MOVE
+        moved[: self._own.settling_steps] = False
         self._recent = np.append(self._recent, moved.any())[-RECENT_EPISODES:]
 
         seen = np.concatenate([desired, self._range]) if np.isfinite(self._range).all() else desired
@@ -194,9 +201,12 @@ class Approach(Movement):
         own, bonus = self._own, super().bonus(rows, goals)
         if not (weight := self._fade * np.interp(self._episodes, GIVING_UP, [1, 0])):
             return bonus
-        seen = np.hstack([self.take(name, rows + 1) for name in ("state", "achieved_goal")])
+        objects = self.settings[FeatureSettings].objects
+        state, achieved = (self.take(name, rows + 1) for name in ("state", "achieved_goal"))
+        turn = objects.turn((goals - achieved) / self._tolerance)
+        seen = np.hstack([objects.state_in_turn(state, turn), objects.in_turn(achieved, turn)])
         offset = seen[:, own.approach_from] - (seen[:, own.approach_to] if own.approach_to else 0)
-        near = closeness(offset / self._tolerance.min())
+        near = closeness(offset / (self._tolerance.min() * objects.tolerance))
         return np.asarray(bonus + own.approach_bonus * weight * near).clip(max=1)
 
 

@@ -1,11 +1,14 @@
 """Choosing the settings that the user left open, from a survey of the task."""
 
 import dataclasses
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from afterwit.core.settings import Settings, setting
+from afterwit.goals.objects import Objects
+from afterwit.recipe import objects
 from afterwit.recipe.survey import FAR, Survey
 
 _SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is like a maze.
@@ -53,6 +56,8 @@ def sized(
         rotates, may_stay_dense = bool(values["goal_quaternions"]), "sparse_reward" in is_open
         finding, choices = _for_a_body(found, goal_width, horizon, rotates, may_stay_dense)
     else:
+        if not _may_take_turns(values | {"goal_periods": found.periods}, is_open, found.objects):
+            found = dataclasses.replace(found, objects=Objects())
         finding, choices = _for_an_object(found, horizon, limit)
     steps = choices["steps"] if "steps" in is_open else values["steps"]
     choices = {
@@ -72,6 +77,11 @@ def sized(
         measured += f" A quaternion starts at number {first} of a goal."
     chosen = ", ".join(f"{name}={_text(value)}" for name, value in changes.items())
     return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
+
+
+def _may_take_turns(values: dict[str, Any], is_open: Set[str], found: Objects) -> bool:
+    is_wanted = "goal_objects" in is_open or values["goal_objects"] == found.count
+    return is_wanted and values["driver"] != "compiled" and not objects.obstacle(values)
 
 
 def _for_a_body(
@@ -163,6 +173,18 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
         f"{found.distance:.0f} tolerances away."
     )
     choices: dict[str, Any] = {"steps": 100_000 if found.distance < FAR else 200_000}
+    if found.settling:  # A bounce may follow the drop.
+        choices["settling_steps"] = found.settling + 1
+    if (count := found.objects.count) > 1:
+        finding += f" A goal places {count} objects."
+        choices |= {
+            "steps": count * choices["steps"],
+            "goal_objects": count,
+            "object_states": found.objects.states,
+            "goal_jitter": 0.7,
+            "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
+            "stall_steps": round(0.8 * limit / count),
+        }
     if found.tip:
         finding += (
             f" Numbers {found.tip[0]} to {found.tip[-1]} of the observation look like the robot's "

@@ -10,6 +10,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Steps
 from afterwit.envs import trial
 from afterwit.envs.make import AnyEnv
+from afterwit.goals.objects import Objects, find_objects
 from afterwit.goals.probing import shifted
 from afterwit.goals.task import Goals
 from afterwit.recipe.movement import LEAST_MOVE
@@ -35,6 +36,8 @@ class Survey:
     periods: tuple[float, ...] = ()  # For each number of a goal; empty if none wraps.
     tip: tuple[int, ...] = ()  # As `approach_from`.
     target: tuple[int, ...] = ()  # As `approach_to`.
+    settling: int = 0  # The steps at the start of most episodes in which an object drops.
+    objects: Objects = dataclasses.field(default_factory=Objects)
 
 
 def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
@@ -65,11 +68,24 @@ def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
         return Survey(len(paces), distance, speed, crossing, motors, tolerance, periods=periods)
 
     tip, target = find_tip(episodes)
+    seen = played.steps.next_observation
+    objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
+    settling = settling_steps([_norm(moves(episode)) for episode in episodes])
     if distance >= FAR and not is_instance:  # Only then does coasting decide anything.
         episodes = [*episodes, *trial.play(env, _SEED + 1, *_PLAY_FOR_CONTACT).episodes]
     steps = sum(len(episode.reward) for episode in episodes)
     coasts = distance >= FAR and is_coasting([_norm(moves(e))[_SETTLING:] for e in episodes])
-    return Survey(steps, distance, 0.0, coasts=coasts, periods=periods, tip=tip, target=target)
+    found = Survey(steps, distance, 0.0, coasts=coasts, periods=periods, tip=tip, target=target)
+    return dataclasses.replace(found, settling=settling, objects=objects)
+
+
+def settling_steps(speeds: list[Array]) -> int:
+    """Up to the last early step that is a move in three quarters of the episodes."""
+    shares = [
+        np.mean([s[step : step + 1].sum() > LEAST_MOVE for s in speeds])
+        for step in range(_SETTLING)
+    ]
+    return max((step + 1 for step, share in enumerate(shares) if share >= 0.75), default=0)
 
 
 def is_coasting(speeds: list[Array]) -> bool:

@@ -46,6 +46,8 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         "goal_periods": preprocessor.geometry.periods,
         "goal_quaternions": preprocessor.geometry.quaternions,
         "signed_quaternions": preprocessor.geometry.signed,
+        "goal_objects": preprocessor.objects.count,
+        "object_states": preprocessor.objects.states,
     }
 
 

@@ -31,7 +31,7 @@ class FetchVector(StockVector):
         self._jacobians = np.zeros((size, 3, 3, model.nv))  # Grip, object, object's rotation.
 
     def _controls(self, actions: Array) -> Array:
-        return actions * _UNITS
+        return np.asarray(actions * _UNITS)
 
     def _simulate(self, data: Any, control: Array) -> None:
         model, blocked = self._model, self._task.block_gripper
