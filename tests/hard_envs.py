@@ -68,7 +68,7 @@ def globe(signed=False):
 class Crane(gym.Env):
     """A magnet drags two parcels to their places. It holds the nearest while it is switched on."""
 
-    REACH, STRIDE, TOLERANCE = 0.3, 0.2, 0.3
+    REACH, STRIDE, TOLERANCE = 0.4, 0.25, 0.4
 
     def __init__(self):
         goal, state = (gym.spaces.Box(-9, 9, (size,), float) for size in (4, 10))

@@ -52,14 +52,29 @@ def test_a_drop_at_the_start_of_most_episodes_is_settling_and_a_rare_push_is_not
     assert settling_steps([push, rest, rest]) == 0
 
 
-def test_a_step_is_replayed_as_if_its_goal_were_for_the_moving_object_alone():
-    replay = replay_for(crane(), goal_objects=2, hindsight="none", n_step=1, prediction_weight=0)
-    path = [[0, 0, x, 0] for x in (0, 0.8, 0.9)]
-    replay.add(episode(Crane(), 0, path, [5, 5, 1, 0]))
+def replayed(path, goal, **options):
+    """For each step of the path, its goal and reward."""
+    replay = replay_for(crane(), goal_objects=2, n_step=1, prediction_weight=0, **options)
+    replay.add(episode(Crane(), 0, path, goal))
     batch = sample(replay, 50)
-    np.testing.assert_array_equal(batch.observation.desired_goal, [[0, 0, 1, 0]] * 50)
-    # One object has half of the tolerance of 0.3, so a miss of 0.2 is a miss.
-    np.testing.assert_array_equal(batch.reward, batch.observation.state[:, 1] - 1)
+    rows = np.unique(batch.observation.state[:, 1], return_index=True)[1]
+    return batch.observation.desired_goal[rows], batch.reward[rows]
+
+
+def test_a_hindsight_goal_is_for_the_object_that_moves():
+    path = [[0, 0, x, 0] for x in (0, 0.7, 1)]
+    goals, rewards = replayed(path, [5, 5, 5, 5], hindsight="final", hindsight_ratio=1e9)
+    assert goals.tolist() == [[0, 0, 1, 0]] * 2
+    # One object has half of the tolerance of 0.4, so a miss of 0.3 is a miss.
+    assert rewards.tolist() == [-1, 0]
+
+
+@pytest.mark.parametrize(("settling_steps", "expected"), [(0, [-3, -5, -1]), (1, [-1, -5, -1])])
+def test_a_real_goal_keeps_its_turn_and_moving_another_object_costs(settling_steps, expected):
+    path = [[0, 0, x, 0] for x in (0, 0.1, 1, 1)]
+    goals, rewards = replayed(path, [5, 5, 9, 9], hindsight="none", settling_steps=settling_steps)
+    np.testing.assert_allclose(goals, [[5, 5, x, 0] for x in (0, 0.1, 1)])
+    np.testing.assert_allclose(rewards, expected, rtol=0.05)  # The tolerance is probed.
 
 
 def test_sizing_finds_the_objects_and_a_saved_or_exported_policy_takes_them_in_turn(tmp_path):

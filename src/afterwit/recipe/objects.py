@@ -16,6 +16,7 @@ from afterwit.core.steps import Array, Batch, Observation
 from afterwit.recipe.features import FeatureSettings
 from afterwit.recipe.movement import LEAD_UP, LEAST_MOVE
 
+DISTURBANCE_COST = 4  # In missed steps, for moving another object by its tolerance or more.
 _AT_ODDS = ("critic_only", "goal_images", "goal_periods", "goal_quaternions", "progress_bonus")
 
 
@@ -32,7 +33,7 @@ def require_no_obstacle(settings: Settings) -> None:
 
 
 class OneAtATime(HindsightBuffer):
-    """In its goals, NaN stands for an object that may be anywhere."""
+    """In its goals, NaN stands for an object that should stay wherever it is."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -40,8 +41,13 @@ class OneAtATime(HindsightBuffer):
         self._settling_steps = self.settings.values().get("settling_steps", 0)
 
     def transitions(self, rows: Array, goals: Array, relabelled: Array) -> Batch:
-        objects, chosen = self._objects, self._handled(rows)
-        goals = np.where(relabelled[:, None], goals, self.floats("desired_goal", rows))
+        objects, real = self._objects, self.floats("desired_goal", rows)
+        turn = objects.turn((real - self.take("achieved_goal", rows)) / self.goals.tolerance)
+        # A new goal is for the object that is about to move most. Real goals keep their turn, or
+        # the critic would never see what it costs to disturb another object.
+        moves = self._travel(rows, np.minimum(self.take("steps_left", rows), LEAD_UP))
+        chosen = np.where(relabelled & (moves.max(axis=1) > LEAST_MOVE), moves.argmax(axis=1), turn)
+        goals = np.where(relabelled[:, None], goals, real)
         objects.apart(goals)[np.arange(objects.count) != chosen[:, None]] = np.nan
         batch = super().transitions(rows, goals, np.ones_like(relabelled))
         if batch.state_change is None:
@@ -53,17 +59,18 @@ class OneAtATime(HindsightBuffer):
         return seen._replace(desired_goal=np.where(np.isnan(desired), seen.achieved_goal, desired))
 
     def outcome(self, rows: Array, goals: Array, relabelled: Array) -> tuple[Array, Array, Array]:
-        """The env's reward is shown a larger miss, as one object has only part of the tolerance."""
-        achieved = self.floats("achieved_goal", rows + 1)
-        miss = np.nan_to_num(goals - achieved) / self._objects.tolerance
-        return super().outcome(rows, achieved + miss, relabelled)
+        objects, achieved = self._objects, self.floats("achieved_goal", rows + 1)
+        # The env's reward is shown a larger miss, as one object has only part of the tolerance.
+        miss = np.nan_to_num(goals - achieved) / objects.tolerance
+        reward, terminated, met = super().outcome(rows, achieved + miss, relabelled)
+        others = self._travel(rows, 1) * np.isnan(objects.apart(goals)[..., 0])
+        disturbance = (np.linalg.norm(others, axis=1) / objects.tolerance).clip(max=1)
+        cost = DISTURBANCE_COST * self.outcomes.value_scale(self.gamma).unit * disturbance
+        return reward - cost.astype(np.float32), terminated, met
 
-    def _handled(self, rows: Array) -> Array:
-        """The object that is about to move most, or if none is, the one whose turn it was."""
-        soon = rows + np.minimum(self.take("steps_left", rows), LEAD_UP)
-        now, tolerance = self.take("achieved_goal", rows), self.goals.tolerance
-        moves = self._objects.apart((self.take("achieved_goal", soon) - now) / tolerance)
-        lengths = np.linalg.norm(moves, axis=-1)
-        lengths[self.take("steps_before", rows) < self._settling_steps] = 0
-        turn = self._objects.turn((self.take("desired_goal", rows) - now) / tolerance)
-        return np.asarray(np.where(lengths.max(axis=1) > LEAST_MOVE, lengths.argmax(axis=1), turn))
+    def _travel(self, rows: Array, steps: Array | int) -> Array:
+        """How far each object goes in so many steps, in the goal's tolerances."""
+        change = self.take("achieved_goal", rows + steps) - self.take("achieved_goal", rows)
+        lengths = np.linalg.norm(self._objects.apart(change / self.goals.tolerance), axis=-1)
+        has_settled = self.take("steps_before", rows) >= self._settling_steps
+        return np.asarray(lengths * has_settled[:, None])
