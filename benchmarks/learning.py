@@ -44,7 +44,9 @@ COMMANDS = {
         for name in ("ppo", "a2c", "acer")
     ],
     "mujoco": [
-        *(f"{name} {env}-v4 --eval-episodes 0" for name in ("ppo", "trpo") for env in _WALKERS),
+        *(f"ppo {env}-v4 --eval-episodes 0" for env in _WALKERS),
+        *(f"trpo {env}-v4 --eval-episodes 0" for env in ("HalfCheetah", "Walker2d")),
+        "trpo Hopper-v4 --gamma 0.993 --eval-episodes 0",
         "acktr HalfCheetah-v4 --eval-episodes 0",
     ],
     "dqn-ddpg": [
