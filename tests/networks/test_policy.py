@@ -14,6 +14,7 @@ from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
 from afterwit.recipe.features import ExtraFeatures
+from extras import require
 from learners import batch_of, started
 from on_policy import driver_for
 from toy_envs import Point
@@ -170,3 +171,9 @@ def test_another_simulator_version_gives_a_warning(short_run, tmp_path):
 def test_the_shipped_policies_do_their_tasks(env, episodes, least):
     """A short test allows for chance; docs/performance.md has their scores over many episodes."""
     assert afterwit.evaluate(env, episodes=episodes).success_rate >= least
+
+
+@pytest.mark.parametrize("env", ["PandaStack-v3", "panda_gym:PandaStack-v3"])
+def test_a_shipped_policy_is_found_with_or_without_its_envs_module(env):
+    require("panda_gym")
+    assert afterwit.evaluate(env, episodes=16).success_rate >= 0.6

@@ -45,10 +45,10 @@ def load(model: str | os.PathLike[str], *, network: Any = None, trust: bool = Fa
     if (path / folder.MODEL).is_file():
         path /= folder.MODEL
     elif not path.is_file():
-        if str(model) not in shipped:
+        if (env_id := str(model).rpartition(":")[2]) not in shipped:
             others = f", nor one of the shipped {', '.join(shipped)}" if shipped else ""
             raise InputError(f"{model} is not a model file or a run folder{others}.")
-        path = shipped[str(model)]
+        path = shipped[env_id]
     with headers.reading(path):
         policy = Policy(*model_file.read(path, network))
         policy.info = headers.Params(policy.info, path, trust=trust)
