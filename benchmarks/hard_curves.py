@@ -9,12 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.hard import TASKS
 
 # Success against millions of steps. docs/performance.md has the sources.
-PUBLISHED = {
-    "slide": {0.3: 0.6, 0.5: 0.7, 1.1: 0.8, 2.5: 0.88},
-    "ant": {1: 0.9},
-    "block": {5: 0.9},
-    "egg": {20: 0.9},
-}
+PUBLISHED = {"slide": {0.3: 0.6, 0.5: 0.7, 1.1: 0.8, 2.5: 0.88}, "ant": {1: 0.9}, "block": {5: 0.9}}
 
 
 def draw(runs: pd.DataFrame) -> Figure:
