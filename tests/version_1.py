@@ -120,7 +120,7 @@ RUNS = {
 
 def own_network(name):
     """The arguments that `load` and `resume` need for this run."""
-    return {"network": narrow_network} if name == "her-own-network" else {}
+    return {"network": narrow_network} if name.endswith("her-own-network") else {}
 
 
 def actions(policy):

@@ -1,4 +1,4 @@
-"""Every release opens the files of format version 1, and resumes them as their own release did."""
+"""Every release opens the files of format versions 1 and 2, and resumes them as before."""
 
 import json
 import shutil
@@ -6,8 +6,13 @@ import shutil
 import pytest
 
 import afterwit
+import version_1
+import version_2
 from runs import logged
-from version_1 import FOLDER, RUNS, actions, last_row, own_network
+from version_1 import actions, last_row, own_network
+
+FOLDER = version_1.FOLDER.parent
+RUNS = [f"{old.FOLDER.name}/{name}" for old in (version_1, version_2) for name in old.RUNS]
 
 
 def expected(name, what):
@@ -23,9 +28,9 @@ def test_a_model_acts_as_it_did(name):
 
 def test_a_run_with_noise_on_the_actors_weights_resumes_with_all_its_state(tmp_path):
     """That noise is now drawn in another order, so only what does not depend on it can be equal."""
-    out = shutil.copytree(FOLDER / "ddpg", tmp_path / "ddpg")
+    out = shutil.copytree(FOLDER / "version-1/ddpg", tmp_path / "ddpg")
     afterwit.resume(out, quiet=True)
-    row, then = last_row(out), expected("ddpg", "resumed_row").expected
+    row, then = last_row(out), expected("version-1/ddpg", "resumed_row").expected
     assert row.keys() >= then.keys()
     for column in ("total/steps", "train/episode"):
         assert row[column] == pytest.approx(then[column])
@@ -33,7 +38,7 @@ def test_a_run_with_noise_on_the_actors_weights_resumes_with_all_its_state(tmp_p
     assert row["train/reference_Q_mean"] == pytest.approx(then["train/reference_Q_mean"], rel=0.05)
 
 
-@pytest.mark.parametrize("name", sorted(RUNS.keys() - {"ddpg"}))
+@pytest.mark.parametrize("name", sorted(set(RUNS) - {"version-1/ddpg"}))
 def test_a_run_resumes_to_the_result_that_it_did(name, tmp_path):
     out = shutil.copytree(FOLDER / name, tmp_path / name)
     rows, episodes, _ = logged(out)
