@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import afterwit
-from afterwit.recipe.curriculum import frontier
+from afterwit.additions.curriculum import frontier
 
 MAZE = [
     "############",

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import afterwit
-from afterwit.machine import cores
+from afterwit.core import cores
 from benchmarks.compare import CASES, largest_difference
 
 _DEMOS = {"demos": "demos.npz", "steps": 512}

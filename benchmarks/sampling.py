@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from afterwit.additions import assembly
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import Settings
 from afterwit.envs import trial
@@ -13,7 +14,6 @@ from afterwit.envs.make import EnvSource
 from afterwit.goals.task import GoalTask
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe import assembly
 from benchmarks.runs import Result
 
 SIZES = (100_000, 1_000_000)

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -10,6 +11,11 @@ from toy_envs import QUICK
 # XLA aborts on a flag that it does not know, and later releases have dropped this one.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# What is compiled is kept for later runs of the tests, apart from the user's own cache.
+CACHE = os.environ.get("AFTERWIT_TEST_CACHE") or Path(__file__).parents[1] / ".test_cache"
+os.environ.update(XDG_CACHE_HOME=str(CACHE), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_compilation_cache_dir", f"{CACHE}/afterwit/jax")
 # The files whose runs are long enough to repay optimised code.
 LEARNING = ("learning", "imitation", "own_code")
 
@@ -28,16 +34,6 @@ def optimised_where_it_pays(request):
     optimise(request.path.stem.endswith(LEARNING))
     yield
     optimise(False)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    """Shared by the workers of one test run, and by no other run."""
-    folder = tmp_path_factory.getbasetemp()
-    os.environ["XDG_CACHE_HOME"] = str(
-        folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    )
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from afterwit.additions.assembly import with_additions
 from afterwit.algorithms.learner import Context
 from afterwit.config import networks
 from afterwit.config.algorithms import ALGORITHMS
@@ -10,7 +11,6 @@ from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, Inputs, ValueScale
 from afterwit.ranks.group import ALONE
-from afterwit.recipe.assembly import with_additions
 from toy_envs import Point
 
 SPACES = Spaces.of(Point())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from afterwit.additions import assembly
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import Settings, build
 from afterwit.core.spaces import Spaces
@@ -11,7 +12,6 @@ from afterwit.goals import sparse
 from afterwit.goals.task import GoalSettings
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe import assembly
 from afterwit.replay.buffer import ReplaySettings
 
 PLAIN = dict.fromkeys(["real_goal_share", "swap_met_goals", "goal_jitter"], 0)

@@ -4,6 +4,7 @@ import types
 
 import numpy as np
 
+from afterwit.additions.features import ExtraFeatures
 from afterwit.config.algorithms import ALGORITHMS, find
 from afterwit.config.sources import resolve
 from afterwit.core.settings import build
@@ -16,7 +17,6 @@ from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import ALONE
-from afterwit.recipe.features import ExtraFeatures
 from afterwit.training.parts import Parts
 
 

@@ -1,25 +1,23 @@
 """Hindsight Experience Replay in minutes on two cores. What is named here is the public surface."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
-from afterwit import moved as _moved
 from afterwit.core.errors import Error, InputError
 from afterwit.envs import robotics as _robotics
 
 if TYPE_CHECKING:
+    from afterwit.additions.curriculum import Practice
+    from afterwit.additions.goal_choice import ReplayedSteps
     from afterwit.algorithms.learner import Context, Learner
     from afterwit.core.steps import Batch, Rollout
-    from afterwit.evaluation.models import evaluate, load, make_env
-    from afterwit.evaluation.scoring import Score
     from afterwit.formats.policy import Policy
     from afterwit.goals.task import GoalTask
     from afterwit.logs.results import Result, load_results
     from afterwit.networks.custom import Encoder
-    from afterwit.recipe.curriculum import Practice
-    from afterwit.recipe.goal_choice import ReplayedSteps
+    from afterwit.run.models import evaluate, load, make_env
     from afterwit.run.report import Report
+    from afterwit.run.scoring import Score
     from afterwit.tools.bench import bench_suite as bench
     from afterwit.tools.check import Checkup, check
     from afterwit.tools.export import export
@@ -68,7 +66,6 @@ __all__ = [
 ]
 
 _robotics.patch_on_import()
-sys.meta_path.append(_moved.OldNames())
 
 # Imported on first use, so that `import afterwit` loads neither JAX nor MuJoCo.
 _HOMES = {
@@ -76,8 +73,8 @@ _HOMES = {
     "GoalTask": "goals.task",
     "Policy": "formats.policy",
     "Encoder": "networks.custom",
-    "Practice": "recipe.curriculum",
-    "ReplayedSteps": "recipe.goal_choice",
+    "Practice": "additions.curriculum",
+    "ReplayedSteps": "additions.goal_choice",
     **dict.fromkeys(["Context", "Learner"], "algorithms.learner"),
     **dict.fromkeys(["Batch", "Rollout"], "core.steps"),
     **dict.fromkeys(["Checkup", "check"], "tools.check"),
@@ -90,8 +87,8 @@ _HOMES = {
     "table": "tools.table",
     "bench": "tools.bench:bench_suite",
     **dict.fromkeys(["Sweep", "sweep"], "tools.sweep"),
-    "Score": "evaluation.scoring",
-    **dict.fromkeys(["evaluate", "load", "make_env"], "evaluation.models"),
+    "Score": "run.scoring",
+    **dict.fromkeys(["evaluate", "load", "make_env"], "run.models"),
     **dict.fromkeys(["Run", "resume", "train"], "training.runs"),
 }
 

@@ -5,11 +5,11 @@ import jax
 import numpy as np
 import pytest
 
+from afterwit.additions.demonstrations import MarginCloning
 from afterwit.algorithms.learner import Context
 from afterwit.core.steps import Batch, Inputs, ValueScale
 from afterwit.drivers.exploration import EpsilonGreedy, EpsilonSettings
 from afterwit.ranks.group import ALONE
-from afterwit.recipe.demonstrations import MarginCloning
 from on_policy import driver_for
 from toy_tasks import Identity
 

@@ -9,7 +9,7 @@ import afterwit
 from afterwit.drivers.collection import Collector
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
-from afterwit.evaluation.scoring import noting_values
+from afterwit.run.scoring import noting_values
 from learners import reading_the_first_action, with_constants
 from on_policy import driver_for, policy_of, rng
 from runs import progress, weights

@@ -9,7 +9,7 @@ import pytest
 
 import afterwit
 from afterwit import GoalTask, InputError
-from afterwit.demos.demonstrations import Demonstrations
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.formats import trees
 from replays import episode, goals_of, replay_for, sample
 from toy_envs import QUICK, Point, point, steer

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import afterwit
+from afterwit.additions.features import ExtraFeatures
 from afterwit.core import files
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part
@@ -13,7 +14,6 @@ from afterwit.core.steps import Inputs, Observation
 from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe.features import ExtraFeatures
 from extras import require
 from learners import batch_of, started
 from on_policy import driver_for

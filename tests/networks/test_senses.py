@@ -12,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import afterwit
+from afterwit.additions.cameras import shifted
 from afterwit.core.spaces.parts import Part
 from afterwit.envs.goals import goals_of, play_for
 from afterwit.envs.make import EnvSource
@@ -19,7 +20,6 @@ from afterwit.goals.functions import Rows
 from afterwit.networks.encoders import GOAL_ESTIMATE, cnn
 from afterwit.networks.layers import Layers, NewLayers
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe.cameras import shifted
 from extras import require
 from point_forms import Pictured
 from toy_envs import QUICK, Point, point

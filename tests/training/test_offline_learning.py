@@ -9,7 +9,7 @@ import pytest
 import afterwit
 import runs
 from afterwit.cli.main import main
-from afterwit.machine.interrupts import how_to_resume
+from afterwit.core.interrupts import how_to_resume
 from extras import require
 from logged import play
 from toy_envs import Point, point

@@ -1,9 +1,5 @@
 """The learning tests of OpenAI Baselines, and one that needs real memory."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import gymnasium as gym
 import pytest
 from gymnasium import spaces
@@ -69,9 +65,3 @@ def test_the_default_lstm_remembers(algorithm, tmp_path):
     assert afterwit.train(
         algorithm, "toy_tasks:Recall-v0", network="lstm", out=tmp_path, **budget
     ).solved
-
-
-def test_the_example_adds_an_algorithm_in_one_file(tmp_path):
-    command = [sys.executable, Path(__file__).parents[2] / "examples" / "reinforce.py"]
-    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, text=True)
-    assert float(printed.stdout) > 150

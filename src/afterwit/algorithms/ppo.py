@@ -22,11 +22,11 @@ from afterwit.algorithms.on_policy import (
     explained_variance,
     traced_epochs,
 )
+from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Rollout
-from afterwit.machine import interrupts
 from afterwit.maths.moments import Tensor
 from afterwit.maths.schedules import Schedule, share_left
 from afterwit.networks.layers import Weights

@@ -20,10 +20,9 @@ from afterwit.baselines.translation import learning, off_policy, on_policy, scri
 from afterwit.baselines.translation.env_ids import current_id
 from afterwit.baselines.translation.model import Model, writable
 from afterwit.baselines.translation.plan import Plan
-from afterwit.core import code
+from afterwit.core import code, cores
 from afterwit.core.errors import InputError, unknown
 from afterwit.envs import games
-from afterwit.machine import cores
 
 _DIALECTS = {
     "a2c": on_policy.A2C,

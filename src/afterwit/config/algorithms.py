@@ -4,6 +4,17 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from afterwit.additions.actors import ActorSettings
+from afterwit.additions.cameras import CameraSettings
+from afterwit.additions.critics import CriticSettings
+from afterwit.additions.curriculum import CurriculumSettings
+from afterwit.additions.demonstrations import ImitationSettings
+from afterwit.additions.goal_choice import GoalMixSettings
+from afterwit.additions.logged_goals import LoggedGoalSettings
+from afterwit.additions.movement import MovementSettings
+from afterwit.additions.prediction import PredictionSettings
+from afterwit.additions.progress import ProgressSettings
+from afterwit.additions.sizing import SizingSettings
 from afterwit.algorithms.a2c import A2C
 from afterwit.algorithms.acer import ACER
 from afterwit.algorithms.acktr import ACKTR
@@ -23,7 +34,7 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings, names
-from afterwit.demos.demonstrations import DemoSettings
+from afterwit.data.demonstrations import DemoSettings
 from afterwit.drivers.cloning import PretrainingSettings
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.diagnostics import DiagnosticSettings
@@ -37,17 +48,6 @@ from afterwit.envs.games import GameSettings
 from afterwit.envs.make import EnvSource
 from afterwit.goals.task import GoalSettings
 from afterwit.networks import heads
-from afterwit.recipe.actors import ActorSettings
-from afterwit.recipe.cameras import CameraSettings
-from afterwit.recipe.critics import CriticSettings
-from afterwit.recipe.curriculum import CurriculumSettings
-from afterwit.recipe.demonstrations import ImitationSettings
-from afterwit.recipe.goal_choice import GoalMixSettings
-from afterwit.recipe.logged_goals import LoggedGoalSettings
-from afterwit.recipe.movement import MovementSettings
-from afterwit.recipe.prediction import PredictionSettings
-from afterwit.recipe.progress import ProgressSettings
-from afterwit.recipe.sizing import SizingSettings
 from afterwit.replay.buffer import ReplaySettings
 from afterwit.replay.priorities import PrioritySettings
 from afterwit.replay.segments import SegmentSettings

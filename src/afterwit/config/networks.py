@@ -2,23 +2,23 @@
 
 from fractions import Fraction
 
+from afterwit.additions import objects
+from afterwit.additions.features import ExtraFeatures, FeatureSettings
 from afterwit.algorithms.learner import Learner
 from afterwit.config import senses
 from afterwit.config.run_settings import RunSettings
+from afterwit.core import cores, memory
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import Goals
-from afterwit.machine import cores, memory
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import Group
-from afterwit.recipe import objects
-from afterwit.recipe.features import ExtraFeatures, FeatureSettings
 
 RECORDS = (NetworkSettings, InputSettings, MaskSettings, FeatureSettings)
 _WINDOW = 16

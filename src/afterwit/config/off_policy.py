@@ -7,6 +7,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from afterwit.additions import assembly, hidden_goals
+from afterwit.additions.demonstrations import ImitationSettings
+from afterwit.additions.features import FeatureSettings
+from afterwit.additions.sizing import SizingSettings, sized
+from afterwit.additions.survey import survey
 from afterwit.algorithms.her import HindsightSettings
 from afterwit.algorithms.learner import Learner
 from afterwit.config import networks, senses
@@ -17,7 +22,7 @@ from afterwit.core.settings import Settings, names
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.goals import goal_shape
 from afterwit.core.steps import Steps
-from afterwit.demos.demonstrations import Demonstrations, DemoSettings
+from afterwit.data.demonstrations import Demonstrations, DemoSettings
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.curriculum import CurriculumDriver
 from afterwit.drivers.diagnostics import DiagnosedDriver
@@ -34,11 +39,6 @@ from afterwit.goals.task import Goals, GoalSettings, GoalTask
 from afterwit.networks import heads
 from afterwit.networks.inputs import InputSettings
 from afterwit.ranks.group import Group
-from afterwit.recipe import assembly, hidden_goals
-from afterwit.recipe.demonstrations import ImitationSettings
-from afterwit.recipe.features import FeatureSettings
-from afterwit.recipe.sizing import SizingSettings, sized
-from afterwit.recipe.survey import survey
 from afterwit.replay.buffer import ReplaySettings
 from afterwit.replay.episodes import LONGEST_PIECE
 

@@ -6,6 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from afterwit.additions import assembly, cameras, goal_choice
+from afterwit.additions.logged_goals import (
+    ExactGoals,
+    LoggedGoalSettings,
+    NearAndFarGoals,
+    PaidByTask,
+)
 from afterwit.algorithms.bc import BC, BCSettings
 from afterwit.algorithms.her import HindsightSettings
 from afterwit.algorithms.learner import Learner
@@ -17,8 +24,8 @@ from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.goals import flat_goal_space
 from afterwit.core.steps import Steps
-from afterwit.demos import faults
-from afterwit.demos.dataset import INFOS, REWARDS, Dataset, chunks
+from afterwit.data import faults
+from afterwit.data.dataset import INFOS, REWARDS, Dataset, chunks
 from afterwit.drivers.driver import Driver
 from afterwit.drivers.exploration import ActionNoise, NoiseSettings
 from afterwit.drivers.off_policy import OffPolicySettings
@@ -38,13 +45,6 @@ from afterwit.goals.functions import Rows
 from afterwit.goals.outcomes import Outcomes
 from afterwit.goals.task import Goals, GoalSettings, GoalTask
 from afterwit.ranks.group import Group
-from afterwit.recipe import assembly, cameras, goal_choice
-from afterwit.recipe.logged_goals import (
-    ExactGoals,
-    LoggedGoalSettings,
-    NearAndFarGoals,
-    PaidByTask,
-)
 from afterwit.replay import logged
 from afterwit.replay.buffer import ReplayBuffer, ReplaySettings
 from afterwit.replay.episodes import LONGEST_PIECE

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from afterwit.additions.features import FeatureSettings
 from afterwit.algorithms.bc import BC
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
@@ -14,7 +15,7 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
-from afterwit.demos.demonstrations import Demonstrations, DemoSettings
+from afterwit.data.demonstrations import Demonstrations, DemoSettings
 from afterwit.drivers.cloning import CloningDriver, PretrainingSettings
 from afterwit.drivers.driver import Driver
 from afterwit.drivers.imitation import GAILDriver
@@ -24,7 +25,6 @@ from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, EnvSource
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import Group
-from afterwit.recipe.features import FeatureSettings
 from afterwit.replay.segments import SegmentSettings
 
 _SHORTEST_ROLLOUT, _SHORTEST_TO_REMEMBER = 5, 32

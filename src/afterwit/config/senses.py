@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from afterwit.additions.cameras import CameraSettings
 from afterwit.algorithms.ddpg import DDPG
 from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import InputError, unknown
@@ -15,7 +16,6 @@ from afterwit.networks import heads
 from afterwit.networks.encoders import image_axis
 from afterwit.networks.inputs import InputSettings, Preprocessor, pictures_in
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe.cameras import CameraSettings
 
 _SMALLEST = {"cnn": 36, "keypoints": 24}  # Pixels a side, for the network to be chosen by itself.
 _LARGEST_FOR_KEYPOINTS, _SIZE_AS_NUMBERS = 96, 16

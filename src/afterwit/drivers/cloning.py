@@ -10,14 +10,13 @@ import numpy as np
 from afterwit.algorithms.bc import BC, BCSettings
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.algorithms.on_policy import State
-from afterwit.core import seeds
+from afterwit.core import interrupts, seeds
 from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Rollout, Steps
-from afterwit.demos.demonstrations import Demonstrations
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.driver import Driver, require_finite
-from afterwit.machine import interrupts
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group

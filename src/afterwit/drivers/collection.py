@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from afterwit.core import seeds
+from afterwit.core import interrupts, seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
@@ -17,7 +17,6 @@ from afterwit.envs.fail_fast import FailFast
 from afterwit.envs.vectors.observation_moments import TrainingMoments
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import Vector
-from afterwit.machine import interrupts
 from afterwit.ranks.group import ALONE, Group
 
 MOST_BLOW_UPS_IN_A_ROW = 100

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.additions.curriculum import CurriculumSettings, Practice, distance, frontier
 from afterwit.algorithms.her import HindsightBuffer
 from afterwit.core import code, seeds
 from afterwit.core.errors import InputError, describe
@@ -15,7 +16,6 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
 from afterwit.drivers.driver import Explorer
 from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.recipe.curriculum import CurriculumSettings, Practice, distance, frontier
 
 _REPEAT = 0.8  # The chance that a random action is held, so that it leads somewhere.
 

@@ -11,7 +11,7 @@ import numpy as np
 from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import Error, InputError
 from afterwit.core.steps import Array, Observation, Steps
-from afterwit.demos.demonstrations import Demonstrations
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.networks.actor import Actor
 from afterwit.replay.ring import Ring
 

@@ -10,7 +10,7 @@ from afterwit.algorithms.learner import Learner
 from afterwit.core import seeds
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Steps
-from afterwit.demos.demonstrations import Demonstrations
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.driver import Explorer, require_finite
 from afterwit.drivers.on_policy import OnPolicyDriver

@@ -8,14 +8,13 @@ import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
-from afterwit.core import seeds
+from afterwit.core import interrupts, seeds
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale
 from afterwit.drivers.driver import Driver, Explorer, initial_state, require_finite
 from afterwit.drivers.exploration import Exploration
 from afterwit.drivers.updates import CompiledUpdates
-from afterwit.machine import interrupts
 from afterwit.networks.actor import Actor, Memory
 from afterwit.networks.layers import Weights
 from afterwit.ranks.group import Group

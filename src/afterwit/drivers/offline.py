@@ -16,8 +16,8 @@ from afterwit.core import seeds
 from afterwit.core.errors import InputError
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch, Rollout, map_arrays
-from afterwit.demos.dataset import Dataset
-from afterwit.demos.layouts import Arrays
+from afterwit.data.dataset import Dataset
+from afterwit.data.layouts import Arrays
 from afterwit.drivers import cloning
 from afterwit.drivers.exploration import Exploration
 from afterwit.drivers.off_policy import OffPolicyDriver

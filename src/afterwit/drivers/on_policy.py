@@ -9,15 +9,14 @@ import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
-from afterwit.core import seeds
+from afterwit.core import interrupts, seeds
+from afterwit.core.memory import require_memory
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Steps
 from afterwit.drivers import cloning
 from afterwit.drivers.driver import Driver, Explorer, initial_state, require_finite
 from afterwit.drivers.rollouts import RewardScaler, RewardSettings, RolloutBuffer, to_rollout
-from afterwit.machine import interrupts
-from afterwit.machine.memory import require_memory
 from afterwit.networks import compiling
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group

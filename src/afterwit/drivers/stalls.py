@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.additions.curriculum import CurriculumSettings, distance
 from afterwit.algorithms.her import HindsightBuffer
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
 from afterwit.drivers.driver import Explorer
 from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.recipe.curriculum import CurriculumSettings, distance
 
 _NOWHERE = 2  # Tolerances.
 

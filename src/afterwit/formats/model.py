@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from afterwit.additions.features import ExtraFeatures, FeatureSettings
 from afterwit.core import code, files, settings
 from afterwit.core.errors import Error, InputError
 from afterwit.core.spaces import Spaces
@@ -19,7 +20,6 @@ from afterwit.networks.heads import Head
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
-from afterwit.recipe.features import ExtraFeatures, FeatureSettings
 
 
 def arrays_of(actor: Actor) -> dict[str, Array]:

@@ -11,13 +11,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.experimental.functional import FuncEnv
 
-from afterwit.core import code
+from afterwit.core import code, cores
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.envs import jax_names
 from afterwit.jax_envs import adapters
 from afterwit.jax_envs.functional import JaxEnv
 from afterwit.jax_envs.host import HostEnv
-from afterwit.machine import cores
 from afterwit.networks import runtime
 
 SHIPPED = {

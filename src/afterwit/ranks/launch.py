@@ -20,7 +20,7 @@ import cloudpickle
 import psutil
 
 from afterwit.core.errors import Error, InputError, describe
-from afterwit.machine.interrupts import Interrupted, handling_stop_signals
+from afterwit.core.interrupts import Interrupted, handling_stop_signals
 from afterwit.ranks.group import ALONE, Group
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import Array, Observation
-from afterwit.demos import faults
-from afterwit.demos.dataset import ACTIONS, INFOS, REWARDS, Dataset
+from afterwit.data import faults
+from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
 from afterwit.replay.buffer import ReplayBuffer
 from afterwit.replay.episodes import LONGEST_PIECE
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from afterwit.core import infos
+from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
-from afterwit.machine.memory import require_memory
 
 _INDEX_BYTES = 32  # For each row, in up to two RowSets.
 Layout = dict[str, tuple[tuple[int, ...], Any]]  # The shape and type of a row in each column.

@@ -15,9 +15,9 @@ from afterwit.core.errors import Error, InputError, describe
 from afterwit.envs import rendering
 from afterwit.envs.make import Env, EnvSource
 from afterwit.envs.vectors.vector import GymVector
-from afterwit.evaluation import scoring
 from afterwit.formats.policy import Policy
 from afterwit.logs import video
+from afterwit.run import scoring
 
 
 class Clips:

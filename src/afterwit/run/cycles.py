@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-from afterwit.compiled.driver import CompiledDriver
 from afterwit.config.run_settings import RunSettings
+from afterwit.core import cores
 from afterwit.core.steps import Episode
 from afterwit.drivers.collection import Collector
+from afterwit.drivers.compiled.driver import CompiledDriver
 from afterwit.drivers.driver import Driver
-from afterwit.machine import cores
 from afterwit.ranks.group import Group
 from afterwit.run.stopping import Stop
 from afterwit.run.tally import Tally

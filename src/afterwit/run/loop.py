@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from afterwit.config.run_settings import RunSettings
+from afterwit.core import interrupts
 from afterwit.core.steps import Episode
 from afterwit.drivers.collection import Collector
 from afterwit.drivers.driver import Driver
@@ -16,15 +17,14 @@ from afterwit.drivers.journal import Journal
 from afterwit.envs import masks
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.vector import Vector
-from afterwit.evaluation import info_keys, scoring
-from afterwit.evaluation.scoring import Score
 from afterwit.formats import trees
 from afterwit.formats.policy import Policy
-from afterwit.machine import interrupts
 from afterwit.ranks.group import Group
+from afterwit.run import info_keys, scoring
 from afterwit.run.cycles import Cycles
 from afterwit.run.recorder import Recorder
 from afterwit.run.saving import Saver, require_same_weights
+from afterwit.run.scoring import Score
 from afterwit.run.stopping import Stop
 from afterwit.run.tally import Tally
 from afterwit.run.testing import test_policy

@@ -13,7 +13,6 @@ from afterwit.core.errors import Error, InputError
 from afterwit.core.steps import Episode
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors.training_envs import TrainingEnvs
-from afterwit.evaluation.scoring import Score
 from afterwit.formats import folder
 from afterwit.formats.policy import Policy
 from afterwit.logs.curve import draw_curve
@@ -22,6 +21,7 @@ from afterwit.logs.monitor import Monitor
 from afterwit.logs.progress import STEPS, ProgressLog, Row
 from afterwit.run.clips import Clips
 from afterwit.run.report import Callback, Report
+from afterwit.run.scoring import Score
 from afterwit.run.tally import Tally
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from afterwit.core.errors import InputError
 from afterwit.envs.vectors.training_envs import TrainingEnvs
-from afterwit.evaluation.info_keys import number
 from afterwit.formats.policy import Policy
 from afterwit.logs.progress import Row, require_column_name
+from afterwit.run.info_keys import number
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from afterwit.core import interrupts
 from afterwit.core.errors import Error
-from afterwit.machine import interrupts
 from afterwit.ranks.group import Group
 
 

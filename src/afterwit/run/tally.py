@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from afterwit.core.steps import Episode
-from afterwit.evaluation.scoring import Score
 from afterwit.logs.progress import STEPS, UPDATES, Row
+from afterwit.run.scoring import Score
 
 
 @dataclasses.dataclass

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import seeds
 from afterwit.core.steps import Episode
-from afterwit.evaluation import scoring
-from afterwit.evaluation.scoring import Score
-from afterwit.run import confirmation
+from afterwit.run import confirmation, scoring
+from afterwit.run.scoring import Score
 from afterwit.run.tally import Tally
 
 Play = Callable[[Iterator[int], int], list[Episode]]  # From seeds and a count.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from afterwit.core.cores import available
 from afterwit.core.errors import InputError
-from afterwit.machine.cores import available
-from afterwit.machine.interrupts import stop_requests
+from afterwit.core.interrupts import stop_requests
 
 _BUSY_PERCENT = 50
 _CAN_PIN = hasattr(os, "sched_setaffinity")

@@ -12,9 +12,9 @@ from afterwit.core.settings import whole_number
 from afterwit.envs import rendering
 from afterwit.envs.make import EnvLike
 from afterwit.envs.vectors.vector import GymVector
-from afterwit.evaluation import models, scoring
-from afterwit.evaluation.scoring import Score
 from afterwit.logs.video import SUFFIXES, Video
+from afterwit.run import models, scoring
+from afterwit.run.scoring import Score
 from afterwit.tools.arguments import PolicyLike, output_file
 
 

@@ -16,16 +16,16 @@ from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import whole_number
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
-from afterwit.demos import recording
-from afterwit.demos.recording import Recording
+from afterwit.data import recording
+from afterwit.data.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
 from afterwit.envs.step_results import success_of
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import GymVector
-from afterwit.evaluation import models
-from afterwit.evaluation.scoring import LONGEST_UNLIMITED_EPISODE, Score, require_fit
 from afterwit.formats.policy import Policy
+from afterwit.run import models
+from afterwit.run.scoring import LONGEST_UNLIMITED_EPISODE, Score, require_fit
 
 _MOST_MISSES_IN_A_ROW = 100
 Controller = Callable[[Any], Any]

@@ -15,14 +15,14 @@ import cloudpickle
 import gymnasium as gym
 
 from afterwit.algorithms.learner import Learner
-from afterwit.compiled import batching
 from afterwit.config.run_settings import RunSettings
+from afterwit.core import cores, interrupts
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.settings import build, whole_number
+from afterwit.drivers.compiled import batching
 from afterwit.envs import jax_names
 from afterwit.envs.make import EnvLike, EnvSource, register_again
 from afterwit.formats import folder
-from afterwit.machine import cores, interrupts
 from afterwit.networks import runtime
 from afterwit.ranks import launch
 from afterwit.tools import jobs

@@ -9,7 +9,7 @@ from afterwit.config.algorithms import Algorithm
 from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
-from afterwit.demos.demonstrations import DemoSettings
+from afterwit.data.demonstrations import DemoSettings
 from afterwit.envs.games import GameSettings
 
 # These decide what the saved arrays hold or mean, or only how a run starts.

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from afterwit.additions.features import ExtraFeatures
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
 from afterwit.drivers.driver import Driver
@@ -15,7 +16,6 @@ from afterwit.formats.policy import Policy
 from afterwit.networks.actor import Actor
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Weights
-from afterwit.recipe.features import ExtraFeatures
 
 # The settings that give a policy's weights their meaning, and those that give values theirs.
 _OF_THE_POLICY = (

@@ -17,20 +17,20 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
-from afterwit.demos.demonstrations import DemoSettings
+from afterwit.data.demonstrations import DemoSettings
 from afterwit.envs.make import EnvSource, register_again, versions
-from afterwit.evaluation import eval_env as eval_envs
-from afterwit.evaluation import models
-from afterwit.evaluation.scoring import Score
 from afterwit.formats import folder, headers, trees, version_1
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
 from afterwit.ranks import launch
 from afterwit.ranks.group import Group
+from afterwit.run import eval_env as eval_envs
+from afterwit.run import models
 from afterwit.run.loop import Loop
 from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
 from afterwit.run.saving import Saver
+from afterwit.run.scoring import Score
 from afterwit.run.tally import Tally
 from afterwit.training import changes, fine_tuning, logged_data, schedules
 from afterwit.training.logged_data import LoggedData

@@ -17,10 +17,10 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.demos import faults, layouts
-from afterwit.demos.dataset import REWARDS, Dataset
-from afterwit.demos.demonstrations import DemoSettings
-from afterwit.demos.stand_in import StandIn
+from afterwit.data import faults, layouts
+from afterwit.data.dataset import REWARDS, Dataset
+from afterwit.data.demonstrations import DemoSettings
+from afterwit.data.stand_in import StandIn
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import goal_in_info
 from afterwit.envs.goals import for_known_env

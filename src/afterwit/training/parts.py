@@ -6,12 +6,13 @@ import math
 
 import gymnasium as gym
 
-from afterwit.compiled import choice
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
+from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.drivers.collection import Collector, SignalSettings
+from afterwit.drivers.compiled import choice
 from afterwit.drivers.driver import Driver
 from afterwit.envs import masks
 from afterwit.envs.adapters import NumPyVector
@@ -21,12 +22,11 @@ from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import Vector
-from afterwit.evaluation import scoring
 from afterwit.formats.policy import Policy
 from afterwit.logs.progress import require_formats
-from afterwit.machine import interrupts
 from afterwit.networks import runtime
 from afterwit.ranks.group import Group
+from afterwit.run import scoring
 
 
 @dataclasses.dataclass

@@ -24,13 +24,13 @@ from afterwit.core.errors import InputError, describe
 from afterwit.core.steps import Episode
 from afterwit.envs import games
 from afterwit.envs.make import EnvLike, EnvSource
-from afterwit.evaluation import eval_env as eval_envs
-from afterwit.evaluation import models
 from afterwit.formats import folder, headers
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.trust import check, remember
 from afterwit.goals.task import GoalTask
 from afterwit.ranks import launch
+from afterwit.run import eval_env as eval_envs
+from afterwit.run import models
 from afterwit.run.report import Callback
 from afterwit.run.tally import Tally
 from afterwit.training import changes, fine_tuning, logged_data, schedules

@@ -14,11 +14,11 @@ from afterwit.baselines.translation.envs import Episodes, adapt
 from afterwit.baselines.translation.model import Model
 from afterwit.baselines.translation.plan import Plan
 from afterwit.core.files import append, group
-from afterwit.evaluation.scoring import noting_values
 from afterwit.formats import folder
 from afterwit.formats.policy import Policy
 from afterwit.networks.heads import BOUNDED
 from afterwit.run.report import Report
+from afterwit.run.scoring import noting_values
 
 _TEST_EPISODES = 10
 

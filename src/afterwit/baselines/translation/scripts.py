@@ -14,9 +14,9 @@ from afterwit.baselines.bench import Monitor
 from afterwit.core.errors import Error, InputError
 from afterwit.envs.make import single
 from afterwit.envs.wrappers import Step
-from afterwit.evaluation.models import env_of
 from afterwit.formats.policy import Policy
 from afterwit.ranks.launch import launchers_size
+from afterwit.run.models import env_of
 
 _NUMBER = r"(\d*\.?\d+(?:e-?\d+)?)"
 _LINEAR = re.compile(rf"lambda(\w+):(?:\1\*{_NUMBER}|{_NUMBER}\*\1)")

@@ -9,9 +9,7 @@ from gymnasium_robotics.utils.rotations import mat2euler
 
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env
-from afterwit.envs.vectors.stock import StockVector, are_stock
-
-__all__ = ["FetchVector", "are_stock"]  # The first release had both here.
+from afterwit.envs.vectors.stock import StockVector
 
 _UNITS = np.array([0.05, 0.05, 0.05, 1], "f4")  # Metres for each of an action's numbers.
 _GRIPPER_TURN = np.array([1.0, 0.0, 1.0, 0.0])  # The stock env adds this quaternion every step.

@@ -14,12 +14,12 @@ import mujoco
 import numpy as np
 from gymnasium.utils import seeding
 
+from afterwit.core import cores
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.make import Env, time_limit
 from afterwit.envs.step_results import instabilities
 from afterwit.envs.vectors.vector import Outcome
-from afterwit.machine import cores
 
 _STOCK_WRAPPERS = [gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing]
 

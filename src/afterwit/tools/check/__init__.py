@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from afterwit.additions import hidden_goals
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.settings import build
 from afterwit.drivers.offline import DataSettings
@@ -12,7 +13,6 @@ from afterwit.envs import masks, trial
 from afterwit.envs.goals import for_known_env, goals_of
 from afterwit.envs.make import EnvLike, EnvSource
 from afterwit.goals.task import GoalSettings, GoalTask
-from afterwit.recipe import hidden_goals
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.tools.check.data import check_data
 from afterwit.tools.check.episodes import (

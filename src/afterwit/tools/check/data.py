@@ -7,9 +7,9 @@ import numpy as np
 from afterwit.core.errors import InputError
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.demos import faults, layouts
-from afterwit.demos.dataset import ACTIONS, REWARDS, Dataset
-from afterwit.demos.demonstrations import DemoSettings
+from afterwit.data import faults, layouts
+from afterwit.data.dataset import ACTIONS, REWARDS, Dataset
+from afterwit.data.demonstrations import DemoSettings
 from afterwit.envs import goal_in_info
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.tools.check.findings import Finding, Said, Verdict

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from afterwit.additions.movement import LEAST_MOVE
 from afterwit.envs.goals import play_for
 from afterwit.envs.trial import Trial
 from afterwit.goals.functions import agree
 from afterwit.goals.task import Goals, GoalTask
-from afterwit.recipe.movement import LEAST_MOVE
 from afterwit.tools.check.findings import Said
 
 _SHORT = 20  # Steps of an episode that is played to look for hidden state.

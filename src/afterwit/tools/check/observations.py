@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import gymnasium as gym
 import numpy as np
 
+from afterwit.additions import hidden_goals
 from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.goals import GOAL_KEYS
@@ -13,7 +14,6 @@ from afterwit.envs import trial
 from afterwit.envs.make import AnyEnv
 from afterwit.envs.trial import Trial
 from afterwit.networks.encoders import image_axis
-from afterwit.recipe import hidden_goals
 from afterwit.tools.check.findings import Said
 
 

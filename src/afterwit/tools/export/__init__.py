@@ -9,8 +9,8 @@ from typing import Any
 from afterwit.core import files
 from afterwit.core.errors import InputError
 from afterwit.envs.vectors.observation_moments import KEY, Normalisation
-from afterwit.evaluation import models
 from afterwit.formats.model import arrays_of, require_finite
+from afterwit.run import models
 from afterwit.tools.arguments import PolicyLike, output_file
 
 

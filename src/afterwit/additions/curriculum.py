@@ -1,0 +1,102 @@
+"""A goal curriculum: practise at the edge of what has been reached, and explore on from there.
+
+It follows MEGA and OMEGA (Pitis et al., arXiv 2007.02832).
+"""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+from afterwit.additions.features import FeatureSettings
+from afterwit.algorithms.her import HindsightBuffer
+from afterwit.core.settings import setting
+from afterwit.core.steps import Array, Observation
+
+_SAMPLE, _CANDIDATES = 2000, 100  # Achieved goals for the density, and to choose among.
+_WITHIN_REACH = 2  # Tolerances from an achieved goal. It is also the density's bandwidth.
+
+
+@dataclasses.dataclass(frozen=True)
+class CurriculumSettings:
+    """Additions: curriculum"""
+
+    curriculum: Literal["frontier"] | None = setting(
+        None,
+        "Which goals training episodes pursue in place of the env's: the frontier of those that "
+        "were reached, or your own function, as module:name.",
+        or_function=True,
+    )
+    explore_steps: int = setting(
+        20, "Random steps after a curriculum's goal is met, before the next is chosen.", least=0
+    )
+    stall_steps: int = setting(
+        0,
+        "Cut a training episode short once its achieved goal has stayed within two tolerances "
+        "of one place for this many steps; 0 never does.",
+        least=0,
+    )
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.curriculum else {"explore_steps": "there is no curriculum"}
+
+
+class Practice:
+    """What a curriculum knows when it chooses a goal for one env. All goals are flat.
+
+    Attributes:
+        achieved_goal: Where that env is now.
+        desired_goal: The goal that the env has set.
+        steps: The run's env steps so far.
+    """
+
+    def __init__(
+        self, buffer: HindsightBuffer, rng: np.random.Generator, now: Observation, steps: int
+    ) -> None:
+        self._buffer, self._rng = buffer, rng
+        self.achieved_goal: Array = now.achieved_goal.copy()
+        self.desired_goal: Array = now.desired_goal.copy()
+        self.steps = steps
+
+    def past_achieved_goals(self, count: int) -> Array:
+        """Goals that were achieved, drawn from the replay buffer.
+
+        Args:
+            count: How many rows to draw.
+        """
+        return self._buffer.floats("achieved_goal", 1 + self._buffer.steps.draw(self._rng, count))
+
+    def past_desired_goals(self, count: int) -> Array:
+        """Goals that the env has set, drawn from the replay buffer.
+
+        Args:
+            count: How many rows to draw.
+        """
+        return self._buffer.floats("desired_goal", self._buffer.steps.draw(self._rng, count))
+
+    def distance(self, first: Array, second: Array) -> Array:
+        """The distance between goals, in tolerances.
+
+        Args:
+            first: Goals, in an array of any leading axes.
+            second: Goals whose axes broadcast with those.
+        """
+        return distance(self._buffer, first, second)
+
+
+def distance(buffer: HindsightBuffer, first: Array, second: Array) -> Array:
+    offset = buffer.settings[FeatureSettings].geometry.offset(first, second)
+    return np.asarray(np.linalg.norm(offset / buffer.goals.tolerance, axis=-1))
+
+
+def frontier(practice: Practice, rng: np.random.Generator) -> Array:
+    """The env's goal once it is within reach, and until then one that was rarely achieved."""
+    achieved = practice.past_achieved_goals(_SAMPLE)
+    if practice.distance(achieved, practice.desired_goal).min() < _WITHIN_REACH:
+        return practice.desired_goal
+    candidates = achieved[:_CANDIDATES]
+    distances = practice.distance(candidates[:, None], achieved) / _WITHIN_REACH
+    density = np.exp(-(distances**2) / 2).sum(axis=1)
+    # An object that was flung away is rare too, but leads nowhere.
+    way = practice.distance(candidates, practice.desired_goal)
+    return np.asarray(candidates[np.argmin(density * way)])

@@ -1,0 +1,218 @@
+"""Choosing the settings that the user left open, from a survey of the task."""
+
+import dataclasses
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from afterwit.additions import objects
+from afterwit.additions.survey import FAR, Survey
+from afterwit.core.settings import Settings, setting
+from afterwit.goals.objects import Objects
+
+_SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is like a maze.
+_SLOW_POSE = 40
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
+_FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
+_MOTORS_OF_A_WALKER = 4  # For each number of a goal.
+_NOTHING_TO_FIND = {
+    **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
+    "swap_met_goals": 0.0,
+    "prediction_weight": 0.0,
+    "random_actions": 0.0,
+    "action_penalty": 0.01,
+    "logistic_critic": False,
+}
+_UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
+
+
+@dataclasses.dataclass(frozen=True)
+class SizingSettings:
+    """Sizing"""
+
+    sizing: bool = setting(
+        True,
+        "Measure a goal task by a little random play, and fit to it the settings that neither "
+        "you nor a preset chose. Their defaults here are those without it.",
+    )
+    measured: str = setting("", "What sizing found, as a record. It decides nothing.")
+
+
+def sized(
+    settings: Settings, found: Survey, goal_width: int, limit: int, least_envs: int
+) -> tuple[Settings, list[str]]:
+    """Returns the settings, and lines that say what was found and chosen."""
+    values = settings.values()
+    is_open = settings.defaulted - ({"gamma"} if settings.was_asked("horizon_share") else set())
+    if "action_noise" not in is_open:  # Then the user, or the learner, has its own exploration.
+        is_open -= {"noise_bursts"}
+    if not values["sparse_reward"] or settings.was_asked("first_threshold"):
+        is_open -= {"sparse_reward"}
+    if values["driver"] == "compiled":
+        is_open -= {"progress_bonus", "plan_routes", "stall_steps"}
+    horizon = round(1 / (1 - values["gamma"]), 6)
+    if found.speed:
+        rotates, may_stay_dense = bool(values["goal_quaternions"]), "sparse_reward" in is_open
+        finding, choices = _for_a_body(found, goal_width, horizon, rotates, may_stay_dense)
+    else:
+        if not _may_take_turns(values | {"goal_periods": found.periods}, is_open, found.objects):
+            found = dataclasses.replace(found, objects=Objects())
+        finding, choices = _for_an_object(found, horizon, limit)
+    steps = choices["steps"] if "steps" in is_open else values["steps"]
+    choices = {
+        "updates_per_step": round(float(np.clip(_UPDATES / steps, 0.4, 1)), 1),
+        "num_envs": max(4, least_envs),
+        "learning_starts": 1000,
+        "n_step": 1,
+        "eval_interval": min(max(40 * limit, choices["steps"] // 50), choices["steps"] // 10),
+        "goal_periods": found.periods,
+    } | choices
+    changes = {n: v for n, v in choices.items() if n in is_open and v != values[n]}
+
+    angles = [str(index) for index, period in enumerate(found.periods) if period]
+    measured = f"In {found.steps:,} random steps, which are not learned from, {finding}"
+    measured += f" These numbers of a goal wrap around: {', '.join(angles)}." if angles else ""
+    for first in values["goal_quaternions"] or ():
+        measured += f" A quaternion starts at number {first} of a goal."
+    chosen = ", ".join(f"{name}={_text(value)}" for name, value in changes.items())
+    return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
+
+
+def _may_take_turns(values: dict[str, Any], is_open: Set[str], found: Objects) -> bool:
+    is_wanted = "goal_objects" in is_open or values["goal_objects"] == found.count
+    return is_wanted and values["driver"] != "compiled" and not objects.obstacle(values)
+
+
+def _for_a_body(
+    found: Survey, goal_width: int, horizon: float, rotates: bool, may_stay_dense: bool
+) -> tuple[str, dict[str, Any]]:
+    """Every action moves the achieved goal, so there is nothing to find."""
+    crossing = found.crossing
+    finding = (
+        f"the achieved goal moved all the time. Goals are about {found.distance:.0f} tolerances "
+        f"away, or {crossing:.0f} steps at that pace."
+    )
+    is_place = goal_width <= 3
+    if is_place and crossing > _SLOW:  # The straight way may be barred, so nearness may mislead.
+        return finding, _for_a_maze(found, goal_width)
+    is_near = is_place and found.distance < FAR
+    is_small = is_near and crossing < 10
+    choices: dict[str, Any] = {
+        "steps": 20_000 if is_small else 100_000,
+        "learning_starts": 400 if is_small else 1000,
+        "closeness_bonus": 0.0 if is_near else 0.7,
+        # Noise that shakes the achieved goal by more than its tolerance hides what success is.
+        "action_noise": round(float(np.clip(0.25 / found.speed, 0.05, 0.2)), 2),
+        "noise_bursts": 0.035,
+        **_NOTHING_TO_FIND,
+    }
+    if is_place:
+        return finding, choices
+    # A pose takes precision, and a longer horizon than it needs blurs its value.
+    choices |= {"hidden": 128, **_FOR_PRECISION}
+    horizon = min(max(round(1.5 * crossing), _SHORTEST_HORIZON), horizon)
+    if crossing > _SLOW_POSE and may_stay_dense and not rotates:
+        # Success is rare, and a dense reward disturbs no object.
+        choices |= {"n_step": 3, "sparse_reward": False}
+        horizon = min(horizon, max(25, round(crossing / 3)))
+    elif crossing > _SLOW_POSE or rotates:
+        horizon = min(horizon, max(14, round(crossing / 5)))
+        choices |= {
+            "n_step": 3,
+            "progress_bonus": 0.6,
+            "closeness_bonus": 0.35,
+            "real_goal_share": 0.4,
+            "action_penalty": 0.1,
+            "weight_decay": 0.05,
+        }
+    return finding, choices | {"gamma": 1 - 1 / horizon}
+
+
+def _for_a_maze(found: Survey, goal_width: int) -> dict[str, Any]:
+    """The route does the planning, so the critic need only look as far as the next bend."""
+    choices = {
+        "steps": 200_000,
+        "progress_bonus": 0.8,
+        "plan_routes": True,
+        "gamma": 0.97,
+        "n_step": 3,
+        "real_goal_share": 0.6,
+        "action_noise": 0.3,
+        "hidden": 96,
+        "weight_decay": 0.05,
+        **_NOTHING_TO_FIND,
+    }
+    if found.motors < _MOTORS_OF_A_WALKER * goal_width:
+        return choices
+    # A gait must be learned first. It takes gentle actions, and a critic that foresees a fall.
+    return choices | {
+        "steps": 500_000,
+        "stall_steps": max(50, round(4 / found.speed)),
+        "progress_bonus": 0.9,
+        "gamma": 0.985,
+        "n_step": 4,
+        "real_goal_share": 0.8,
+        "action_penalty": 1.0,
+        "action_noise": 0.15,
+        "noise_correlation": 0.0,
+        "warm_up_noise": 0.3,
+        "critics": 2,
+        "target_noise": 0.1,
+        "target_rate": 0.03,
+        "hidden": 128,
+        "learning_rate": 1.5e-3,
+        # Scaled up to a deviation of 1, rare contact forces would drown the other inputs.
+        "least_deviation": round(min(0.5, found.tolerance), 6),
+    }
+
+
+def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict[str, Any]]:
+    finding = (
+        "the achieved goal mostly lay still, like an object that must be found. Goals are about "
+        f"{found.distance:.0f} tolerances away."
+    )
+    choices: dict[str, Any] = {"steps": 100_000 if found.distance < FAR else 200_000}
+    if found.settling:  # A bounce may follow the drop.
+        choices["settling_steps"] = found.settling + 1
+    if (count := found.objects.count) > 1:
+        finding += f" A goal places {count} objects."
+        choices |= {
+            "steps": count * choices["steps"],
+            "goal_objects": count,
+            "object_states": found.objects.states,
+            "goal_jitter": 0.7,
+            "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
+            "stall_steps": round(0.8 * limit / count),
+        }
+    if found.tip:
+        finding += (
+            f" Numbers {found.tip[0]} to {found.tip[-1]} of the observation look like the robot's "
+            f"{'tip' if found.target else 'offset from it'}."
+        )
+        choices |= {"approach_bonus": 0.7, "approach_from": found.tip, "approach_to": found.target}
+    if found.coasts:  # One blow decides an episode, so it takes force, precision and foresight.
+        finding += " Once struck, the object coasts."
+        choices |= {
+            "steps": 300_000,
+            "hidden": 96,
+            "gamma": 1 - 1 / max(horizon, min(0.8 * limit, _LONGEST_HORIZON)),
+            "n_step": 3,
+            "count_coasting": False,
+            "movement_share": 0.6,
+            "movement_bonus": 0.0,
+            "novelty_bonus": 0.0,
+            "goal_jitter": 3.0,
+            "action_noise": 0.12,
+            "noise_correlation": 0.3,
+            "random_actions": 0.0,
+            "action_penalty": 0.03,
+            **_FOR_PRECISION,
+        }
+    return finding, choices
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_text, value))
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()

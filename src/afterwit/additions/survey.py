@@ -1,0 +1,177 @@
+"""What a little random play shows of a goal task. `sizing` turns that into settings."""
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+
+from afterwit.additions.movement import LEAST_MOVE
+from afterwit.core.errors import InputError
+from afterwit.core.steps import Array, Steps
+from afterwit.envs import trial
+from afterwit.envs.make import AnyEnv
+from afterwit.goals.objects import Objects, find_objects
+from afterwit.goals.probing import shifted
+from afterwit.goals.task import Goals
+
+FAR = 7  # Tolerances.
+_SEED = 0  # Not the run's, so that all seeds of an experiment get the same settings.
+# Episodes, and the most steps of each.
+_PLAY, _PLAY_OF_AN_INSTANCE, _PLAY_FOR_CONTACT = (16, 20), (4, 20), (40, 50)
+_SETTLING = 5  # Steps in which an object may still be dropping into place.
+_PERIODS = (2 * math.pi, 360.0)
+_WIDEST_STATE = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    steps: int
+    distance: float  # From a start to a goal, in tolerances.
+    speed: float  # Of the achieved goal, in tolerances a step; 0 for an object that lies still.
+    crossing: float = math.inf  # Steps to a goal at that pace.
+    motors: int = 0  # The numbers in an action.
+    tolerance: float = 1.0  # The smallest, in the env's units.
+    coasts: bool = False
+    periods: tuple[float, ...] = ()  # For each number of a goal; empty if none wraps.
+    tip: tuple[int, ...] = ()  # As `approach_from`.
+    target: tuple[int, ...] = ()  # As `approach_to`.
+    settling: int = 0  # The steps at the start of most episodes in which an object drops.
+    objects: Objects = dataclasses.field(default_factory=Objects)
+
+
+def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
+    assert goals.tolerance is not None
+    played = trial.play(env, _SEED, *(_PLAY_OF_AN_INSTANCE if is_instance else _PLAY))
+    episodes, periods = played.episodes, _periods(goals)
+    geometry = dataclasses.replace(goals.geometry, periods=periods)
+
+    def apart(start: Array, end: Array) -> Array:
+        return np.asarray(np.abs(geometry.offset(start, end) / goals.tolerance))
+
+    def moves(steps: Steps) -> Array:
+        return apart(steps.observation.achieved_goal, steps.next_observation.achieved_goal)
+
+    def stray(episode: Steps) -> float:
+        path = episode.next_observation.achieved_goal[min(_SETTLING, len(episode.reward) // 2) :]
+        return float(_norm(apart(path[0], path)).max())
+
+    starts = Steps.join([episode.at(slice(1)) for episode in episodes], np.concatenate).observation
+    ways, paces = apart(starts.achieved_goal, starts.desired_goal), moves(played.steps)
+    distance, speed = float(_norm(ways).mean()), float(_norm(paces).mean())
+    strays = [stray(episode) for episode in episodes if len(episode.reward) > 2]
+    if strays and np.quantile(strays, 0.25) > LEAST_MOVE:
+        # Number by number, or a jittery velocity in the goal would hide a slow position.
+        way, pace = ways.mean(axis=0), np.maximum(paces.mean(axis=0), speed / 1000)
+        crossing = float(np.average(way / pace, weights=way**2 + 1e-12))
+        motors, tolerance = played.spaces.action_width, float(goals.tolerance.min())
+        return Survey(len(paces), distance, speed, crossing, motors, tolerance, periods=periods)
+
+    tip, target = find_tip(episodes)
+    seen = played.steps.next_observation
+    objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
+    settling = settling_steps([_norm(moves(episode)) for episode in episodes])
+    if distance >= FAR and not is_instance:  # Only then does coasting decide anything.
+        episodes = [*episodes, *trial.play(env, _SEED + 1, *_PLAY_FOR_CONTACT).episodes]
+    steps = sum(len(episode.reward) for episode in episodes)
+    coasts = distance >= FAR and is_coasting([_norm(moves(e))[_SETTLING:] for e in episodes])
+    found = Survey(steps, distance, 0.0, coasts=coasts, periods=periods, tip=tip, target=target)
+    return dataclasses.replace(found, settling=settling, objects=objects)
+
+
+def settling_steps(speeds: list[Array]) -> int:
+    """Up to the last early step that is a move in three quarters of the episodes."""
+    shares = [
+        np.mean([s[step : step + 1].sum() > LEAST_MOVE for s in speeds])
+        for step in range(_SETTLING)
+    ]
+    return max((step + 1 for step, share in enumerate(shares) if share >= 0.75), default=0)
+
+
+def is_coasting(speeds: list[Array]) -> bool:
+    """Whether most moves only carry on the one before, a little slower."""
+    ratios = np.concatenate(
+        [s[1:][s[:-1] > LEAST_MOVE] / s[:-1][s[:-1] > LEAST_MOVE] for s in speeds]
+    )
+    return len(ratios) > 0 and bool(np.mean((ratios > 0.8) & (ratios < 1.01)) > 0.5)
+
+
+def find_tip(episodes: list[Steps]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Guesses which numbers of the state place the robot's tip, and which the object.
+
+    Indices past the state are the achieved goal's. With none for the object, the tip's numbers
+    are its offset from the object.
+    """
+    now, then = (
+        [np.concatenate([seen.state, seen.achieved_goal], axis=1, dtype="f8") for seen in side]
+        for side in zip(*((e.observation, e.next_observation) for e in episodes), strict=True)
+    )
+    width, size = episodes[0].observation.state.shape[1], now[0].shape[1]
+    if size - width < 2 or width > _WIDEST_STATE:
+        return (), ()
+    values, later = np.concatenate(now), np.concatenate(then)
+    ranges = np.median([np.ptp(rows[len(rows) // 2 :], axis=0) for rows in then], axis=0)
+    is_still = ranges <= 10 * ranges[width:].max() + 1e-4 * np.abs(values[:, width:]).mean()
+    # A velocity follows the change of some other number.
+    follows = np.maximum(*(_correlations(v, later - values) for v in (later, later + values)))
+    np.fill_diagonal(follows, 0)
+    is_driven = ~is_still & (follows.max(axis=1) < 0.8)
+    has_velocity = is_driven & (follows.max(axis=0) > 0.95)
+    is_constant = np.ptp(values, axis=0) < 1e-6
+
+    def is_point(run: Array) -> bool:
+        """A planar arm's tip has one height. A longer run of numbers with velocities is joints."""
+        is_joints = has_velocity[run].all() and has_velocity[[run[0] - 1, run[-1] + 1]].any()
+        return is_driven[run[:2]].all() and (is_driven | is_constant)[run].all() and not is_joints
+
+    def blocks(length: int) -> list[Array]:
+        runs = (np.arange(first, first + length) for first in range(width - length + 1))
+        return list(filter(is_point, runs))
+
+    target = np.arange(width, min(size, width + 3))
+    # An offset shifts with the object from one start to the next.
+    starts = np.array([rows[0] for rows in now])
+    shifts = starts - starts.mean(axis=0)
+    if (spread := np.linalg.norm(shifts[:, target])) > 1e-6:
+        for run in blocks(len(target)):
+            errors = (np.linalg.norm(shifts[:, run] + s * shifts[:, target]) for s in (1, -1))
+            if min(errors) < spread / 2:
+                return tuple(run.tolist()), ()
+
+    pairs = [(run, target) for run in blocks(len(target))]
+    if len(target) == 2:  # The state may have the object's height too.
+        runs = (np.arange(first, first + 3) for first in range(width - 2))
+        copies = [r for r in runs if np.allclose(values[:, r[:2]], values[:, target])]
+        pairs = [(run, r) for r in copies if is_still[r[2]] for run in blocks(3)] or pairs
+
+    def unlikeliness(pair: tuple[Array, Array]) -> float:
+        """Joint angles may be as near as the tip, but in radians they move faster."""
+        run, target = pair
+        gap, speed = values[:, run] - values[:, target], (later - values)[:, run]
+        return float(np.abs(gap).mean() * np.abs(speed).mean())
+
+    if not pairs:
+        return (), ()
+    tip, target = min(pairs, key=unlikeliness)
+    return tuple(tip.tolist()), tuple(target.tolist())
+
+
+def _norm(rows: Array) -> Array:
+    return np.asarray(np.linalg.norm(rows, axis=-1))
+
+
+def _correlations(first: Array, second: Array) -> Array:
+    """Of each column of one with each of the other, without their signs."""
+    first, second = ((v - v.mean(axis=0)) / (v.std(axis=0) + 1e-12) for v in (first, second))
+    return np.asarray(np.abs(first.T @ second) / len(first))
+
+
+def _periods(goals: Goals) -> tuple[float, ...]:
+    """A number wraps if a whole turn meets the goal again, and half a turn does not."""
+    periods = np.zeros(goals.example.desired.shape[1])
+    for period in _PERIODS:
+        turn = period * np.eye(len(periods))
+        with contextlib.suppress(InputError):  # It may refuse goals that the env could never have.
+            none, half, whole = (goals.reward(shifted(goals, k * turn)) for k in (0, 0.5, 1))
+            periods[(whole == none) & (half < none) & (periods == 0)] = period
+    return tuple(periods.tolist()) if periods.any() else ()

@@ -1,0 +1,90 @@
+"""Several seeds' runs as one program.
+
+Each seed is an ordinary run on a thread of its own. The threads take turns, and each gives up its
+turn only where it would run its cycles. Once all have got there, their cycles run together.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from afterwit.core import cores
+from afterwit.drivers.compiled.program import Cycle, Plan, Program, devices
+from afterwit.networks import compiling
+
+_current = contextvars.ContextVar["SeedBatch | None"]("seed_batch", default=None)
+current = _current.get
+
+
+class NotCompiled(Exception):
+    """A run of a batch needs the host driver."""
+
+
+@dataclasses.dataclass
+class _Request:
+    cycle: Cycle
+    constants: Any
+    arguments: tuple[Any, Any]
+    plans: Sequence[Plan]
+    result: Future[Any] = dataclasses.field(default_factory=Future)
+
+
+class SeedBatch:
+    def __init__(self, size: int) -> None:
+        self._running, self._turn = size, threading.Condition(threading.Lock())
+        self._waiting: list[_Request] = []
+        # Probing an env can give seeds different constants, and then they need several programs.
+        self._programs: list[tuple[Any, Program]] = []
+
+    @contextlib.contextmanager
+    def member(self) -> Iterator[None]:
+        """Goes around each seed's whole run."""
+        with self._turn:
+            _current.set(self)
+            try:
+                yield
+            finally:
+                self._running -= 1
+                self._run_if_all_wait()
+
+    def run(self, cycle: Cycle, constants: Any, state: Any, storage: Any, plans: Any) -> Any:
+        self._waiting.append(request := _Request(cycle, constants, (state, storage), plans))
+        self._run_if_all_wait()
+        self._turn.wait_for(request.result.done)
+        return request.result.result()
+
+    def _run_if_all_wait(self) -> None:
+        if len(self._waiting) < self._running:
+            return
+        while self._waiting:
+            first = self._waiting[0].constants
+            alike = [one for one in self._waiting if one.constants == first]
+            self._waiting = [one for one in self._waiting if one.constants != first]
+            try:
+                for request, result in zip(alike, self._run(alike), strict=True):
+                    request.result.set_result(result)
+            except Exception as error:
+                for request in alike:
+                    request.result.set_exception(error)
+        self._turn.notify_all()
+
+    def _run(self, alike: list[_Request]) -> list[Any]:
+        first, runs = alike[0], [one.arguments for one in alike]
+        program = next((one for key, one in self._programs if key == first.constants), None)
+        if program is None:
+            program = Program(first.cycle, len(alike) if is_vectorised() else None)
+            self._programs.append((first.constants, program))
+        if program.seeds:
+            return program.run_seeds(runs, first.plans)
+        program.prepare(*runs[0], first.plans[0])
+        with ThreadPoolExecutor(cores.available()) as pool:
+            return list(pool.map(lambda run: program.run(run[0], run[1], first.plans), runs))
+
+
+def is_vectorised() -> bool:
+    """A CPU gains nothing from `vmap`, so its cores each run the one program for a seed."""
+    return not compiling.on_cpu() or len(devices()) > 1

@@ -1,1 +1,0 @@
-"""Loading policies, and scoring them on envs."""
