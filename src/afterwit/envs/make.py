@@ -18,7 +18,7 @@ from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.envs import games, jax_names, kitchen
+from afterwit.envs import games, jax_names, kitchen, meta_world
 from afterwit.envs.adapters import NumPyVector, adapted
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
@@ -150,7 +150,8 @@ def method(env: AnyEnv, name: str) -> Any:
 def versions() -> dict[str, str]:
     """Versions that decide what a run computes. One env id is not one task across simulators."""
     packages = ("afterwit", "jax", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")
-    loaded = [name for name in ("ale-py", "stable-retro") if name.replace("-", "_") in sys.modules]
+    optional = ("ale-py", "metaworld", "stable-retro")
+    loaded = [name for name in optional if name.replace("-", "_") in sys.modules]
     return {package: importlib.metadata.version(package) for package in (*packages, *loaded)}
 
 
@@ -193,7 +194,9 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | Non
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Env:
     if BIT_FLIPPING not in gym.registry:
         gym.register(BIT_FLIPPING, "afterwit.envs.bit_flipping:make", disable_env_checker=True)
-    if name not in gym.registry:
+    if name.startswith(meta_world.PREFIX):
+        meta_world.register()
+    elif name not in gym.registry:
         import_robotics()
     _require_current(name)
     try:

@@ -1,0 +1,153 @@
+"""Meta-World's 50 tasks (Yu et al., arXiv 1910.10897) as goal envs with sparse rewards.
+
+Episodes follow TD-MPC2 (Hansen et al., arXiv 2310.16828): fresh placements, 200 steps, no early
+end. The physics, the state and info["success"] are the stock env's. meta_world.toml has the goals.
+"""
+
+import copy
+import functools
+import importlib.util
+import tomllib
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from afterwit.core.errors import InputError
+from afterwit.core.steps import Array
+
+PREFIX = "metaworld/"
+_OBJECTS = {"object": slice(4, 7), "second object": slice(11, 14)}
+_FRAME = 18  # The stock observation is this frame, the last frame and the target.
+
+
+class Condition(NamedTuple):
+    """A point that must be near another. The head of meta_world.toml explains the fields."""
+
+    tolerance: float | Sequence[float]
+    measured: str = "object"
+    origin: str | None = None
+    offset: Sequence[float] = (0.0, 0.0, 0.0)
+    height: float | None = None
+
+
+@functools.cache
+def tasks() -> dict[str, list[Condition]]:
+    table = tomllib.loads((resources.files("afterwit.envs") / "meta_world.toml").read_text("utf-8"))
+    return {
+        task: [Condition(**row) for row in (rows if isinstance(rows, list) else [rows])]
+        for task, rows in table.items()
+    }
+
+
+def register() -> None:
+    if importlib.util.find_spec("metaworld") is None:
+        raise InputError("Meta-World needs an extra package; run: pip install metaworld==3.1.1")
+    for task in tasks():
+        if PREFIX + task not in gym.registry:
+            gym.register(
+                PREFIX + task,
+                f"{__name__}:MetaWorld",
+                max_episode_steps=200,
+                disable_env_checker=True,
+                kwargs={"task": task},
+            )
+
+
+class MetaWorld(gym.Env[dict[str, Array], Array]):
+    """`view` goes to the stock env: camera_name, width and height."""
+
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 80}  # noqa: RUF012
+    action_repeat = 2  # The protocol's. It is the caller that repeats, so every step is counted.
+
+    def __init__(self, task: str, render_mode: str | None = None, **view: Any) -> None:
+        self.render_mode, self._conditions = render_mode, tasks()[task]
+        self._tolerances = np.array([np.broadcast_to(c.tolerance, 3) for c in self._conditions])
+        self._stock = stock = _stock_env(task, view)
+        self.model, self.data = stock.model, stock.data
+        self.mujoco_renderer = stock.mujoco_renderer
+        self.action_space = gym.spaces.Box(-1, 1, (4,), np.float32)
+        state, goal = (
+            gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
+            for size in (2 * _FRAME, self._tolerances.size)
+        )
+        self.observation_space = gym.spaces.Dict(
+            observation=state, achieved_goal=goal, desired_goal=copy.deepcopy(goal)
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Array], dict[str, Any]]:
+        super().reset(seed=seed)
+        stock = self._stock
+        # The stock reset runs twice. The first pass draws the placements and moves the fixtures.
+        # Its physics is then wiped, so it need not spend 50 steps on settling the arm.
+        stock.np_random, stock._freeze_rand_vec = self.np_random, False
+        stock._reset_hand = lambda: None
+        stock.reset_model()
+        del stock._reset_hand
+        # The second pass must find the same placements, or it would observe stale positions.
+        stock._freeze_rand_vec, stock.curr_path_length = True, 0
+        observation, _ = gym.envs.mujoco.MujocoEnv.reset(stock)  # type: ignore[attr-defined]
+        stock._prev_obs = observation[_FRAME : 2 * _FRAME] = observation[:_FRAME].copy()
+        self._desired = np.concatenate([self._place(c) for c in self._conditions])
+        return self._observe(observation), {}
+
+    def step(self, action: Array) -> tuple[dict[str, Array], float, bool, bool, dict[str, Any]]:
+        observation, _, _, truncated, info = self._stock.step(action)
+        seen = self._observe(observation)
+        reward = float(self.compute_reward(seen["achieved_goal"], self._desired, None))
+        return seen, reward, False, truncated, {"success": bool(info["success"])}
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
+        """0 where every condition is met, and -1 elsewhere."""
+        gaps = np.subtract(achieved_goal, desired_goal)
+        gaps = gaps.reshape(gaps.shape[:-1] + self._tolerances.shape) / self._tolerances
+        return np.asarray((np.square(gaps).sum(-1) <= 1).all(-1) - 1.0)
+
+    def render(self) -> Any:
+        return self.mujoco_renderer.render(self.render_mode)
+
+    def close(self) -> None:
+        self._stock.close()
+
+    def _observe(self, observation: Array) -> dict[str, Array]:
+        points = [
+            self._point(c.measured, observation) - self._point(c.origin, observation)
+            for c in self._conditions
+        ]
+        return {
+            "observation": observation[: 2 * _FRAME],
+            "achieved_goal": np.concatenate(points),
+            "desired_goal": self._desired.copy(),
+        }
+
+    def _point(self, name: str | None, observation: Array) -> Any:
+        if name is None:
+            return 0.0
+        if name in _OBJECTS:
+            return observation[_OBJECTS[name]]
+        return self._stock.tcp_center if name == "fingers" else self.data.site(name).xpos
+
+    def _place(self, condition: Condition) -> Array:
+        place: Array = np.add(
+            0.0 if condition.origin else self._stock._target_pos, condition.offset
+        )
+        if condition.height is not None:
+            place[2] = condition.height
+        return place
+
+
+def _stock_env(task: str, view: dict[str, Any]) -> Any:
+    from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+
+    kind = ALL_V3_ENVIRONMENTS[f"{task}-v3"]
+    stock = kind(**view)
+    stock._set_task_called = stock.seeded_rand_vec = True
+    # These feed only the dense reward and its report, but for stick-push's test of a grasp.
+    stock._gripper_caging_reward = lambda *_, **__: 0.0
+    if task != "stick-push":
+        stock.touching_object = lambda _: False
+    return stock
