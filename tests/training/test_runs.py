@@ -10,7 +10,7 @@ import pytest
 import afterwit
 from afterwit.core import files
 from afterwit.formats import folder
-from afterwit.run.tally import Tally
+from afterwit.run.counters import Counters
 from point_forms import Effort
 from runs import episodes, progress, weights
 from toy_envs import QUICK, BlowsUp, point
@@ -139,11 +139,11 @@ def test_resume_with_a_new_total(short_run, tmp_path):
 
 
 def test_schedules_carry_on_to_the_new_total():
-    tally = Tally(steps=25)
-    tally.change_budget(100)
-    assert tally.progress(225) == 0.25
-    tally.steps = 125
-    assert tally.progress(225) == 0.625
+    counters = Counters(steps=25)
+    counters.change_budget(100)
+    assert counters.progress(225) == 0.25
+    counters.steps = 125
+    assert counters.progress(225) == 0.625
 
 
 def test_a_damaged_checkpoint_is_refused_and_left_alone(short_run, tmp_path):

@@ -1,4 +1,4 @@
-"""The info dicts of steps, kept for reward functions that read them."""
+"""The info dicts of steps, kept for reward functions that read them, and for takeovers."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,45 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
 Info = dict[str, Any]
 SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second.
+# HIL-SERL gives the first only during a takeover. gym-hil always gives the last two.
+TAKEOVER_KEYS = ("intervene_action", "is_intervention", "teleop_action")
+
+
+def is_takeover(info: Mapping[str, Any] | None) -> bool:
+    """Whether a person chose this step's action, in place of the policy."""
+    if not info:
+        return False
+    return info.get("intervene_action") is not None or bool(info.get("is_intervention"))
+
+
+def takeovers(infos: Array) -> Array:
+    """`is_takeover` for each of an array of infos."""
+    return np.fromiter(map(is_takeover, infos.flat), bool, infos.size).reshape(infos.shape)
+
+
+def persons_action(info: Mapping[str, Any]) -> Any:
+    """What the env executed during a takeover."""
+    for key in ("intervene_action", "teleop_action"):
+        if info.get(key) is not None:
+            return info[key]
+    raise InputError(
+        "info['is_intervention'] says that a person took over, so info['teleop_action'] must "
+        "hold the action that was executed."
+    )
 
 
 def plain_copy(info: Mapping[Any, Any]) -> Info:
     """Copies the numbers, text, arrays, and lists and dicts of those. Envs reuse their buffers."""
-    return {key: _copy(v) for key, v in info.items() if isinstance(key, str) and _is_plain(v)}
+    plain = {key: _copy(v) for key, v in info.items() if isinstance(key, str) and _is_plain(v)}
+    tensors = (
+        key for key in TAKEOVER_KEYS if key not in plain and hasattr(info.get(key), "tolist")
+    )
+    return plain | {key: np.array(info[key].tolist()) for key in tensors}
 
 
 def as_columns(infos: Sequence[Info], *, least_axes: int) -> Info:

@@ -12,7 +12,7 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Episode, Observation, Steps
 from afterwit.drivers.driver import Explorer
 from afterwit.drivers.history import LONGEST, History
-from afterwit.drivers.journal import Journal
+from afterwit.drivers.pending import PendingSteps
 from afterwit.envs.fail_fast import FailFast
 from afterwit.envs.vectors.observation_moments import TrainingMoments
 from afterwit.envs.vectors.users_vector import UsersVector
@@ -71,7 +71,7 @@ def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
     _observation="observation",
     _history="history",
     moments="normalize_observation",
-    journal="journal",
+    pending="journal",
 )
 class Collector:
     """Steps the envs, and starts a new episode wherever one ends or blows up."""
@@ -83,7 +83,9 @@ class Collector:
         self._signals = signals or SignalSettings()
         self.started = 0  # Episodes begun so far; each is seeded by its number.
         self.dropped = 0
-        self.journal = Journal()  # It is saved, and `collect` goes on from it if it is handed in.
+        self.pending = (
+            PendingSteps()
+        )  # It is saved, and `collect` goes on from it if it is handed in.
         self._blow_ups_in_a_row = 0
         self._is_under_way = False
         self._history = History(vector.size)
@@ -101,14 +103,14 @@ class Collector:
         length: int,
         *,
         one_episode: bool = False,
-        journal: Journal | None = None,
+        pending: PendingSteps | None = None,
         gives_up: Callable[[], Array | bool] = bool,
     ) -> tuple[Steps, list[Episode]]:
         """Returns `length` steps of every env, and the episodes that ended well within them."""
         everyone = list(range(self.vector.size))
-        journal = journal or Journal()
-        rows, episodes = journal.rows, journal.episodes
-        for row, episode_start in zip(rows, journal.episode_starts, strict=True):
+        pending = pending or PendingSteps()
+        rows, episodes = pending.rows, pending.episodes
+        for row, episode_start in zip(rows, pending.episode_starts, strict=True):
             # This draws, and notes, what it did the first time.
             explore(row.observation, episode_start)
         while len(rows) < length and not (one_episode and rows and self._ended.all()):
@@ -122,7 +124,7 @@ class Collector:
             self._observation = outcome.observation
             step = Steps(observation, action, outcome.reward, self._observation, *outcome[2:])
             rows.append(self._for_the_learner(step))
-            journal.episode_starts.append(episode_start)
+            pending.episode_starts.append(episode_start)
 
             self._rewards += outcome.reward
             self._lengths += 1

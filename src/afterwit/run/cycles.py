@@ -14,8 +14,8 @@ from afterwit.drivers.collection import Collector
 from afterwit.drivers.compiled.driver import CompiledDriver
 from afterwit.drivers.driver import Driver
 from afterwit.ranks.group import Group
+from afterwit.run.counters import Counters
 from afterwit.run.stopping import Stop
-from afterwit.run.tally import Tally
 
 # Seconds in which a cycle may still finish after a request to stop. An instance may be a robot.
 _GRACE, _GRACE_OF_AN_INSTANCE = 1.0, 0.2
@@ -32,20 +32,20 @@ class Cycles:
     stop: Stop
     learner_thread: Executor  # The envs stay on the caller's, as those with a window require.
 
-    def run_one(self, tally: Tally) -> tuple[list[Episode], int, Mapping[str, float]]:
+    def run_one(self, counters: Counters) -> tuple[list[Episode], int, Mapping[str, float]]:
         """Returns this rank's finished episodes, its steps, and the learner's metrics."""
         driver, collector, stop = self.driver, self.collector, self.stop
-        tally.updates_before = tally.updates
-        if tally.updates < driver.offline_updates:
-            return [], 0, self._pretrain(tally)
+        counters.updates_before = counters.updates
+        if counters.updates < driver.offline_updates:
+            return [], 0, self._pretrain(counters)
         if isinstance(driver, CompiledDriver):
-            played = driver.play(tally.steps, self.settings, tally.progress)
+            played = driver.play(counters.steps, self.settings, counters.progress)
             collector.dropped = driver.dropped
             return played
 
         budget, vector = self.settings.steps, collector.vector
-        cycle, progress = tally.cycles, tally.progress(budget)
-        length = min(driver.cycle_length, math.ceil((budget - tally.steps) / driver.num_envs))
+        cycle, progress = counters.cycles, counters.progress(budget)
+        length = min(driver.cycle_length, math.ceil((budget - counters.steps) / driver.num_envs))
         grace = _GRACE_OF_AN_INSTANCE if vector.borrowed else _GRACE
 
         def learn() -> Mapping[str, float]:
@@ -59,7 +59,7 @@ class Cycles:
 
         with stop.learning(grace):  # The first may clone demonstrations.
             explore = driver.explorer(cycle)
-        journal = collector.journal if vector.borrowed or collector.journal.rows else None
+        pending = collector.pending if vector.borrowed or collector.pending.rows else None
         # With overlap, each side waits for the other, so results never depend on their speeds.
         with cores.taking_short_turns() if driver.overlap else contextlib.nullcontext():
             if driver.overlap:
@@ -71,7 +71,7 @@ class Cycles:
                     explore,
                     length,
                     one_episode=driver.one_episode,
-                    journal=journal,
+                    pending=pending,
                     gives_up=driver.gives_up,
                 )
         if driver.overlap:
@@ -86,12 +86,12 @@ class Cycles:
             metrics = {**driver.diagnose(steps), **learn()}
         return episodes, collector.count(steps), metrics
 
-    def _pretrain(self, tally: Tally) -> Mapping[str, float]:
-        own, done, budget = self.settings, tally.updates, self.driver.offline_updates
+    def _pretrain(self, counters: Counters) -> Mapping[str, float]:
+        own, done, budget = self.settings, counters.updates, self.driver.offline_updates
         intervals = _OFFLINE_UPDATES, own.eval_interval, own.save_interval, own.video_interval
         count = min(budget - done, *(one - done % one for one in intervals if one))
         with self.stop.learning(_GRACE):
             rate = float(str(self.learning_rate(done / budget)))
-            metrics = self.driver.pretrain(tally.cycles, count, done / budget)
-        tally.updates += count
+            metrics = self.driver.pretrain(counters.cycles, count, done / budget)
+        counters.updates += count
         return {"learning_rate": rate, **metrics}

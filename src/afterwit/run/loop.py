@@ -13,7 +13,7 @@ from afterwit.core import interrupts
 from afterwit.core.steps import Episode
 from afterwit.drivers.collection import Collector
 from afterwit.drivers.driver import Driver
-from afterwit.drivers.journal import Journal
+from afterwit.drivers.pending import PendingSteps
 from afterwit.envs import masks
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.vector import Vector
@@ -21,12 +21,12 @@ from afterwit.formats import trees
 from afterwit.formats.policy import Policy
 from afterwit.ranks.group import Group
 from afterwit.run import info_keys, scoring
+from afterwit.run.counters import Counters
 from afterwit.run.cycles import Cycles
 from afterwit.run.recorder import Recorder
 from afterwit.run.saving import Saver, require_same_weights
 from afterwit.run.scoring import Score
 from afterwit.run.stopping import Stop
-from afterwit.run.tally import Tally
 from afterwit.run.testing import test_policy
 
 
@@ -38,7 +38,7 @@ class Loop:
     group: Group
     settings: RunSettings
     params: Mapping[str, Any]
-    tally: Tally
+    counters: Counters
     saver: Saver
     notices: list[str]  # Others add to it, and it is emptied as they are shown.
     recorder: Recorder | None  # On rank 0.
@@ -46,7 +46,7 @@ class Loop:
     learning_rate: Callable[[float], Any]  # At a share of the budget.
 
     def run(self) -> None:
-        tally, self._start = self.tally, time.monotonic() - self.tally.seconds
+        counters, self._start = self.counters, time.monotonic() - self.counters.seconds
         self._is_mid_cycle = self._has_noted_masks = False
         with contextlib.ExitStack() as stack:
             signalled = stack.enter_context(interrupts.stop_requests(self.group.alert))
@@ -60,11 +60,11 @@ class Loop:
             stack.enter_context(self.recorder or contextlib.nullcontext())
             self._record([])
             with contextlib.suppress(interrupts.Abandoned):
-                goes_on = tally.steps_before is None or self._after_cycle()
+                goes_on = counters.steps_before is None or self._after_cycle()
                 while goes_on and not self._is_over():
                     self._is_mid_cycle = True
-                    self._record(*cycles.run_one(tally))
-                    self._is_mid_cycle, self.collector.journal = False, Journal()
+                    self._record(*cycles.run_one(counters))
+                    self._is_mid_cycle, self.collector.pending = False, PendingSteps()
                     goes_on = self._after_cycle()
             self._finish()
         self._stop.raise_if_cut_short(
@@ -75,46 +75,49 @@ class Loop:
         """The driver's after its last whole cycle, with how it was trained."""
         if self._is_mid_cycle:
             return self.saver.snapshot.policy
-        about = {**self.params, "steps": self.tally.steps, "budget": self.params["steps"]}
-        about |= {"offline_updates": self.tally.updates} if self.tally.updates else {}
+        about = {**self.params, "steps": self.counters.steps, "budget": self.params["steps"]}
+        about |= {"offline_updates": self.counters.updates} if self.counters.updates else {}
         extras = trees.to_arrays(self.driver.model_extras())
         return Policy(self.driver.test_actor(), extras, about | self.collector.moments.info)
 
     def stop_reason(self) -> str:
         """The argument of `train` that ended the run."""
         reasons = {
-            "until_success": self.tally.solved,
+            "until_success": self.counters.solved,
             "steps": self._is_spent(),
-            "max_seconds": self.tally.is_out_of_time,
+            "max_seconds": self.counters.is_out_of_time,
             "patience": self.driver.stop_reason,
         }
         return next((name for name, holds in reasons.items() if holds), "callback")
 
     def _is_over(self) -> bool:
-        tally = self.tally
-        is_cut = tally.is_out_of_time or tally.solved or bool(self.driver.stop_reason)
+        counters = self.counters
+        is_cut = counters.is_out_of_time or counters.solved or bool(self.driver.stop_reason)
         return is_cut or self._is_spent()
 
     def _is_spent(self) -> bool:
-        tally = self.tally
-        return tally.steps >= self.settings.steps and tally.updates >= self.driver.offline_updates
+        counters = self.counters
+        return (
+            counters.steps >= self.settings.steps
+            and counters.updates >= self.driver.offline_updates
+        )
 
     def _after_cycle(self) -> bool:
         """Does what the last cycle made due, and says whether the run may go on.
 
         The row comes last, so that whatever is abandoned before it can be done again on resuming.
         """
-        tally, own = self.tally, self.settings
-        if self.recorder and tally.has_passed(own.save_interval):
+        counters, own = self.counters, self.settings
+        if self.recorder and counters.has_passed(own.save_interval):
             self.recorder.save_policy(self.policy())
-        if tally.has_passed(own.video_interval):
+        if counters.has_passed(own.video_interval):
             with self._stop.playing_together():
                 if self.recorder:
                     self.recorder.film(self.policy())
-        is_report_due = tally.has_passed(own.eval_interval) or self._is_over()
-        is_report_due |= tally.updates_before < tally.updates == self.driver.offline_updates
+        is_report_due = counters.has_passed(own.eval_interval) or self._is_over()
+        is_report_due |= counters.updates_before < counters.updates == self.driver.offline_updates
         is_stopped = is_report_due and self._report(self.test_envs)
-        tally.steps_before = None
+        counters.steps_before = None
 
         is_save_due = self.saver.is_due(own.checkpoint_seconds)
         is_robot = self.collector.vector.borrowed and self.collector.vector.size == 1
@@ -130,26 +133,26 @@ class Loop:
         return not is_stopped
 
     def _finish(self) -> None:
-        tally = self.tally
+        counters = self.counters
         if self._is_mid_cycle:
             self.saver.abandon_cycle()
-            tally.seconds = time.monotonic() - self._start
+            counters.seconds = time.monotonic() - self._start
         else:
             self.saver.take_snapshot(self.policy())
         if any(self.group.gather(self._stop.is_out_of_time())):
-            tally.is_out_of_time, tally.steps_before = True, None
-            if tally.unreported_metrics:
+            counters.is_out_of_time, counters.steps_before = True, None
+            if counters.unreported_metrics:
                 self._report(None)
         self.saver.save()
         if self.recorder and self.driver.stop_reason:
             self.recorder.say(self.driver.stop_reason)
-        if self.recorder and (dropped := tally.episodes_dropped):
+        if self.recorder and (dropped := counters.episodes_dropped):
             self.recorder.say(f"Episodes dropped as the simulation blew up: {dropped}")
 
     def _record(
         self, episodes: list[Episode], steps: int = 0, metrics: Mapping[str, float] | None = None
     ) -> None:
-        """Adds what every rank has done to the tally, and has it logged."""
+        """Adds what every rank has done to the counters, and has it logged."""
         self.collector.moments.merge()
         self.notices += self.collector.fail_fast.notices() if self.group.leads else []
         if not self._has_noted_masks and (
@@ -158,12 +161,12 @@ class Loop:
             self.notices[:], self._has_noted_masks = self.notices + said, True
         own = episodes, self.notices[:], steps, self.collector.started, self.collector.dropped
         each_episodes, notices, *counts = zip(*self.group.gather(own), strict=True)
-        steps, self.tally.episodes_started, self.tally.episodes_dropped = map(sum, counts)
+        steps, self.counters.episodes_started, self.counters.episodes_dropped = map(sum, counts)
         episodes = self._with_info_keys([one for theirs in each_episodes for one in theirs])
         self.notices[:] = []
-        self.tally.seconds = time.monotonic() - self._start
+        self.counters.seconds = time.monotonic() - self._start
         if metrics is not None:
-            self.tally.add_cycle(steps, episodes, metrics)
+            self.counters.add_cycle(steps, episodes, metrics)
         if self.recorder:
             self.recorder.cycle(episodes, dict.fromkeys(one for said in notices for one in said))
 
@@ -175,7 +178,7 @@ class Loop:
         return info_keys.reduced(episodes, keys)
 
     def _report(self, test_envs: Vector | None) -> bool:
-        policy, tally = self.policy(), self.tally
+        policy, counters = self.policy(), self.counters
         require_same_weights(policy, self.group)
         # A test in the training instance cuts any episode just here.
         if test_envs and test_envs.borrowed and self.collector.vector.borrowed:
@@ -185,12 +188,12 @@ class Loop:
         tested, values = scoring.noting_values(policy)
         score = self._test(tested, test_envs) if test_envs else None
         values = [value for theirs in self.group.gather(values) for value in theirs]
-        tally.seconds = time.monotonic() - self._start
-        latest = score or (Score.of(played) if (played := tally.unreported_episodes) else None)
-        row = tally.next_row(score, values)
+        counters.seconds = time.monotonic() - self._start
+        latest = score or (Score.of(played) if (played := counters.unreported_episodes) else None)
+        row = counters.next_row(score, values)
         if self.recorder:
             self.recorder.report(row, policy, latest)
-        with self.training_envs._opened(tally.env_attributes):
+        with self.training_envs._opened(counters.env_attributes):
             return bool(self.recorder and self.recorder.call_back(policy, self.training_envs))
 
     def _test(self, policy: Policy, envs: Vector) -> Score:
@@ -198,4 +201,4 @@ class Loop:
             guard = self._stop.playing_together
             return self._with_info_keys(scoring.play(policy, envs, seeds, count, self.group, guard))
 
-        return test_policy(play, self.settings, self.tally)
+        return test_policy(play, self.settings, self.counters)

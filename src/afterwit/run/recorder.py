@@ -20,9 +20,9 @@ from afterwit.logs.display import Display
 from afterwit.logs.monitor import Monitor
 from afterwit.logs.progress import STEPS, ProgressLog, Row
 from afterwit.run.clips import Clips
+from afterwit.run.counters import Counters
 from afterwit.run.report import Callback, Report
 from afterwit.run.scoring import Score
-from afterwit.run.tally import Tally
 
 
 @dataclasses.dataclass
@@ -32,39 +32,39 @@ class Recorder:
     path: Path
     params: Mapping[str, Any]
     settings: RunSettings
-    tally: Tally
+    counters: Counters
     source: EnvSource
     callback: Callback | None
     quiet: bool
 
     def __enter__(self) -> "Recorder":
-        tally, formats = self.tally, self.settings.log_formats
+        counters, formats = self.counters, self.settings.log_formats
         self._monitor = Monitor(
             self.path / folder.MONITOR,
             self.params["env"],
-            played=tally.episodes,
+            played=counters.episodes,
             info_keys=self.settings.info_keys,
         )
         self._said: set[str] = set()
-        self._log = ProgressLog(self.path, formats, tally.rows, tally.log_bytes, self.params)
+        self._log = ProgressLog(self.path, formats, counters.rows, counters.log_bytes, self.params)
         self._display = self._new_display()
         self._clips = Clips(self.source, self.path / folder.VIDEOS, self.settings.video_length)
-        done = f"{tally.steps:,} steps" if tally.steps else f"{tally.updates:,} updates"
-        start = f"Resuming from {done}" if tally.steps or tally.updates else "Training"
+        done = f"{counters.steps:,} steps" if counters.steps else f"{counters.updates:,} updates"
+        start = f"Resuming from {done}" if counters.steps or counters.updates else "Training"
         self.say(f"{start} in {self.path}")
         if missing := self._monitor.missing:
             self.say(
-                f"{folder.MONITOR} lacks {missing:,} of the {tally.episodes:,} episodes so far."
+                f"{folder.MONITOR} lacks {missing:,} of the {counters.episodes:,} episodes so far."
             )
         return self
 
     def _new_display(self) -> Display:
-        tally, updates = self.tally, self.params.get("updates") or 0
-        is_offline = updates > 0 and not tally.steps
+        counters, updates = self.counters, self.params.get("updates") or 0
+        is_offline = updates > 0 and not counters.steps
         return Display(
-            *((tally.updates, updates) if is_offline else (tally.steps, self.settings.steps)),
+            *((counters.updates, updates) if is_offline else (counters.steps, self.settings.steps)),
             quiet=self.quiet,
-            seconds=(self.settings.max_seconds or np.inf) - tally.seconds,
+            seconds=(self.settings.max_seconds or np.inf) - counters.seconds,
             may_end_early=self.settings.until_success is not None,
             unit="updates" if is_offline else "steps",
         )
@@ -73,11 +73,11 @@ class Recorder:
         self._display.close()
         self._log.close()
         self._clips.close()
-        if self.tally.rows:
+        if self.counters.rows:
             unnamed = "logged data" if self.params.get("without_env") else "a custom env"
             title = f"{self.params['algorithm']} on {self.params['env'] or unnamed}"
             with contextlib.suppress(*[Error] if failure else []):  # The first error says more.
-                draw_curve(self.path / folder.CURVE, self.tally.rows, title)
+                draw_curve(self.path / folder.CURVE, self.counters.rows, title)
 
     def say(self, message: str) -> None:
         self._log.say(message)
@@ -89,40 +89,40 @@ class Recorder:
             self.say(message)
 
     def cycle(self, episodes: list[Episode], notices: Iterable[str]) -> None:
-        self._monitor.write(episodes, self.tally.seconds)
+        self._monitor.write(episodes, self.counters.seconds)
         for notice in notices:
             self.say(notice)
-        if self.tally.steps and self._display.unit != "steps":  # Fine-tuning has begun.
+        if self.counters.steps and self._display.unit != "steps":  # Fine-tuning has begun.
             self._display.close()
             self._display = self._new_display()
-        self._display.advance(self.tally.steps or self.tally.updates)
-        self.tally.log_bytes = self._log.text_bytes
+        self._display.advance(self.counters.steps or self.counters.updates)
+        self.counters.log_bytes = self._log.text_bytes
 
     def report(self, row: Row, policy: Policy, latest: Score | None) -> None:
         self._log.write(row)
         self._display.report(row, (latest.mean_length, latest.terminated_share) if latest else None)
-        if (score := self.tally.confirmed) and (interval := score.success_interval):
+        if (score := self.counters.confirmed) and (interval := score.success_interval):
             self.say(
                 f"Confirmed {score.success_rate:.1%} success over {score.episodes:,} new "
                 f"episodes (95% interval {interval[0]:.1%} to {interval[1]:.1%})."
             )
-        self.tally.log_bytes = self._log.text_bytes
+        self.counters.log_bytes = self._log.text_bytes
         policy.save(self.path / folder.MODEL)
         phase = "test" if self.settings.eval_episodes else "train"
         if f"{phase}/mean_return" in row:
             merit = [row.get(f"{phase}/success_rate", 0.0), row[f"{phase}/mean_return"]]
             # A confirmed policy outranks one that was lucky in a short test.
-            if self.tally.solved or self.tally.best is None or merit >= self.tally.best:
-                self.tally.best = merit
+            if self.counters.solved or self.counters.best is None or merit >= self.counters.best:
+                self.counters.best = merit
                 policy.save(self.path / folder.BEST)
-        elif self.tally.best is None:  # The time limit may leave a run with no test at all.
+        elif self.counters.best is None:  # The time limit may leave a run with no test at all.
             policy.save(self.path / folder.BEST)
 
     def call_back(self, policy: Policy, envs: TrainingEnvs) -> bool:
         """Logs what the callback adds to the last row, and returns whether it has asked to stop."""
         if self.callback is None:
             return False
-        row = self.tally.rows[-1]
+        row = self.counters.rows[-1]
         report = Report(int(row[STEPS]), dict(row), policy, self.path, envs)
         answer, added = self.callback(report), dataclasses.replace(report, row={})
         for name in (name for name in report.row if name not in row):
@@ -131,20 +131,20 @@ class Recorder:
             except InputError as error:
                 self.say_once(f"An entry of report.row is not logged. {error}", str(name))
         if added.row:
-            self.tally.rows[-1] = {**row, **added.row}
+            self.counters.rows[-1] = {**row, **added.row}
             self._log.extend_last_row(added.row)
         if stops := answer is True or answer is np.True_:
             self.say(
                 f"Stopped at {report.steps:,} steps, because the callback returned True. Unlike "
                 "in Stable-Baselines3, that means stop; return nothing to go on."
             )
-        self.tally.log_bytes = self._log.text_bytes
+        self.counters.log_bytes = self._log.text_bytes
         return stops
 
     def film(self, policy: Policy) -> None:
-        if notice := self._clips.record(policy, self.tally.position):
+        if notice := self._clips.record(policy, self.counters.position):
             self.say(notice)
 
     def save_policy(self, policy: Policy) -> None:
         folder.make(self.path / folder.POLICIES)
-        policy.save(self.path / folder.POLICIES / f"{self.tally.position}.safetensors")
+        policy.save(self.path / folder.POLICIES / f"{self.counters.position}.safetensors")

@@ -16,7 +16,7 @@ from afterwit.formats import folder, model, trees
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
 from afterwit.ranks.group import Group
-from afterwit.run.tally import Tally
+from afterwit.run.counters import Counters
 
 _MOST_OF_THE_TIME = 0.03  # Where cycles are very short, several pass between two snapshots.
 
@@ -24,11 +24,13 @@ _MOST_OF_THE_TIME = 0.03  # Where cycles are very short, several pass between tw
 class Snapshot:
     """A copy of the run in memory, to be saved if a later cycle is abandoned."""
 
-    def __init__(self, driver: Driver, collector: Collector, tally: Tally, policy: Policy) -> None:
+    def __init__(
+        self, driver: Driver, collector: Collector, counters: Counters, policy: Policy
+    ) -> None:
         start = time.thread_time()
         self.state = trees.to_arrays(driver) | trees.to_arrays(collector, "envs")
-        self.policy, self.cycles = policy, tally.cycles
-        self.tally = {name: copy.copy(value) for name, value in vars(tally).items()}
+        self.policy, self.cycles = policy, counters.cycles
+        self.counters = {name: copy.copy(value) for name, value in vars(counters).items()}
         # The replay only gains rows, so their numbers are enough.
         self.rows = range(driver.replay.start, driver.replay.end) if driver.replay else range(0)
         self._stale_at = time.monotonic() + (time.thread_time() - start) / _MOST_OF_THE_TIME
@@ -43,14 +45,14 @@ class Saver:
 
     driver: Driver
     collector: Collector
-    tally: Tally
+    counters: Counters
     group: Group
     params: Mapping[str, Any]
     path: Path
     checkpoint: Checkpoint
 
     def take_snapshot(self, policy: Policy) -> None:
-        self.snapshot = Snapshot(self.driver, self.collector, self.tally, policy)
+        self.snapshot = Snapshot(self.driver, self.collector, self.counters, policy)
 
     def is_due(self, seconds: float) -> bool:
         """After `seconds`, or sooner if the replay buffer would overwrite rows not yet on disk."""
@@ -61,15 +63,17 @@ class Saver:
         return time.monotonic() - self._last_save >= seconds
 
     def abandon_cycle(self) -> None:
-        """Sets the tally back to the snapshot's. Only the steps of an env instance are kept."""
+        """Sets the counters back to the snapshot's. Only the steps of an env instance are kept."""
         snapshot = self.snapshot
-        if snapshot.cycles == self.tally.cycles:
-            snapshot.tally["log_bytes"] = self.tally.log_bytes  # Notices may have been logged.
-            if self.collector.journal.rows:
+        if snapshot.cycles == self.counters.cycles:
+            snapshot.counters["log_bytes"] = (
+                self.counters.log_bytes
+            )  # Notices may have been logged.
+            if self.collector.pending.rows:
                 with contextlib.suppress(Error):  # The env may be past reading.
                     self.collector.moments.merge()
                 snapshot.state |= trees.to_arrays(self.collector, "envs")
-        vars(self.tally).update(snapshot.tally)
+        vars(self.counters).update(snapshot.counters)
 
     def save(self) -> None:
         """Writes the snapshot, unless an abandoned cycle has overwritten its unsaved replay."""
@@ -78,9 +82,9 @@ class Saver:
         unsaved = self.checkpoint.unsaved(snapshot.rows)
         if not any(self.group.gather(bool(replay and unsaved and unsaved[0] < replay.start))):
             spaces = dataclasses.asdict(snapshot.policy._actor.spaces)
-            header = {"params": self.params, "tally": vars(self.tally), "spaces": spaces}
+            header = {"params": self.params, "tally": vars(self.counters), "spaces": spaces}
             self.checkpoint.save(snapshot.state, replay, snapshot.rows, header)
-            self.saved_steps = self.tally.steps
+            self.saved_steps = self.counters.steps
         if self.group.leads:
             snapshot.policy.save(self.path / folder.MODEL)
             if learned := self.driver.learned():

@@ -7,28 +7,30 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import seeds
 from afterwit.core.steps import Episode
 from afterwit.run import confirmation, scoring
+from afterwit.run.counters import Counters
 from afterwit.run.scoring import Score
-from afterwit.run.tally import Tally
 
 Play = Callable[[Iterator[int], int], list[Episode]]  # From seeds and a count.
 
 
-def test_policy(play: Play, settings: RunSettings, tally: Tally) -> Score:
+def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
     """A policy that meets the target here must then meet it on new episodes.
 
-    The tally changes only at the end, so an abandoned test leaves no trace.
+    The counters change only at the end, so an abandoned test leaves no trace.
     """
-    target, numbers = settings.until_success, itertools.count(tally.test_episodes_started + 1)
+    target, numbers = settings.until_success, itertools.count(counters.test_episodes_started + 1)
     test_seeds = (seeds.env_seed(settings.seed, seeds.Use.TEST_EPISODE, n) for n in numbers)
     episodes, confirming, verdict = play(test_seeds, settings.eval_episodes), list[Episode](), None
     if target is not None and (Score.of(episodes).success_rate or 0) >= target:
         while verdict is None:
             confirming += play(test_seeds, scoring.ENVS)
             hits = sum(episode.success == 1 for episode in confirming)
-            verdict = confirmation.verdict(hits, len(confirming), target, tally.confirmations + 1)
-        tally.confirmations += 1
+            verdict = confirmation.verdict(
+                hits, len(confirming), target, counters.confirmations + 1
+            )
+        counters.confirmations += 1
     if verdict:
-        tally.solved, tally.confirming_episodes = True, confirming
-    tally.test_episodes += len(episodes) + len(confirming)
-    tally.test_episodes_started = next(numbers) - 1
+        counters.solved, counters.confirming_episodes = True, confirming
+    counters.test_episodes += len(episodes) + len(confirming)
+    counters.test_episodes_started = next(numbers) - 1
     return Score.of(confirming if verdict else episodes + confirming)

@@ -26,12 +26,12 @@ from afterwit.ranks import launch
 from afterwit.ranks.group import Group
 from afterwit.run import eval_env as eval_envs
 from afterwit.run import models
+from afterwit.run.counters import Counters
 from afterwit.run.loop import Loop
 from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
 from afterwit.run.saving import Saver
 from afterwit.run.scoring import Score
-from afterwit.run.tally import Tally
 from afterwit.training import changes, fine_tuning, logged_data, schedules
 from afterwit.training.logged_data import LoggedData
 from afterwit.training.parts import Parts
@@ -109,10 +109,10 @@ class Job:
                 if not folder.has_no_checkpoint(path):
                     header = Checkpoint(path / folder.CHECKPOINT, rewind=self.rewinds).header()
         if header := group.gather(header)[0]:
-            tally = Tally(**header["tally"])
-            settings = self._with_budget(settings, header["params"]["steps"], tally)
+            counters = Counters(**header["tally"])
+            settings = self._with_budget(settings, header["params"]["steps"], counters)
         else:
-            tally = Tally(log_bytes=0)
+            counters = Counters(log_bytes=0)
 
         # A run's own copy of its demos makes it independent of the original, where that is seen.
         demos, copy = vars(settings[DemoSettings]), path and path / folder.DEMOS
@@ -121,7 +121,7 @@ class Job:
         if not self.may_unpickle:
             settings = settings.replace(unpickle_demos=False)
         schedule = {"schedule": settings.savable()["schedule"]}
-        settings = schedules.following(settings, tally)
+        settings = schedules.following(settings, counters)
         source, tested = self.source, self.eval_source
         kept = path / folder.DATA if path and self.resumes and "data" not in self.changed else None
         if logged := LoggedData.of(settings, source, self.about, kept):
@@ -145,13 +145,16 @@ class Job:
         checkpoint = Checkpoint(path / folder.CHECKPOINT, group, rewind=self.rewinds)
         if header:
             with headers.reading(path / folder.CHECKPOINT):
-                _restore(parts, checkpoint, header, tally, self.changed)
+                _restore(parts, checkpoint, header, counters, self.changed)
 
         own = {n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.lacks}
         params = {**self.about, **own, **demos, **schedule, "versions": versions()}
         params |= logged.about if logged else {}
         if self.changed:
-            params["changes"] = [*params.get("changes", []), {"steps": tally.steps, **self.changed}]
+            params["changes"] = [
+                *params.get("changes", []),
+                {"steps": counters.steps, **self.changed},
+            ]
             parts.notices.append(f"Changed {changes.in_words(self.changed)}.")
         own_settings, recorder = parts.settings[RunSettings], None
         if group.leads:
@@ -161,53 +164,53 @@ class Job:
             if logged and logged.is_copied and not header:
                 logged.data.save(path / folder.DATA)
             recorder = Recorder(
-                path, params, own_settings, tally, source, self.callback, self.quiet
+                path, params, own_settings, counters, source, self.callback, self.quiet
             )
         playing = parts.driver, parts.collector, parts.test_envs, group
         loop = Loop(
             *playing,
             own_settings,
             params,
-            tally,
-            Saver(parts.driver, parts.collector, tally, group, params, path, checkpoint),
+            counters,
+            Saver(parts.driver, parts.collector, counters, group, params, path, checkpoint),
             parts.notices,
             recorder,
             parts.training_envs,
             parts.settings[OptimiserSettings].rate,
         )
         loop.run()
-        solved = None if own_settings.until_success is None else tally.solved
+        solved = None if own_settings.until_success is None else counters.solved
         return Run(
             loop.policy(),
             path,
-            tally.steps,
+            counters.steps,
             solved,
             group.leads,
-            tally.confirmed,
+            counters.confirmed,
             loop.stop_reason(),
         )
 
-    def _with_budget(self, settings: Settings, old: int, tally: Tally) -> Settings:
+    def _with_budget(self, settings: Settings, old: int, counters: Counters) -> Settings:
         new = settings[RunSettings].steps
         if new != old:
-            if new < tally.steps:
+            if new < counters.steps:
                 raise InputError(
-                    f"steps is the new total, and the run already has {tally.steps:,}."
+                    f"steps is the new total, and the run already has {counters.steps:,}."
                 )
-            tally.change_budget(old)
+            counters.change_budget(old)
         changed = self.changed.keys()
-        tally.solved &= "until_success" not in changed
-        tally.is_out_of_time &= "max_seconds" not in changed
+        counters.solved &= "until_success" not in changed
+        counters.is_out_of_time &= "max_seconds" not in changed
         before = {**self.about, **{name: old for name, (old, _) in self.changed.items()}}
         if eval_envs.tested_on(before) != eval_envs.tested_on(self.about):
-            tally.best = None  # Earlier tests were of another task.
+            counters.best = None  # Earlier tests were of another task.
         if "env_kwargs" in changed:
-            tally.env_attributes = {}
-        if self.extends and new > tally.steps:
-            if tally.solved:
-                tally.solved, settings = False, settings.replace(until_success=None)
-            if tally.is_out_of_time:
-                tally.is_out_of_time, settings = False, settings.replace(max_seconds=None)
+            counters.env_attributes = {}
+        if self.extends and new > counters.steps:
+            if counters.solved:
+                counters.solved, settings = False, settings.replace(until_success=None)
+            if counters.is_out_of_time:
+                counters.is_out_of_time, settings = False, settings.replace(max_seconds=None)
         return settings
 
 
@@ -215,7 +218,7 @@ def _restore(
     parts: Parts,
     checkpoint: Checkpoint,
     header: Mapping[str, Any],
-    tally: Tally,
+    counters: Counters,
     changed: Mapping[str, Any],
 ) -> None:
     collector = parts.collector
@@ -224,14 +227,14 @@ def _restore(
         state = checkpoint.restore(parts.driver.replay)
         optional = version_1.OPTIONAL if header["version"] == 1 else ()
         trees.restore(parts.driver, state, optional)
-        collector.started, collector.dropped = tally.episodes_started, tally.episodes_dropped
+        collector.started, collector.dropped = counters.episodes_started, counters.episodes_dropped
         trees.restore(collector, state, optional, "envs")
     except InputError:
         raise
     except (KeyError, ValueError) as error:
         what = f"the change of {changes.in_words(changed)}" if changed else "this env"
         raise InputError(f"The checkpoint does not fit {what} ({describe(error)}).") from None
-    parts.training_envs._restore(tally.env_attributes)
+    parts.training_envs._restore(counters.env_attributes)
     reason = collector.resume_episodes()
     if "envs/counts" not in state and collector.started:
         reason = "The checkpoint holds no episodes under way"

@@ -31,8 +31,8 @@ from afterwit.goals.task import GoalTask
 from afterwit.ranks import launch
 from afterwit.run import eval_env as eval_envs
 from afterwit.run import models
+from afterwit.run.counters import Counters
 from afterwit.run.report import Callback
-from afterwit.run.tally import Tally
 from afterwit.training import changes, fine_tuning, logged_data, schedules
 from afterwit.training.job import Job, load_init
 from afterwit.training.job import Run as Run
@@ -165,7 +165,7 @@ def resume(
         if folder.has_no_checkpoint(path) and (path / folder.PARAMS).is_file():
             return read_config(path / folder.PARAMS)
         header = Checkpoint(path / folder.CHECKPOINT, rewind=rewind).header()
-        _require_numbers(Tally(**header["tally"]), header["params"]["steps"])
+        _require_numbers(Counters(**header["tally"]), header["params"]["steps"])
         return dict(header["params"])
 
     file = path / (folder.PARAMS if folder.has_no_checkpoint(path) else folder.CHECKPOINT)
@@ -254,11 +254,13 @@ def _own_learner(
     return chosen
 
 
-def _require_numbers(tally: Tally, budget: Any) -> None:
-    counts = [vars(tally)[name] for name, v in vars(Tally()).items() if isinstance(v, int | float)]
-    logged = [v for row in (*tally.rows, *tally.unreported_metrics) for v in row.values()]
-    logged += [v for one in tally.unreported_episodes for v in Episode(*one)[:3]]
-    for value in (budget, tally.log_bytes or 0, *counts, *logged, *(tally.best or ())):
+def _require_numbers(counters: Counters, budget: Any) -> None:
+    counts = [
+        vars(counters)[name] for name, v in vars(Counters()).items() if isinstance(v, int | float)
+    ]
+    logged = [v for row in (*counters.rows, *counters.unreported_metrics) for v in row.values()]
+    logged += [v for one in counters.unreported_episodes for v in Episode(*one)[:3]]
+    for value in (budget, counters.log_bytes or 0, *counts, *logged, *(counters.best or ())):
         if not isinstance(value, int | float):
             raise TypeError(f"{value!r} is no number")
 

@@ -8,7 +8,7 @@ from afterwit.algorithms.learner import OptimiserSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings
-from afterwit.run.tally import Tally
+from afterwit.run.counters import Counters
 
 
 def moved_to_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,14 +25,14 @@ def moved_to_schedule(given: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def following(settings: Settings, tally: Tally) -> Settings:
+def following(settings: Settings, counters: Counters) -> Settings:
     """With a user's schedule checked, and told the run's env steps where a driver gives none."""
     if not code.is_function(schedule := settings[OptimiserSettings].schedule):
         return settings
     function = code.function(schedule)
 
     def rate(steps: int | None) -> float:
-        steps = tally.updates + tally.steps if steps is None else steps
+        steps = counters.updates + counters.steps if steps is None else steps
         try:
             value = float(function(steps))
         except Exception as error:

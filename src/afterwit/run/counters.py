@@ -11,7 +11,7 @@ from afterwit.run.scoring import Score
 
 
 @dataclasses.dataclass
-class Tally:
+class Counters:
     """Plain numbers, which a checkpoint keeps as JSON."""
 
     steps: int = 0

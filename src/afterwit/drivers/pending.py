@@ -12,7 +12,7 @@ from afterwit.replay.episodes import steps_from_arrays, steps_to_arrays
 
 @saved_as(arrays="")
 @dataclasses.dataclass
-class Journal:
+class PendingSteps:
     rows: list[Steps] = dataclasses.field(default_factory=list)  # Each is [env, ...].
     episode_starts: list[Array] = dataclasses.field(default_factory=list)
     episodes: list[Episode] = dataclasses.field(default_factory=list)
