@@ -138,18 +138,19 @@ def test_progress_under_a_title_and_with_a_bad_cell(tmp_path):
 
 @pytest.mark.parametrize("name", ["monitor.csv", "progress.csv"])
 @pytest.mark.parametrize("separator", ",;")
-def test_blocks_read_as_single_lines_do(tmp_path, monkeypatch, name, separator):
+def test_pandas_reads_plain_lines_as_they_are_read_one_by_one(
+    tmp_path, monkeypatch, name, separator
+):
     rng = random.Random(0)
     faults = ["", "1,2", "r,l,t,is_success,note", "\0\0", "1,x,3,4,a", "# a,1,2,3,4", "nan,1,9,?,b"]
     rows = [f"{rng.random()},5,{t},{rng.choice(['True', '', '0'])},a" for t in range(300)]
     for fault in faults:
         rows.insert(rng.randrange(300), fault)
+    rows[::2] = [row.removesuffix("a") for row in rows[::2]]
     content = "\n".join(["r,l,t,is_success,note", *rows, "1,1,1,1,"])
     files = {name: content.replace(",", ";").replace(".", ",") if separator == ";" else content}
-    monkeypatch.setattr(tables, "_BLOCK", 200)
     fast, fast_warned = read(tmp_path, files)
-    monkeypatch.setattr(tables, "_BLOCK", 10**6)
-    monkeypatch.setattr(tables._LogFile, "_faultless", lambda *_: None)
+    monkeypatch.setattr(tables._LogFile, "_take_plain", lambda *_: pd.DataFrame())
     slow, slow_warned = read(tmp_path)
     frames = [getattr(result, name.removesuffix(".csv")) for result in (fast, slow)]
     pd.testing.assert_frame_equal(*frames)
@@ -183,10 +184,44 @@ def test_an_edited_start_time_is_named_and_loses_no_row(tmp_path, start):
 
 
 def test_each_run_is_found_once(tmp_path):
-    for name in ("image-processing/b", "a", "a-proc1"):
+    for name in ("image-processing/b", "a", "a-proc1", "a/logs-rank001-proc", "a/afterwit-proc0"):
+        write_monitor(tmp_path / name, [1])
+    for name in ("logs-post-proc", "no-proc2", "pre-proc"):
         write_monitor(tmp_path / name, [1])
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     found = afterwit.load_results([str(tmp_path), tmp_path / "a"])
-    assert [Path(result.dirname).name for result in found] == ["a", "b"]
+    assert [Path(result.dirname).name for result in found] == [
+        "a",
+        "b",
+        "logs-post-proc",
+        "no-proc2",
+        "pre-proc",
+    ]
     with pytest.raises(afterwit.InputError, match="nowhere does not exist"):
         afterwit.load_results(tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize(
+    ("params", "json_rows", "steps"),
+    [
+        ('{"log_formats": ["csv"]}', 3, [10, 20]),
+        ('{"log_formats": ["json", "log"]}', 1, [1]),
+        ('{"log_formats": ["log"]}', 1, []),
+        ("{}", 1, [10, 20]),
+        ("{}", 2, [1, 1]),
+    ],
+)
+def test_a_stale_progress_file_is_not_read(tmp_path, params, json_rows, steps):
+    files = {"progress.csv": "steps\n10\n20\n", "progress.json": '{"steps": 1}\n' * json_rows}
+    result, _ = read(tmp_path, files | {"params.json": params})
+    assert list(result.progress.get("steps", [])) == steps
+
+
+def test_a_log_that_was_locked_is_read_from_its_whole_copy(tmp_path):
+    result, _ = read(tmp_path, {"progress.csv": "steps\n1\n", "progress.csv.new": "steps\n1\n2\n"})
+    assert list(result.progress.steps) == [1, 2]
+
+
+def test_a_column_of_progress_is_no_formula(tmp_path):
+    ProgressLog(tmp_path, ["csv"], [{"@x": -1}])
+    assert (tmp_path / "progress.csv").read_text() == "'@x\n-1\n"

@@ -111,3 +111,77 @@ def test_an_unfinished_run_is_named(tmp_path):
 def test_bad_input_is_refused(runs, flag, message, capsys):
     assert main(["table", str(runs[1]), flag]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "variants"),
+    [
+        (
+            {"env": "A-v0", "eval_env": "C-v0"},
+            {"env": "B-v0", "eval_env": "C-v0"},
+            "env=A-v0 env=B-v0",
+        ),
+        ({"env": "a:A-v0"}, {"env": "b:A-v0"}, "env=a:A-v0 env=b:A-v0"),
+        (
+            {"env": None, "env_function": "Arm#1"},
+            {"env": None, "env_function": "Arm#2"},
+            "env_function=Arm#1 env_function=Arm#2",
+        ),
+        ({"data": "a", "data_checksum": "1"}, {"data": "b", "data_checksum": "2"}, "data=a data=b"),
+        ({"data": "a", "data_checksum": "1"}, {"data": "a", "data_checksum": "2"}, "data=a data=2"),
+        ({"data": "a", "data_checksum": "1"}, {"data": "moved", "data_checksum": "1"}, "mine"),
+        ({"gamma": 0.9}, {"gamma": 0.5, "own_label": None}, "gamma=0.9 gamma=0.5"),
+        ({"init": "seed-0"}, {"init": "seed-1"}, "mine"),
+    ],
+)
+def test_a_label_pools_no_other_task_and_no_run_that_inherited_it(
+    tmp_path, first, second, variants
+):
+    for seed, params in enumerate([first, second]):
+        write_run(
+            tmp_path / str(seed), [1], seed=seed, label="mine", **{"own_label": True} | params
+        )
+    assert [
+        one.removeprefix("mine, ") for one in afterwit.table(tmp_path).variant
+    ] == variants.split()
+
+
+def test_a_score_belongs_to_the_env_of_the_tests(tmp_path):
+    write_run(tmp_path / "a", [1], "A-v0", eval_env="function", eval_env_function="make 1")
+    write_run(tmp_path / "b", [1], "A-v0", eval_env="function")
+    write_run(tmp_path / "c", [1], "A-v0", eval_env="mine:B-v0")
+    assert list(afterwit.table(tmp_path).env) == [
+        "make 1 (eval_env)",
+        "function (eval_env)",
+        "B-v0",
+    ]
+
+
+@pytest.mark.parametrize("form", ["{a}-{env}", "{a}-{env}_1", "{env}_{a}_seed2", "{a}/{env}_1"])
+def test_folders_that_name_their_env_aggregate(tmp_path, form):
+    for score, algorithm in enumerate(["sac", "tqc"]):
+        for env in ("Ant-v4", "ALE/Pong-v5"):
+            write_monitor(
+                tmp_path / form.format(a=algorithm, env=env.replace("/", "-")), [score], env
+            )
+    rows = afterwit.table(tmp_path, aggregate=True)
+    assert (list(rows.variant), list(rows.iqm)) == (["sac", "tqc"], [0, 1])
+
+
+def test_a_zoo_folder_names_the_env_that_its_monitor_does_not(tmp_path):
+    write_monitor(tmp_path / "ppo-Ant-v4", [1], "None")
+    assert list(afterwit.table(tmp_path).loc[0, ["variant", "env"]]) == ["ppo", "Ant-v4"]
+
+
+@pytest.mark.parametrize("tool", [afterwit.table, afterwit.plot])
+@pytest.mark.parametrize("y", ["success", "note"])
+def test_a_known_name_with_no_values_is_not_called_unknown(tmp_path, tool, y):
+    (tmp_path / "progress.csv").write_text("steps,eprewmean,note\n1,2,\n")
+    with pytest.raises(afterwit.InputError, match=f"No run has logged {y}"):
+        tool(tmp_path, y=y)
+
+
+def test_a_heading_is_no_formula(tmp_path):
+    (tmp_path / "progress.csv").write_text("steps,eprewmean,@A1\n1,2,3\n")
+    afterwit.table(tmp_path, tmp_path / "out.csv", info_keys=["@A1"])
+    assert list(pd.read_csv(tmp_path / "out.csv"))[-3:] == ["'@A1", "'@A1_low", "'@A1_high"]

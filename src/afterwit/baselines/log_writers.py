@@ -1,7 +1,5 @@
 """The logger's formats. A writer touches no file before it has something to say."""
 
-import csv
-import io
 import json
 import math
 import os
@@ -14,7 +12,7 @@ import numpy as np
 
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import append, rewrite
-from afterwit.logs.progress import require_formats, table
+from afterwit.logs.progress import csv_line, require_formats, table
 
 PathLike = str | os.PathLike[str]
 
@@ -147,18 +145,6 @@ def plain(value: Any) -> Any:
 
 def _plain_row(row: Mapping[str, Any]) -> dict[str, Any]:
     return {str(key): plain(value) for key, value in row.items()}
-
-
-def inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return "'" + cell if is_formula else cell
-
-
-def csv_line(cells: Iterable[Any], ending: str = "\r\n") -> str:
-    text = io.StringIO()
-    csv.writer(text).writerow(map(inert, cells))
-    return text.getvalue().removesuffix("\r\n") + ending
 
 
 def made(folder: Path) -> Path:

@@ -109,9 +109,9 @@ def bench(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if "tolerance" in options and "compare" not in options:
         raise InputError("tolerance would have no effect, because there is no --compare.")
 
-    from afterwit.tools.bench import BenchSettings, bench, usual_folder
+    from afterwit.tools.bench import BenchSettings, run, usual_folder
 
     suites.check_code(suite, tasks, trust=options.get("trust", False))
     out = Path(options.get("out", usual_folder(suite)))
     compare = Path(options["compare"]) if "compare" in options else None
-    return 0 if bench(tasks, out, compare, settings.build(BenchSettings, options)) else 1
+    return 0 if run(tasks, out, compare, settings.build(BenchSettings, options)) else 1

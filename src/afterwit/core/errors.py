@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 # What a terminal obeys or XML forbids: controls, changes of direction and what is no character.
 _UNPRINTABLE = re.compile(
@@ -23,7 +24,7 @@ class InputError(Error, ValueError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """Builds the error for a name that does not exist, suggesting the nearest that does."""
-    by_lower_case = {option.lower(): option for option in known}
+    by_lower_case = {option.lower(): option for option in known if option != name}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     if nearest:
         return InputError(f"Unknown {kind} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?")
@@ -35,6 +36,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 def printable(text: str) -> str:
     """Spells out control characters, so that text from a file stays text."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def no_formula(cell: Any) -> Any:
+    """For a CSV file. A spreadsheet would run text that starts like a formula."""
+    return re.sub(r"^(?=\s*[=+@-]|[\t\r])", "'", cell) if isinstance(cell, str) else cell
 
 
 def describe(error: BaseException) -> str:

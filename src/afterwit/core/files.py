@@ -34,6 +34,17 @@ def decode(content: bytes) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_text(path: Path, most_bytes: int | None = None) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_bytes and most_bytes + 1)
+        if most_bytes and len(content) > most_bytes:
+            raise ValueError(f"it is larger than {most_bytes:,} bytes")
+        return decode(content)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Could not read {path} ({describe(error)}).") from error
+
+
 def write_whole(path: Path, content: bytes) -> None:
     with writing_whole(path) as file:
         file.write(content)
@@ -62,16 +73,16 @@ def writing_whole(path: Path) -> Iterator[BinaryIO]:
 
 
 def append(path: Path, text: str) -> None:
-    """Adds to a log. Windows refuses that while Excel has it open, and then its spare grows."""
+    """Adds to a log. Windows refuses that while Excel has it open, and then a copy grows."""
     try:
-        if not _spare(path).exists():
+        if not _pending(path).exists():
             try:
                 return _append(path, text)
             except PermissionError:
                 if not path.is_file():
                     raise
-                write_whole(_spare(path), path.read_bytes())
-        _append(_spare(path), text)
+                write_whole(_pending(path), path.read_bytes())
+        _append(_pending(path), text)
         _catch_up(path)
     except OSError as error:
         raise Error(f"Could not write {path} ({describe(error)}).") from error
@@ -79,7 +90,7 @@ def append(path: Path, text: str) -> None:
 
 def rewrite(path: Path, content: bytes) -> None:
     """As `write_whole`, for a log, which may be open in another program."""
-    write_whole(_spare(path), content)
+    write_whole(_pending(path), content)
     try:
         _catch_up(path)
     except OSError as error:
@@ -88,10 +99,10 @@ def rewrite(path: Path, content: bytes) -> None:
 
 def latest(path: Path) -> Path:
     """Where the whole of a log is."""
-    return _spare(path) if _spare(path).exists() else path
+    return _pending(path) if _pending(path).exists() else path
 
 
-def _spare(path: Path) -> Path:
+def _pending(path: Path) -> Path:
     return path.with_name(path.name + ".new")
 
 
@@ -102,13 +113,13 @@ def _append(path: Path, text: str) -> None:
 
 def _catch_up(path: Path) -> None:
     try:
-        _spare(path).replace(path)
+        _pending(path).replace(path)
     except PermissionError:
         if path not in _locked:
             _locked.add(path)
             warnings.warn(
                 f"{path} is locked, perhaps by a program that has it open. Until it is free, "
-                f"the whole of it is kept in {_spare(path).name}.",
+                f"the whole of it is kept in {_pending(path).name}.",
                 stacklevel=3,
             )
     else:

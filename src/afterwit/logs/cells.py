@@ -1,14 +1,9 @@
 """The values in a CSV file's cells, as programs write them or as spreadsheets save them again."""
 
-import contextlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-
-import numpy as np
-
-from afterwit.core.steps import Array
+from collections.abc import Iterable
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "none", "null", "na", "#n/a"], math.nan)
 _NUMBER = r"[+-]?(\d+|[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+)({decimal}\d*)?([eE][+-]?\d+)?"
@@ -25,17 +20,6 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
         return "."
     fits = {mark: sum(bool(_SPELLINGS[mark].fullmatch(c)) for c in marked) for mark in ".,"}
     return max(",." if separator == ";" else ".,", key=fits.__getitem__)
-
-
-def values(cells: Sequence[str], mark: str) -> Array:
-    """The `value` of each: floats, or objects if there is text among them."""
-    # Beside a decimal comma, a point groups thousands, which float must not take for a fraction.
-    plain = cells if mark == "." else (c.replace(".", "?").replace(",", ".") for c in cells)
-    with contextlib.suppress(ValueError):
-        return np.fromiter(map(float, plain), float, len(cells))
-    known = {cell: value(cell.strip(), mark) for cell in set(cells)}
-    kind = object if str in map(type, known.values()) else float
-    return np.array([known[cell] for cell in cells], kind)
 
 
 def value(cell: str, mark: str = ".") -> float | str:

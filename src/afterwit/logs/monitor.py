@@ -40,7 +40,7 @@ class Monitor:
             f"{round(reward, 6)},{length},{seconds:.6f},{'' if math.isnan(met) else int(met)}"
             + "".join(f",{info.get(key, '')}" for key in self._keys)
             + "\r\n"
-            for reward, length, met, *_, info in episodes
+            for reward, length, met, _, _, info, *_ in episodes
         )
         if text := "".join(rows):
             append(self._path, text)

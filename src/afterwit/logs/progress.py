@@ -8,11 +8,11 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.errors import Error, InputError, describe, no_formula
 from afterwit.core.files import append, latest, rewrite
 from afterwit.logs.trackers import TRACKERS, Tracker
 from afterwit.logs.trackers import require_formats as require_formats
@@ -63,7 +63,7 @@ class ProgressLog:
         self.rows.append(row)
         if "csv" in self._formats:
             if row.keys() <= set(self._columns):
-                self._append("progress.csv", _csv_lines([[row.get(c, "") for c in self._columns]]))
+                self._append("progress.csv", self._csv_line(row))
             else:
                 self._rewrite_csv()
         if "json" in self._formats:
@@ -112,9 +112,11 @@ class ProgressLog:
     def _rewrite_csv(self) -> None:
         """New keys become new columns at the right, and earlier rows are padded."""
         self._columns = list(dict.fromkeys(key for row in self.rows for key in sorted(row)))
-        cells = [[row.get(column, "") for column in self._columns] for row in self.rows]
-        text = _csv_lines([self._columns, *cells]) if cells else ""
-        rewrite(self._folder / "progress.csv", text.encode())
+        lines = [csv_line(self._columns, "\n"), *map(self._csv_line, self.rows)]
+        rewrite(self._folder / "progress.csv", "".join(lines if self.rows else []).encode())
+
+    def _csv_line(self, row: Row) -> str:
+        return csv_line((row.get(column, "") for column in self._columns), "\n")
 
 
 def table(row: Row) -> str:
@@ -124,10 +126,10 @@ def table(row: Row) -> str:
     return "\n".join([rule, *(f"| {k:<{left}} | {v:<{right}} |" for k, v in cells.items()), rule])
 
 
-def _csv_lines(rows: Sequence[Sequence[object]]) -> str:
+def csv_line(cells: Iterable[Any], ending: str = "\r\n") -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    csv.writer(text).writerow(map(no_formula, cells))
+    return text.getvalue().removesuffix("\r\n") + ending
 
 
 def _json_line(row: Row) -> str:

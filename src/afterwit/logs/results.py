@@ -12,13 +12,14 @@ from typing import Any
 import pandas as pd
 
 from afterwit.core.errors import InputError, describe
-from afterwit.logs.tables import read_table, read_text
+from afterwit.core.files import read_text
+from afterwit.logs.tables import read_table
 
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _MONITORS = ("monitor.csv", "monitor.json")
 _PROGRESS = ("progress.json", "progress.csv")
-_WORKER_FOLDER = re.compile(r"-proc\d*\b")  # Copies of a run's logs, kept by its other processes.
+_ZOO_FOLDER = re.compile(r"[a-z]\w*-([A-Z].*-v\d+)(_\d+)?")  # ALGORITHM-ENV, and perhaps a number.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,25 +66,40 @@ def find_runs(dirs: Folders) -> Iterator[Path]:
                 subfolders.clear()
                 continue
             seen.add(real)
-            subfolders[:] = sorted(name for name in subfolders if not _WORKER_FOLDER.search(name))
-            if any(name in _PROGRESS or _is_monitor(name) for name in files):
+            is_run = any(name in _PROGRESS or _is_monitor(name) for name in files)
+            subfolders[:] = sorted(n for n in subfolders if not _is_copy(Path(folder, n), is_run))
+            if is_run:
                 yield Path(folder)
+
+
+def _is_copy(folder: Path, is_in_a_run: bool) -> bool:
+    """Whether it repeats the logs of a run, as Baselines' logger and its other ranks do."""
+    if re.fullmatch(r"afterwit-proc\d+" + "|logs.*-proc" * is_in_a_run, folder.name):
+        return True
+    original = re.fullmatch(r"(.+)-proc\d+", folder.name)
+    is_beside = original is not None and (folder.parent / original[1]).is_dir()
+    return is_beside and not (folder / "params.json").exists()
 
 
 def read_run(folder: Path, *, monitor: bool = True, progress: bool = True) -> Result:
     paths = sorted(path for path in folder.iterdir() if monitor and _is_monitor(path.name))
     episodes, env = _merge_monitors(paths)
-    reports = pd.DataFrame()
-    for name in _PROGRESS:
-        if progress and reports.empty and (folder / name).exists():
-            reports, _ = _read_if_possible(folder / name)
     params = _read_object(folder / "params.json")
-    env = params.get("env") or params.get("env_name") or env
+    reports = _reports(folder, params.get("log_formats")) if progress else pd.DataFrame()
+    in_name = _ZOO_FOLDER.fullmatch(folder.resolve().name) if not params else None
+    env = params.get("env") or params.get("env_name") or env or (in_name and in_name[1])
     ranks = {path.name.split(".")[0] for path in paths}
     metadata = _read_object(folder / "metadata.json")
     return Result(
         str(folder), episodes, reports, metadata, params, str(env) if env else None, len(ranks)
     )
+
+
+def _reports(folder: Path, formats: Any) -> pd.DataFrame:
+    """A file is stale if the run has stopped writing it, or if the other has more rows."""
+    names = [f"progress.{one}" for one in formats] if isinstance(formats, list) else _PROGRESS
+    paths = (folder / name for name in _PROGRESS if name in names and (folder / name).exists())
+    return max((_read_if_possible(path)[0] for path in paths), key=len, default=pd.DataFrame())
 
 
 def _is_monitor(name: str) -> bool:
@@ -106,7 +122,8 @@ def _merge_monitors(paths: list[Path]) -> tuple[pd.DataFrame, Any]:
     episodes = pd.concat(shifted or frames[:1])
     if len(shifted) > 1:
         episodes = episodes.sort_values("t", kind="stable")
-    env = next((header["env_id"] for header in headers if header.get("env_id")), None)
+    # Stable-Baselines3 writes "None" for an env with no id.
+    env = next((h["env_id"] for h in headers if h.get("env_id") not in (None, "", "None")), None)
     return episodes.reset_index(drop=True), env
 
 

@@ -3,36 +3,27 @@
 import collections
 import contextlib
 import csv
+import io
 import itertools
 import json
 import math
+import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from afterwit.core.errors import InputError, describe, printable
-from afterwit.core.files import decode
+from afterwit.core.errors import printable
+from afterwit.core.files import latest, read_text
 from afterwit.logs import cells, columns
 
 _SEPARATORS = ",;\t"
 _NEVER_FALL = {"t", *columns.STEPS, *columns.SECONDS}
 _LINES_NAMED = 5
-_BLOCK = 100_000  # Characters that are split into Python objects at a time.
 _MARKED_LINES = 10_000  # So many lines with a decimal mark decide which it is.
 _BLANK = _SEPARATORS + ' "\x1a'
-
-Lines = dict[int, str]  # By their numbers.
-
-
-def read_text(path: Path) -> str:
-    try:
-        return decode(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"Could not read {path} ({describe(error)}).") from error
 
 
 def read_table(path: Path, required: Collection[str] = ()) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -51,26 +42,14 @@ class _LogFile:
         self.header: dict[str, Any] = {}
         self._path, self._required = path, required
         self._faults: dict[str, list[int]] = collections.defaultdict(list)
-        self._text = read_text(path)
-        self._unended = self._text.count("\n") + 1  # Empty, unless its writer has not ended it.
-
-    def _blocks(self) -> Iterator[tuple[int, str]]:
-        """Runs of whole lines, each with the number of its first. The last line comes alone."""
-        start, number, last = 0, 1, self._text.rfind("\n")
-        while start <= last:
-            end = self._text.find("\n", min(start + _BLOCK, last))
-            yield number, (block := self._text[start:end])
-            start, number = end + 1, number + block.count("\n") + 1
-        yield number, self._text[start:]
-
-    def _lines(self, first: int, block: str) -> Lines:
-        """Those that are not blank."""
-        lines = block.split("\n")
-        if "\0" in block:  # A writer leaves such a hole when another process empties the file.
-            holes = self._faults["dropped NUL bytes, which stand where rows were"]
-            holes += [number for number, line in enumerate(lines, first) if "\0" in line]
+        text = read_text(latest(path))
+        lines = text.split("\n")
+        self._unended = len(lines)  # The last line is empty, unless its writer has not ended it.
+        if "\0" in text:  # A writer leaves such a hole when another process empties the file.
+            holes = [number for number, line in enumerate(lines, 1) if "\0" in line]
+            self._faults["dropped NUL bytes, which stand where rows were"] = holes
             lines = [line.rpartition("\0")[2] for line in lines]
-        return {number: line for number, line in enumerate(lines, first) if line.strip(_BLANK)}
+        self._lines = {number: line for number, line in enumerate(lines, 1) if line.strip(_BLANK)}
 
     def warn(self) -> None:
         for fault, numbers in self._faults.items():
@@ -82,8 +61,7 @@ class _LogFile:
 
     def json_rows(self) -> pd.DataFrame:
         rows = []
-        lines = (pair for block in self._blocks() for pair in self._lines(*block).items())
-        for number, line in lines:
+        for number, line in self._lines.items():
             row = _json_object(line)
             if row is None:
                 self._faults["dropped a line that is no whole JSON object"].append(number)
@@ -96,62 +74,42 @@ class _LogFile:
         return pd.DataFrame(rows, columns=None if rows else list(self._required))
 
     def csv_rows(self) -> pd.DataFrame:
-        blocks = filter(None, itertools.starmap(self._lines, self._blocks()))
-        head: Lines = {}
-        while len(head) < 50 and (lines := next(blocks, None)):
-            head |= lines
-        samples = list(head.values())[:50]
+        head = list(itertools.islice(self._lines.values(), 50))
         # Counted by line, and the comma loses a tie, as it may be a decimal mark.
-        separator = max(_SEPARATORS, key=lambda s: (sum(s in line for line in samples), s != ","))
-        names = self._take_names(head, separator)
-        while names is None and (head := next(blocks, {})):
-            names = self._take_names(head, separator)
-        names = list(self._required) if names is None else names
-        mark = self._decimal_mark(min(head, default=self._unended), separator)
-        frames: list[pd.DataFrame] = []
-        for lines in itertools.chain([head], blocks):
-            frame = self._faultless(lines, names, separator, mark)
-            if frame is None:
-                previous = frames[-1].iloc[-1].to_dict() if frames else {}
-                frame = self._line_by_line(lines, names, separator, mark, previous)
-            frames += [frame] if len(frame) else []
-        self._text = ""
-        frame = pd.concat(frames) if frames else pd.DataFrame(columns=names)
-        typed = {name: self._typed(frame[name]) for name in names}
-        return pd.DataFrame(typed, copy=False).reset_index(drop=True)
-
-    def _decimal_mark(self, first: int, separator: str) -> str:
-        if separator == "," and '"' not in self._text.split("\n", first - 1)[-1]:
-            return "."
-        marked = (
-            line
-            for start, block in self._blocks()
-            for number, line in enumerate(block.split("\n"), start)
-            if number >= first and ("." in line or ('"' if separator == "," else ",") in line)
-        )
+        separator = max(_SEPARATORS, key=lambda s: (sum(s in line for line in head), s != ","))
+        widest = max((len(_split(line, separator)) for line in head[:9]), default=0)
+        names = self._take_names(separator, widest)
+        comma = '"' if separator == "," else ","  # Between commas, a cell with one is quoted.
+        marked = (line for line in self._lines.values() if "." in line or comma in line)
         rows = (_split(line, separator) for line in itertools.islice(marked, _MARKED_LINES))
-        return cells.decimal_mark(itertools.chain.from_iterable(rows), separator)
+        mark = cells.decimal_mark(itertools.chain.from_iterable(rows), separator)
+        plain = self._take_plain(names, separator, mark)
+        frame = self._line_by_line(names, separator, mark)
+        frame = pd.concat([plain, frame] if len(frame) else [plain]).sort_index()
+        typed = {name: self._typed(frame[name]) for name in names}
+        return pd.DataFrame(typed).reset_index(drop=True)
 
-    def _faultless(
-        self, lines: Lines, names: list[str], separator: str, mark: str
-    ) -> pd.DataFrame | None:
-        """What `_line_by_line` gives, but a column at a time. None if any line is in doubt."""
-        text = separator.join(lines.values())
-        widths = set(map(str.count, lines.values(), itertools.repeat(separator)))
-        if widths != {len(names) - 1} or self._unended in lines or '"' in text or "#" in text:
-            return None
-        texts = text.split(separator)
-        found = {n: cells.values(texts[i :: len(names)], mark) for i, n in enumerate(names)}
-        full = {n for n, v in found.items() if v.dtype == float and not np.isnan(v).any()}
-        if not full or not full.issuperset(self._required):
-            return None
-        return pd.DataFrame(found, index=np.fromiter(lines, int))
+    def _take_plain(self, names: list[str], separator: str, mark: str) -> pd.DataFrame:
+        """Removes the lines of bare numbers, and has pandas read them, which is far faster.
 
-    def _line_by_line(
-        self, lines: Lines, names: list[str], separator: str, mark: str, previous: dict[Any, Any]
-    ) -> pd.DataFrame:
+        pandas alone would pad a row that is cut short, and let a stray quote swallow many.
+        """
+        fraction = "" if mark == separator else f"(?:[{mark}][0-9]+)?"
+        cell = f"(?:-?[0-9]+{fraction}(?:e[-+]?[0-9]+)?|True|False)"
+        pattern = (cell if name in self._required else f"(?:{cell}|nan)?" for name in names)
+        is_plain = re.compile(separator.join(pattern)).fullmatch
+        # The last two stay, since the one shows whether the other is cut short.
+        numbers = [n for n in list(self._lines)[:-2] if is_plain(self._lines[n])]
+        if not numbers:
+            return pd.DataFrame(columns=names, dtype=float)
+        text = "\n".join(map(self._lines.pop, numbers)).replace("True", "1").replace("False", "0")
+        form = {"sep": separator, "decimal": "." if mark == separator else mark, "dtype": float}
+        return pd.read_csv(io.BytesIO(text.encode()), names=names, **form).set_axis(numbers)
+
+    def _line_by_line(self, names: list[str], separator: str, mark: str) -> pd.DataFrame:
         rows: dict[int, dict[str, Any]] = {}
-        for number, line in lines.items():
+        previous: dict[str, Any] = {}
+        for number, line in self._lines.items():
             texts = _split(line, separator)
             row = {name: cells.value(text, mark) for name, text in zip(names, texts, strict=False)}
             is_text = str in map(type, row.values()) and not any(map(_is_number, row.values()))
@@ -168,19 +126,18 @@ class _LogFile:
             self._faults[doubt].append(self._unended)
         return pd.DataFrame(list(rows.values()), index=list(rows), columns=names)
 
-    def _take_names(self, lines: Lines, separator: str) -> list[str] | None:
+    def _take_names(self, separator: str, widest: int) -> list[str]:
         """Removes the lines up to and including that of the columns' names."""
-        widest = max((len(_split(s, separator)) for s in list(lines.values())[:9]), default=0)
-        for number, line in list(lines.items()):
-            names = _split(line, separator)
-            names = [self._usual_case(name) for name in names]
+        for number in list(self._lines):
+            line = self._lines[number]
+            names = list(map(self._usual_case, _split(line, separator)))
             while names and not names[-1]:
                 names.pop()
             is_text = [isinstance(cells.value(name, ","), str) for name in names if name]
             if not self._required and not any(is_text):
                 self._faults["the columns' names are lost, so they are numbered"].append(number)
                 return [f"column {n}" for n in range(1, len(_split(line, separator)) + 1)]
-            del lines[number]
+            del self._lines[number]
             if line.lstrip('" ').startswith("#") and "{" in line:
                 # A spreadsheet splits the object at its commas, and quotes the pieces.
                 self.header = _json_object(line) or _json_object(",".join(names)) or {}
@@ -191,7 +148,7 @@ class _LogFile:
             elif not line.lower().startswith("sep="):
                 wanted = ", ".join(self._required) or "the columns"
                 self._faults[f"dropped what is not under a line naming {wanted}"].append(number)
-        return None
+        return list(self._required)
 
     def _usual_case(self, name: str) -> str:
         """A user's own column, such as Steps, keeps its name."""

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from afterwit.core.errors import InputError, describe
-from afterwit.formats.policy import Policy
 
-PolicyLike = Policy | str | os.PathLike[str]
+if TYPE_CHECKING:  # It imports JAX, which table does without.
+    from afterwit.formats.policy import Policy
+
+PolicyLike: TypeAlias = "Policy | str | os.PathLike[str]"
 
 
 def output_file(name: str, value: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:

@@ -13,12 +13,11 @@ import pandas as pd
 from rich.console import Console
 
 from afterwit.core.errors import Error, InputError, printable
-from afterwit.core.files import write_whole
+from afterwit.core.files import read_text, write_whole
 from afterwit.core.settings import build, setting
 from afterwit.formats import folder
 from afterwit.logs.progress import STEPS
 from afterwit.logs.results import read_run
-from afterwit.logs.tables import read_text
 from afterwit.tools import scores
 from afterwit.tools.jobs import Job, choose_cores, run_jobs
 from afterwit.tools.plot import plot
@@ -42,7 +41,7 @@ class BenchSettings:
     trust: bool = setting(False, "Run code and pickles that came with the suite or its runs.")
 
 
-def bench_suite(
+def bench(
     suite: str | os.PathLike[str] | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
     *,
@@ -79,7 +78,7 @@ def bench_suite(
     if isinstance(suite, str):
         check_code(suite, tasks, trust=trust)
     path = usual_folder(suite if isinstance(suite, str) else "suite") if out is None else Path(out)
-    if not bench(tasks, path, None if compare is None else Path(compare), settings):
+    if not run(tasks, path, None if compare is None else Path(compare), settings):
         raise Error(f"A run in {path} failed or has no score, or a score regressed.")
     return table([path / task.folder(seed) for task in tasks for seed in range(task.seeds)])
 
@@ -88,7 +87,7 @@ def usual_folder(suite: str) -> Path:
     return Path(f"runs/bench-{Path(suite).stem.lower()}")
 
 
-def bench(tasks: Sequence[Task], out: Path, compare: Path | None, settings: BenchSettings) -> bool:
+def run(tasks: Sequence[Task], out: Path, compare: Path | None, settings: BenchSettings) -> bool:
     """Returns whether every run finished and no score regressed."""
     # So wide that no cell is ever folded or cut.
     console = Console(markup=False, highlight=False, emoji=False, width=10_000)

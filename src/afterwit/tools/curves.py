@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from afterwit.core.errors import InputError, unknown
 from afterwit.core.steps import Array
 from afterwit.logs import columns
 from afterwit.logs.progress import UPDATES
@@ -58,6 +59,15 @@ def curve(result: Result, x: str, y: str) -> Curve | None:
             order = np.argsort(xs[known], kind="stable")
             return Curve(xs[known][order], ys[known][order], _is_solved(result), xs is episodes_x)
     return None
+
+
+def not_logged(kind: str, name: str, results: Sequence[Result]) -> InputError:
+    """The error for a `y` that gives no run a curve."""
+    logged = [column for run in results for column in (*run.progress, *run.monitor)]
+    known = [*MEASURES, *logged, *(column.removeprefix("test/") for column in logged)]
+    if name.lower() in map(str.lower, known):
+        return InputError(f"No run has logged {name} against steps.")
+    return unknown(kind, name, known)
 
 
 def aligned(curves: Sequence[Curve]) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from afterwit.core import settings
 from afterwit.core.errors import InputError, describe, printable, unknown
 from afterwit.core.files import write_whole
 from afterwit.logs.results import Folders, Result, load_results
-from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve, is_offline
+from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve, is_offline, not_logged
 from afterwit.tools.labels import env_name, labels
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -96,11 +96,8 @@ def plot(
     results = load_results(roots)
     if not results:
         raise InputError(f"Found no progress or monitor file under {', '.join(map(str, roots))}.")
-    if y is not None:
-        logged = [name for r in results for name in (*r.progress, *r.monitor)]
-        logged += [name.removeprefix("test/") for name in logged]
-        if y not in MEASURES and str(y).lower() not in map(str.lower, logged):
-            raise unknown("y", str(y), [*MEASURES, *logged])
+    if y is not None and not any(curve(run, axis, y) for run in results for axis in AXES):
+        raise not_logged("y", str(y), results)
     panels = _panels(results, x, y, one_panel)
     with mpl.rc_context(_STYLE):
         figure = _draw(panels, average, smooth, title)

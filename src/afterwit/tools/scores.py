@@ -9,9 +9,8 @@ from pathlib import Path
 from rich.table import Table
 
 from afterwit.core.errors import InputError, describe, printable
-from afterwit.core.files import write_whole
+from afterwit.core.files import read_text, write_whole
 from afterwit.logs.results import Result
-from afterwit.logs.tables import read_text
 from afterwit.maths.estimates import change_interval, interquartile_mean, interval
 from afterwit.tools.curves import MEASURES, curve
 from afterwit.tools.suites import Task

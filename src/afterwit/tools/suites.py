@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from afterwit.core.errors import InputError, describe, unknown
+from afterwit.core.files import read_text
 from afterwit.core.settings import whole_number
 from afterwit.formats.trust import check
-from afterwit.logs.tables import read_text
 
 _TASK_KEYS = ("algorithm", "seeds", "steps", "settings", "variants")
 _USUAL_SEEDS = 3

@@ -11,12 +11,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from afterwit.baselines.log_writers import csv_line
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.files import append
 from afterwit.core.infos import SUCCESS_KEYS
 from afterwit.envs.step_results import reward_of, success_of
 from afterwit.envs.wrappers import Env, Step, Wrapper
+from afterwit.logs.progress import csv_line
 
 EXT = "monitor.csv"
 PathLike = str | os.PathLike[str]

@@ -18,7 +18,7 @@ from afterwit.core.files import write_whole
 from afterwit.logs.results import Folders, Result, load_results
 from afterwit.maths import estimates
 from afterwit.tools.arguments import output_file
-from afterwit.tools.curves import MEASURES, Curve, curve
+from afterwit.tools.curves import MEASURES, Curve, curve, not_logged
 from afterwit.tools.labels import env_name, labels
 from afterwit.tools.table import table_formats
 
@@ -72,8 +72,7 @@ def table(
         keys = tuple(dict.fromkeys(key for r in results for key in r.params.get("info_keys") or ()))
     for name in {*(options.info_keys or ()), *filter(None, [y])}:
         if not any(curve(run, "steps", name) for run in results):
-            logged = (column.removeprefix("test/") for r in results for column in r.progress)
-            raise unknown("column", name, [*MEASURES, *logged])
+            raise not_logged("column", name, results)
 
     by_env = collections.defaultdict(list)
     for run in results:

@@ -1,12 +1,12 @@
 """The data frame of `table` as text, CSV, Markdown or LaTeX. Labels stay text in each."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from afterwit.core.errors import printable
+from afterwit.core.errors import no_formula, printable
 
 BY_SUFFIX = {".txt": "text", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 # After these come three columns for each info key.
@@ -24,7 +24,8 @@ _LATEX = {
 
 def render(frame: pd.DataFrame, format: str) -> str:
     if format == "csv":
-        return str(frame.map(_no_formula).to_csv(index=False, lineterminator="\n"))
+        safe = frame.map(_csv_cell).rename(columns=_csv_cell)
+        return str(safe.to_csv(index=False, lineterminator="\n"))
     shown = pd.DataFrame(map(_cells, frame.to_dict("records"))).fillna("")
     rows = [[_one_line(cell) for cell in row] for row in (shown.columns, *shown.to_numpy())]
     if format == "latex":
@@ -35,6 +36,10 @@ def render(frame: pd.DataFrame, format: str) -> str:
         rows = [[re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]", r"\\\g<0>", c) for c in row] for row in rows]
         rows.insert(1, ["---"] * len(rows[0]))
         return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
 
@@ -63,12 +68,11 @@ def _one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def _csv_cell(cell: Any) -> Any:
+    return no_formula(_one_line(cell)) if isinstance(cell, str) else cell
+
+
 def _latex(text: str) -> str:
     escaped = text[:1].translate(str.maketrans(_LATEX))
     escaped += text[1:].translate(str.maketrans(_LATEX | {"[": "[", "*": "*"}))
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)
-
-
-def _no_formula(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts with one of these."""
-    return re.sub(r"^(?=[=+\-@])", "'", _one_line(cell)) if isinstance(cell, str) else cell

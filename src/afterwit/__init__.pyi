@@ -1,0 +1,34 @@
+from .additions.curriculum import Practice as Practice
+from .additions.goal_choice import ReplayedSteps as ReplayedSteps
+from .algorithms.learner import Context as Context
+from .algorithms.learner import Learner as Learner
+from .core.errors import Error as Error
+from .core.errors import InputError as InputError
+from .core.steps import Batch as Batch
+from .core.steps import Rollout as Rollout
+from .formats.policy import Policy as Policy
+from .goals.task import GoalTask as GoalTask
+from .logs.results import Result as Result
+from .logs.results import load_results as load_results
+from .networks.custom import Encoder as Encoder
+from .run.models import evaluate as evaluate
+from .run.models import load as load
+from .run.models import make_env as make_env
+from .run.report import Report as Report
+from .run.scoring import Score as Score
+from .tools.bench import bench as bench
+from .tools.check import Checkup as Checkup
+from .tools.check import check as check
+from .tools.export import export as export
+from .tools.play import play as play
+from .tools.plot import plot as plot
+from .tools.record import record as record
+from .tools.seeds import train_seeds as train_seeds
+from .tools.sweep import Sweep as Sweep
+from .tools.sweep import sweep as sweep
+from .tools.table import table as table
+from .training.runs import Run as Run
+from .training.runs import resume as resume
+from .training.runs import train as train
+
+__version__: str
