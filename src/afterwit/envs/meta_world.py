@@ -19,7 +19,15 @@ from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
 PREFIX = "metaworld/"
+_INSTALL = "pip install --no-deps metaworld==3.1.1"  # Or it would pin MuJoCo at 3.3.0.
 _OBJECTS = {"object": slice(4, 7), "second object": slice(11, 14)}
+_SHAPES = {  # The groups of axes that each have a distance of their own.
+    "ball": [[1, 1, 1]],
+    "cylinder": [[1, 1, 0], [0, 0, 1]],
+    "box": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
+}
+# From the side, as the arm hides the table from the stock camera.
+_CAMERA = {"lookat": np.array([0, 0.65, 0.15]), "distance": 1.4, "azimuth": 200, "elevation": -30}
 _FRAME = 18  # The stock observation is this frame, the last frame and the target.
 
 
@@ -31,6 +39,7 @@ class Condition(NamedTuple):
     origin: str | None = None
     offset: Sequence[float] = (0.0, 0.0, 0.0)
     height: float | None = None
+    shape: str = "ball"
 
 
 @functools.cache
@@ -44,7 +53,7 @@ def tasks() -> dict[str, list[Condition]]:
 
 def register() -> None:
     if importlib.util.find_spec("metaworld") is None:
-        raise InputError("Meta-World needs an extra package; run: pip install metaworld==3.1.1")
+        raise InputError(f"Meta-World needs an extra package; run: {_INSTALL}")
     for task in tasks():
         if PREFIX + task not in gym.registry:
             gym.register(
@@ -63,15 +72,18 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
     action_repeat = 2  # The protocol's. It is the caller that repeats, so every step is counted.
 
     def __init__(self, task: str, render_mode: str | None = None, **view: Any) -> None:
-        self.render_mode, self._conditions = render_mode, tasks()[task]
-        self._tolerances = np.array([np.broadcast_to(c.tolerance, 3) for c in self._conditions])
+        from scipy.linalg import block_diag  # Other envs start without SciPy.
+
+        self.render_mode, self._task, self._conditions = render_mode, task, tasks()[task]
+        blocks = [_SHAPES[c.shape] / np.square(c.tolerance) for c in self._conditions]
+        self._weights = block_diag(*blocks).T
         self._stock = stock = _stock_env(task, view)
         self.model, self.data = stock.model, stock.data
         self.mujoco_renderer = stock.mujoco_renderer
         self.action_space = gym.spaces.Box(-1, 1, (4,), np.float32)
         state, goal = (
             gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
-            for size in (2 * _FRAME, self._tolerances.size)
+            for size in (2 * _FRAME, len(self._weights))
         )
         self.observation_space = gym.spaces.Dict(
             observation=state, achieved_goal=goal, desired_goal=copy.deepcopy(goal)
@@ -80,17 +92,23 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Array], dict[str, Any]]:
+        import mujoco  # Not before an OpenGL backend is chosen.
+
         super().reset(seed=seed)
         stock = self._stock
         # The stock reset runs twice. The first pass draws the placements and moves the fixtures.
         # Its physics is then wiped, so it need not spend 50 steps on settling the arm.
         stock.np_random, stock._freeze_rand_vec = self.np_random, False
-        stock._reset_hand = lambda: None
+        stock._reset_hand = functools.partial(type(stock)._reset_hand, stock, steps=0)
         stock.reset_model()
         del stock._reset_hand
         # The second pass must find the same placements, or it would observe stale positions.
         stock._freeze_rand_vec, stock.curr_path_length = True, 0
-        observation, _ = gym.envs.mujoco.MujocoEnv.reset(stock)  # type: ignore[attr-defined]
+        mujoco.mj_resetData(self.model, self.data)
+        observation = stock.reset_model()
+        if self._task == "window-close":  # It opens the window, but observes it still closed.
+            mujoco.mj_kinematics(self.model, self.data)
+            observation[_OBJECTS["object"]] = stock._get_pos_objects()
         stock._prev_obs = observation[_FRAME : 2 * _FRAME] = observation[:_FRAME].copy()
         self._desired = np.concatenate([self._place(c) for c in self._conditions])
         return self._observe(observation), {}
@@ -103,9 +121,8 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
         """0 where every condition is met, and -1 elsewhere."""
-        gaps = np.subtract(achieved_goal, desired_goal)
-        gaps = gaps.reshape(gaps.shape[:-1] + self._tolerances.shape) / self._tolerances
-        return np.asarray((np.square(gaps).sum(-1) <= 1).all(-1) - 1.0)
+        distances = np.square(achieved_goal - desired_goal) @ self._weights
+        return np.asarray((distances <= 1).all(-1) - 1.0)
 
     def render(self) -> Any:
         return self.mujoco_renderer.render(self.render_mode)
@@ -143,9 +160,9 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
 def _stock_env(task: str, view: dict[str, Any]) -> Any:
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-    kind = ALL_V3_ENVIRONMENTS[f"{task}-v3"]
-    stock = kind(**view)
+    stock = ALL_V3_ENVIRONMENTS[f"{task}-v3"](**view)
     stock._set_task_called = stock.seeded_rand_vec = True
+    stock.mujoco_renderer.default_cam_config = _CAMERA
     # These feed only the dense reward and its report, but for stick-push's test of a grasp.
     stock._gripper_caging_reward = lambda *_, **__: 0.0
     if task != "stick-push":
