@@ -12,6 +12,7 @@ import pytest
 import afterwit
 from afterwit.cli.main import main
 from afterwit.core.errors import InputError
+from afterwit.envs import meta_world
 from afterwit.envs.make import EnvSource
 from afterwit.tools import jobs
 from afterwit.tools.jobs import Job, run_jobs
@@ -190,6 +191,8 @@ def test_every_env_of_a_shipped_suite_can_be_built():
     """One env of each class is built. `benchmarks.shipped_suites` builds and trains all."""
     roms, by_class = require("ale_py.roms"), {}
     gym.register_envs(gymnasium_robotics)
+    require("metaworld")
+    meta_world.register()
     for env in sorted({task.env for name in shipped() for task in read_suite(name, {})}):
         module, _, name = env.rpartition(":")
         if module and not importlib.util.find_spec(module):
