@@ -50,7 +50,7 @@ LEARNED = ("learned_tolerance",)  # And what the run has found out since it bega
 OF_A_LEARNER = ("learner", "learner_fields")  # And, if the learner is the user's own, these.
 IF_ANY = (  # And, if the run has them, these.
     *("eval_env", "eval_env_kwargs", "changes"),
-    *("data_checksum", "goal_in_info", "without_env"),
+    *("data_checksum", "goal_in_info", "without_env", "one_hot"),
 )
 
 
