@@ -1,4 +1,4 @@
-"""Tasks with cameras, partial views and ready-made vectors. Importing this registers their ids."""
+"""Tasks with cameras. Fetch's need OpenGL; with no display, set MUJOCO_GL to egl or osmesa."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from benchmarks.envs.toys import PLACE, Point
+
 SIDE = 64
-PLACE = spaces.Box(-1, 1, (2,), np.float64)
 CAMERA = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
 TABLE_VIEW = {
     "lookat": np.array([1.36, 0.75, 0.42]),
@@ -16,37 +17,6 @@ TABLE_VIEW = {
     "elevation": -50.0,
 }
 _AXIS = np.linspace(-1.15, 1.15, SIDE)
-
-
-class Point(gym.Env[Any, Any]):
-    """A point in a square moves up to 0.2 a step, and must end within 0.15 of its goal."""
-
-    def __init__(self) -> None:
-        keys = ("observation", "achieved_goal", "desired_goal")
-        self.observation_space = spaces.Dict(dict.fromkeys(keys, PLACE))
-        self.action_space = spaces.Box(-1, 1, (2,))
-
-    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
-        return (np.linalg.norm(achieved - desired, axis=-1) < 0.15) - 1.0
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        super().reset(seed=seed)
-        self.position, self.goal = self.np_random.uniform(-1, 1, (2, 2))
-        return self.observe(is_first=True), {}
-
-    def step(self, action: Any) -> Any:
-        self.position = (self.position + 0.2 * action).clip(-1, 1)
-        reward = float(Point.compute_reward(self, self.position, self.goal, {}))
-        return self.observe(is_first=False), reward, False, False, {"is_success": reward == 0}
-
-    def observe(self, is_first: bool) -> dict[str, Any]:
-        position = self.position
-        return {"observation": position, "achieved_goal": position, "desired_goal": self.goal}
-
-
-class FirstStepGoal(Point):
-    def observe(self, is_first: bool) -> dict[str, Any]:
-        return super().observe(is_first) | {"desired_goal": self.goal * is_first}
 
 
 class PixelPoint(Point):
@@ -126,13 +96,7 @@ def filmed_fetch(task: str) -> gym.Env[Any, Any]:
     return Filmed(env, has_joints=task == "Push")
 
 
-def push_vector() -> gym.vector.VectorEnv[Any, Any, Any]:
-    import gymnasium_robotics  # noqa: F401
-
-    return gym.make_vec("FetchPush-v4", 16, "sync")
-
-
-for kind in (FirstStepGoal, PixelPoint, PixelGoals):
+for kind in (PixelPoint, PixelGoals):
     gym.register(f"{kind.__name__}-v0", kind, max_episode_steps=20, disable_env_checker=True)
 for task in ("Reach", "Push"):
     gym.register(f"Camera{task}-v0", filmed_fetch, kwargs={"task": task}, disable_env_checker=True)

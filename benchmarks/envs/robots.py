@@ -152,3 +152,7 @@ class Robot(gym.Env):
 
 def _wrapped(angle: np.ndarray) -> np.ndarray:
     return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+for name, task in TASKS.items():
+    gym.register(f"{name}-v0", Robot, kwargs={"task": name}, max_episode_steps=task.steps)

@@ -1,0 +1,1 @@
+"""Envs that only the benchmarks use. Importing a module registers its ids."""
