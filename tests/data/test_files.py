@@ -125,7 +125,8 @@ def test_baselines_gail_layout(lengths, tmp_path):
     replayed = found.with_rewards(None)[0]  # Without its last step, whose outcome is unknown.
     assert np.array_equal(replayed.next_observation.state, seen[0][1:])
     found.save(tmp_path / "copy.npz")
-    assert load(tmp_path / "copy.npz", env).lack_last
+    assert load(tmp_path / "copy.npz", env).data.lacks_last.all()
+    assert_same(load(tmp_path / "copy.npz", env).episodes, found.episodes)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -152,14 +153,19 @@ def changed(values, index, new):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("actions", lambda v: changed(v, 23, 9), "episode 1, actions: 9 at step 3 is outside"),
-        ("actions", lambda v: v[:, :1], r"episode 0, actions: its rows have shape \(1,\)"),
-        ("actions", lambda v: v[:30], "episode 1, actions: lengths call for 60"),
-        ("actions", lambda v: v.astype(str), "episode 0, actions: it is not an array of numbers"),
-        ("rewards", lambda v: changed(v, 59, np.inf), "episode 2, rewards: inf at step 19"),
-        ("observations/desired_goal", lambda v: changed(v, 42, np.nan), "2, observations/desired"),
-        ("observations/observation", None, "episode 0, observations/observation: it is missing"),
-        ("lengths", lambda v: v[:0], "hold 0 episodes"),
+        ("actions", lambda v: changed(v, 23, 9), r"actions, row 23 .episode 1, step 3.: 9 is out"),
+        ("actions", lambda v: v[:, :1], r"the rows of actions have shape \(1,\)"),
+        ("actions", lambda v: v[:30], "rewards has 60 rows, and actions 30"),
+        ("actions", lambda v: v.astype(str), "actions: it is not an array of numbers"),
+        ("rewards", lambda v: changed(v, 59, np.inf), "rewards, row 59 .episode 2, step 19.: inf"),
+        (
+            "observations/desired_goal",
+            lambda v: changed(v, 42, np.nan),
+            "row 42 .episode 2",
+        ),
+        ("observations/observation", None, "observations/observation is missing"),
+        ("observations/desired_goal", None, "no observations/desired_goal, so they show no task"),
+        ("lengths", lambda v: v[:0], "lengths must be a whole number for each episode"),
         ("lengths", None, "no array named lengths"),
         ("version", lambda v: v + 1, "upgrade afterwit"),
     ],
@@ -185,15 +191,13 @@ def test_episodes_can_be_limited_and_actions_clipped(recorded):
     np.savez(recorded, **arrays | {"actions": changed(arrays["actions"], 0, 9)})
     (episode,) = load(recorded, demo_episodes=1, clip_demo_actions=True).episodes
     assert episode.action[0].tolist() == [1, 1]
-    with pytest.raises(afterwit.InputError, match="hold 3 episodes, and demo_episodes is 4"):
+    with pytest.raises(afterwit.InputError, match="holds 3 episodes, and demo_episodes is 4"):
         load(recorded, demo_episodes=4)
 
 
 def test_observations_far_out_of_bounds_are_refused_and_equal_lengths_are_no_terminations(tmp_path):
     np.savez(path := tmp_path / "far.npz", obs=np.full((2, 5, 3), 3.5), acs=np.zeros((2, 5, 1)))
-    with pytest.raises(
-        afterwit.InputError, match=r"episode 0, observations: 3\.5 at step 0 is far"
-    ):
+    with pytest.raises(afterwit.InputError, match=r"observations, row 0 .*: 3\.5 is far"):
         load(path, gym.make("Pendulum-v1"))
     found = load(path, gym.make("Pendulum-v1"), check_demo_bounds=False)
     assert not found.episodes[0].terminated.any()
@@ -202,3 +206,25 @@ def test_observations_far_out_of_bounds_are_refused_and_equal_lengths_are_no_ter
 def test_a_dense_twins_rewards_give_way_to_the_envs(recorded, tmp_path):
     afterwit.record(steer, lambda: point(dense=True), episodes=3, seed=0, out=tmp_path / "d.npz")
     assert_same(load(tmp_path / "d.npz").with_rewards(goals_of(point())), load(recorded).episodes)
+
+
+def test_demos_may_be_a_folder_of_plain_logs_that_differ_in_their_last_observation(tmp_path):
+    seen, actions = np.arange(12.0).reshape(4, 3) / 12, np.array([[0.2], [0.4], [0.6]])
+    np.savez(tmp_path / "a.npz", observations=seen, actions=actions, rewards=[1, 2, 3])
+    ends = {"rewards": [4, 5, 6], "terminations": [0, 0, 1]}
+    np.savez(tmp_path / "b.npz", observations=seen[:3], actions=actions, **ends)
+    np.savez(tmp_path / "c.npz", observations=seen[:3], actions=actions, rewards=[7, 8, 9])
+    found = load(tmp_path, gym.make("Pendulum-v1"))
+    found.save(copy := tmp_path / "copy.npz")
+    for demos in (found, load(copy, gym.make("Pendulum-v1"))):
+        np.testing.assert_allclose([one.action for one in demos.episodes], [actions / 2] * 3)
+        replayed = demos.with_rewards(None)
+        assert [one.reward.tolist() for one in replayed] == [[1, 2, 3], [4, 5, 6], [7, 8]]
+        assert [one.terminated[-1] for one in replayed] == [False, True, False]
+        assert np.array_equal(replayed[0].next_observation.state, seen[1:])
+
+
+def test_parts_that_the_env_does_not_observe_are_left_unread(recorded):
+    before = load(recorded).episodes
+    np.savez(recorded, **dict(np.load(recorded)), **{"observations/mission": ["go"] * 63})
+    assert_same(load(recorded).episodes, before)

@@ -133,3 +133,127 @@ def test_loading_takes_under_twice_the_datas_size(tmp_path, files):
         assert size < tracemalloc.get_traced_memory()[1] < 1.5 * size
     finally:
         tracemalloc.stop()
+
+
+def read(**arrays):
+    return layouts.read(layouts.Arrays([arrays]))
+
+
+PAID = {"observations": SEEN, "actions": ACTIONS, "rewards": np.ones(5)}
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"lengths": [3, 2], "terminations": [0, 0, 0, 0, 1]},
+        {"lengths": [3, 2], "terminated": [0, 0, 0, 0, 1], "truncated": [0, 0, 1, 0, 0]},
+        {"lengths": [3, 2], "terminals": [0, 0, 0, 0, 1], "timeouts": [0, 0, 1, 0, 0]},
+        {"lengths": [3, 2], "endings": [-1, -1], "terminations": [0, 0, 0, 0, 1]},
+        {"truncations": LAST, "endings": [0, 1]},
+        {"dones": LAST, "timeouts": [0, 0, 1, 0, 0]},
+    ],
+)
+def test_a_termination_counts_however_it_is_marked(marks):
+    data = read(**PAID, **marks)
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([3, 2], [False, True])
+
+
+@pytest.mark.parametrize("name", ["dones", "terminals"])
+def test_an_end_of_no_stated_kind_is_a_termination_if_it_comes_before_the_time_limit(name):
+    logs = [
+        {"observations": np.arange(n), "actions": np.ones(n), "rewards": np.arange(n) + 1}
+        | {name: np.arange(n) == n - 1}
+        for n in (4, 2, 4)
+    ]
+    data = layouts.read(layouts.Arrays(logs))
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([3, 2, 3], [False, True, False])
+    assert data.columns["rewards"][data.lasts[1] - 1] == 2
+    assert layouts.read(layouts.Arrays(logs[:2]), limit=4).terminated.tolist() == [False, True]
+    assert not layouts.read(layouts.Arrays(logs[::2]), limit=9).terminated.any()
+
+
+def test_d4rls_qlearning_form_shows_its_time_limits_only_as_jumps():
+    seen = np.array([0, 1, 2, 10, 11, 20, 21, 22.0])
+    after = np.array([1, 2, 3, 11, 20, 21, 22, 23.0])  # After a termination comes the next start.
+    steps = {"actions": np.ones(8), "rewards": np.ones(8), "terminals": seen == 11}
+    data = read(observations=seen, next_observations=after, **steps)
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([3, 2, 3], [False, True, False])
+    assert data.columns["observations"].tolist() == [0, 1, 2, 3, 10, 11, 11, 20, 21, 22, 23]
+    with pytest.raises(afterwit.InputError, match="put the rows in order"):
+        read(observations=seen[::-1], next_observations=after[::-1], **steps)
+
+
+NOTHING = np.empty((10**11, 0))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        (PAID | {"lengths": [2**63 - 1, 2**63 - 1, 7]}, "lengths add up to 18,446,744,073,709,55"),
+        (PAID | {"lengths": np.array([2**64 - 1, 6], "u8")}, "lengths add up to 18,446"),
+        (PAID | {"lengths": [7, -2]}, "lengths include -2"),
+        (PAID | {"lengths": NOTHING}, "lengths must be a whole number"),
+        (PAID | {"format": "afterwit logged data", "lengths": [2**63 - 1, 4]}, "lengths add up"),
+        (PAID | {"truncations": NOTHING}, "truncations has shape (100000000000, 0)"),
+        (PAID | {"rewards": NOTHING}, "rewards has 100,000,000,000 rows"),
+        ({"observations": NOTHING, "actions": NOTHING}, "actions has shape (100000000000, 0)"),
+        ({"observations": SEEN[:, :0], "actions": ACTIONS}, "observations has shape (7, 0)"),
+        ({"obs": NOTHING, "acs": NOTHING}, "it holds no steps"),
+        ({"obs": NOTHING[None], "acs": ACTIONS[None]}, "obs has 100,000,000,000 rows for 5"),
+        (LAYOUTS["ours"] | {"terminations": [0, 1, 0, 0, 0]}, "row 1: it ends an episode where"),
+        (LAYOUTS["ours"] | {"terminations": LAST, "endings": [0, 1]}, "endings has 0 for episode"),
+        (PAID | {"observations": SEEN[STEPS], "done": LAST}, "done seems to mark episodes"),
+        (PAID | {"observations": SEEN[STEPS], "episode_id": STEPS // 3}, "episode_id seems"),
+    ],
+)
+def test_impossible_sizes_and_marks_that_would_be_lost_are_refused(arrays, message, tmp_path):
+    np.savez(path := tmp_path / "log.npz", **arrays)
+    assert message in str(checkup := afterwit.check(data=path))
+    assert not checkup.ok
+    with pytest.raises(afterwit.InputError, match=re.escape(message)):
+        afterwit.train("iql", data=path, out=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("logs", "message"),
+    [
+        ({"observations": np.ones((3, 5, 2)), "actions": np.ones((3, 4, 1))}, "were stacked"),
+        ({"observations": SEEN[:3], "actions": [0, 10**11]}, "save them as floats"),
+        ([LAYOUTS["ours"], LAYOUTS["ours"] | PAID], "entry 1: rewards is in only some"),
+    ],
+)
+def test_logs_that_would_teach_something_else_than_was_meant_are_refused(logs, message, tmp_path):
+    with pytest.raises(afterwit.InputError, match=message):
+        afterwit.train("bc", data=logs, out=tmp_path)
+
+
+def test_resets_at_the_envs_time_limit_must_be_marked():
+    steps = np.random.default_rng(0).uniform(0, 0.1, (3, 20, 1))
+    walk = {"observations": steps.ravel().cumsum(), "actions": np.ones(60)}
+    assert layouts.read(layouts.Arrays([walk]), limit=20).lengths.tolist() == [59]
+    with pytest.raises(afterwit.InputError, match="jump every 20 rows"):
+        layouts.read(layouts.Arrays([walk | {"observations": steps.cumsum(1).ravel()}]), limit=20)
+
+
+@pytest.mark.parametrize("kind", [">f8", "f2", "i2", "u1"])
+def test_the_way_that_numpy_stores_numbers_makes_no_difference(kind, tmp_path):
+    for name in ("a.NPZ", "b.npz"):
+        with (tmp_path / name).open("wb") as file:
+            seen = np.asfortranarray(SEEN, kind)
+            np.savez(file, observations=seen, actions=ACTIONS, truncations=LAST[:, None] * 1.0)
+    assert afterwit.check(data=tmp_path).ok
+    data = layouts.read(str(tmp_path))
+    np.testing.assert_array_equal(data.columns["observations"], np.vstack([SEEN, SEEN]))
+
+
+def test_the_copies_that_runs_keep_are_read_only_on_request(tmp_path):
+    np.savez(tmp_path / "log.npz", **LAYOUTS["ours"])
+    data = layouts.read(str(tmp_path))
+    for run, name in ((tmp_path, "data"), (tmp_path / "a", "data"), (tmp_path / "r/b", "demos")):
+        (run / "checkpoint").mkdir(parents=True)
+        (run / "params.json").write_text("{}")
+        data.save(run / "checkpoint" / f"{name}.npz")
+    for source in (".", "a", "a/checkpoint", "r/b/checkpoint/demos.npz"):
+        require_the_two_episodes(layouts.read(str(tmp_path / source)))
+    with pytest.raises(afterwit.InputError, match="but the copies that runs keep"):
+        layouts.read(str(tmp_path / "r"))

@@ -1,1 +1,1 @@
-"""Demonstrations: their files, and checking them against an env."""
+"""Recorded episodes, which serve as demonstrations and as logged data alike."""

@@ -1,36 +1,30 @@
-"""Demonstrations, checked against an env and made into its steps."""
+"""Reading and checking a dataset by the user's options, and its episodes as an env's steps."""
 
 import dataclasses
-import functools
-import math
-import operator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from afterwit.core import infos
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names, setting
-from afterwit.core.spaces import MASK_KEY, Spaces, single_spaces
-from afterwit.core.spaces.parts import Part
+from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps
-from afterwit.data import recording, sources
-from afterwit.data.recording import Recording
+from afterwit.data import faults, layouts, recording
+from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
+from afterwit.data.faults import is_outside as is_outside
 from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.envs.step_results import success_of
 from afterwit.goals.functions import Rows, agree
 from afterwit.goals.task import Goals
 
-_ROUNDING = 1e-5  # By which an action may pass a bound, as a share of half its range.
-
 
 @dataclasses.dataclass(frozen=True)
 class DemoSettings:
     """Demonstrations"""
 
-    demos: str | None = setting(None, "Demonstrations, as an .npz file or a Minari dataset.")
+    demos: str | None = setting(None, "Demonstrations: an .npz file, a folder or a Minari dataset.")
     demo_episodes: int | None = setting(
         None, "Use only this many episodes of the demonstrations.", least=1
     )
@@ -45,13 +39,25 @@ class DemoSettings:
     def idle(self) -> dict[str, str]:
         return {} if self.demos else dict.fromkeys(names(self)[1:], "there are no demos")
 
+    def read(self, source: str | layouts.Arrays, env: AnyEnv | None, **options: Any) -> Dataset:
+        """`options` are those of `layouts.read`."""
+        options |= {"most": self.demo_episodes, "limit": time_limit(env) if env else None}
+        data = layouts.read(source, unpickle=self.unpickle_demos, **options)
+        for fault in faults.in_numbers(data):
+            raise InputError(f"Could not use the data {source}: {fault}.")
+        return data
+
+    def require_fit(self, data: Dataset, name: object, env: AnyEnv) -> None:
+        for fault in faults.against(data, env, self.clip_demo_actions, self.check_demo_bounds):
+            raise InputError(f"The data {name} does not fit the env: {fault}.")
+
 
 @dataclasses.dataclass(frozen=True)
 class Demonstrations:
-    recordings: list[Recording]  # Checked, and as arrays.
-    episodes: list[Steps]  # Each is [time, ...]. Rewards that the source lacks are NaN.
-    # Where the source lacks the last observation, the one before it stands in.
-    lack_last: bool
+    data: Dataset
+    # Each is [time, ...], with every action. Rewards that the data lacks are NaN, and where it
+    # lacks the last observation, the one before stands in.
+    episodes: list[Steps]
 
     @staticmethod
     def of(settings: Settings, env: AnyEnv) -> "Demonstrations | None":
@@ -59,38 +65,24 @@ class Demonstrations:
         if own.demos is None:
             return None
         spaces = Spaces.of(env, masks.source(settings))
-        limit, observations = time_limit(env), single_spaces(env)[0]
-        found = sources.read(own.demos, unpickle=own.unpickle_demos, most=own.demo_episodes)
-        if len(found) < (own.demo_episodes or 1):
-            wanted = f", and demo_episodes is {own.demo_episodes}" if found else ""
-            raise InputError(f"The demos {own.demos} hold {len(found)} episodes{wanted}.")
-        checked: list[Recording] = []
-        for number, episode in enumerate(found):
-            try:
-                checked.append(_checked(episode, spaces, own.clip_demo_actions))
-                for info in episode.infos or ():
-                    success_of(info)
-                if own.check_demo_bounds:
-                    _require_near_bounds(checked[-1], spaces, observations)
-                if _lacks_last(checked[-1]) != _lacks_last(checked[0]):
-                    raise InputError("observations: only some episodes have their last one")
-            except InputError as error:
-                fault = str(error).rstrip(".")
-                raise InputError(
-                    f"The demos {own.demos} do not fit the env: episode {number}, {fault}."
-                ) from None
-        checked = _with_endings(checked, limit)
-        episodes = [_as_steps(episode, spaces) for episode in checked]
-        return Demonstrations(checked, episodes, _lacks_last(checked[0]))
+        parts = [recording.name_of(part.path) for part in spaces.parts]
+        data = own.read(own.demos, env, with_infos=True, parts=parts)
+        own.require_fit(data, own.demos, env)
+        if spaces.goal_shape is not None and not faults.has_real_goals(data):
+            raise InputError(
+                f"The demos {own.demos} have no observations/desired_goal, so they show no task; "
+                "iql and bc learn from such logs, as data."
+            )
+        return Demonstrations(data, [_as_steps(data, n, spaces) for n in range(len(data.lengths))])
 
     def save(self, path: Path) -> None:
-        recording.write(path, self.recordings)
+        self.data.save(path, compress=True)
 
     def with_rewards(self, goals: Goals | None) -> list[Steps]:
         """Episodes to replay: every step has its reward and its true next observation."""
         episodes = []
-        for episode in self.episodes:
-            if self.lack_last and (goals or not episode.terminated[-1]):
+        for episode, lacks_last in zip(self.episodes, self.data.lacks_last, strict=True):
+            if lacks_last and (goals or not episode.terminated[-1]):
                 episode = episode.at(slice(-1))
                 episode = episode._replace(truncated=_on_last(len(episode.reward), True))
             if goals and len(episode.reward):
@@ -103,88 +95,6 @@ class Demonstrations:
         return episodes
 
 
-def _checked(episode: Recording, spaces: Spaces, clips: bool) -> Recording:
-    actions = _numbers("actions", episode.actions, spaces.action_shape)
-    if not (length := len(actions)):
-        raise InputError("actions: it has no steps")
-    least, most = spaces.action_bounds
-    flat = actions.reshape(length, -1).astype(np.float64)
-    if not spaces.has_real_actions:
-        _refuse("actions", flat, flat % 1 != 0, "is no whole number")
-    if not clips or spaces.discrete_actions:
-        advice = "" if spaces.discrete_actions else "; --clip-demo-actions clips such actions"
-        _refuse("actions", flat, is_outside(flat, spaces), f"is outside the action space{advice}")
-    actions = flat.clip(least, most).astype(spaces.action_dtype).reshape(actions.shape)
-
-    seen = {}
-    for part in spaces.parts:
-        name = recording.name_of(part.path)
-        if name not in episode.observations:
-            raise InputError(f"{name}: it is missing; there are {', '.join(episode.observations)}")
-        seen[name] = values = _numbers(name, episode.observations[name], part.shape)
-        if len(values) not in (length, length + 1) or len(set(map(len, seen.values()))) > 1:
-            raise InputError(f"{name}: it has {len(values)} rows for {length} actions")
-        flat = values.reshape(len(values), -1)
-        if part.classes or part in spaces.images:
-            _refuse(name, flat, is_no_class(flat, part), "is outside the observation space")
-
-    rewards = None if episode.rewards is None else _numbers("rewards", episode.rewards, ())
-    for name, column in (("rewards", rewards), ("infos", episode.infos)):
-        if column is not None and len(column) != length:
-            raise InputError(f"{name}: it has {len(column)} rows for {length} actions")
-    if not all(isinstance(info, dict) for info in episode.infos or ()):
-        raise InputError("infos: they are not all dicts")
-    if episode.ending not in (recording.TERMINATED, recording.TRUNCATED, recording.UNKNOWN):
-        raise InputError(f"endings: {episode.ending} is not -1, 0 or 1")
-    return Recording(seen, actions, rewards, episode.ending, episode.infos)
-
-
-def _require_near_bounds(episode: Recording, spaces: Spaces, observations: Any) -> None:
-    for part in spaces.parts:
-        space = functools.reduce(operator.getitem, part.path, observations)
-        if hasattr(space, "low") and part not in spaces.images:
-            values = episode.observations[name := recording.name_of(part.path)]
-            flat = values.reshape(len(values), -1)
-            fault = "is far outside the observation space; see check_demo_bounds"
-            _refuse(name, flat, is_far_outside(flat, space), fault)
-
-
-def is_outside(actions: Array, spaces: Spaces) -> Array:
-    """Like the next two, for each number of flat rows."""
-    least, most = spaces.action_bounds
-    slack = _ROUNDING * np.subtract(spaces.action_high, spaces.action_low) / 2
-    return np.asarray((actions < least - slack) | (actions > most + slack))
-
-
-def is_no_class(values: Array, part: Part) -> Array:
-    first = np.asarray(part.start, np.int64)
-    is_beyond = (values < first) | (values >= first + (part.classes or 256))
-    return np.asarray((values % 1 != 0) | is_beyond)
-
-
-def is_far_outside(values: Array, space: Any) -> Array:
-    """Many envs pass their own bounds a little."""
-    low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-    with np.errstate(all="ignore"):
-        return np.asarray(((values < 2 * low - high) | (values > 2 * high - low)) & (low < high))
-
-
-def fits(values: Array, shape: tuple[int, ...]) -> bool:
-    """A lone number may come with or without an axis of its own."""
-    return values.shape[1:] == shape or math.prod(shape) == 1 == math.prod(values.shape[1:])
-
-
-def _with_endings(episodes: list[Recording], limit: int | None) -> list[Recording]:
-    """Episodes that are all equally long were cut by whoever recorded them."""
-    lengths = [len(episode.actions) for episode in episodes]
-    shortest_cut = limit if limit and len(set(lengths)) > 1 else 0
-    guesses = (recording.TERMINATED if n < shortest_cut else recording.TRUNCATED for n in lengths)
-    return [
-        episode._replace(ending=guess) if episode.ending == recording.UNKNOWN else episode
-        for episode, guess in zip(episodes, guesses, strict=True)
-    ]
-
-
 def _paid_by(goals: Goals, episode: Steps) -> Steps:
     """Keeps the recorded rewards only if, apart from terminal rewards, they are this env's."""
     rows = Rows.of(episode)
@@ -195,42 +105,28 @@ def _paid_by(goals: Goals, episode: Steps) -> Steps:
     return episode if (fits & np.isfinite(episode.reward)).all() else episode._replace(reward=paid)
 
 
-def _numbers(name: str, rows: Any, shape: tuple[int, ...]) -> Array:
-    values = recording.numbers(name, rows)
-    if len(values) and not fits(values, shape):
-        raise InputError(f"{name}: its rows have shape {values.shape[1:]}, not {shape}")
-    if values.dtype.kind == "f":
-        _refuse(name, values, ~(np.abs(values) <= np.finfo("f4").max), "is not a finite number")
-    return values.reshape(len(values), *shape)
-
-
-def _refuse(name: str, values: Array, is_wrong: Array, fault: str) -> None:
-    for place in np.argwhere(is_wrong)[:1]:
-        raise InputError(f"{name}: {values[tuple(place)]:g} at step {place[0]} {fault}")
-
-
-def _lacks_last(episode: Recording) -> bool:
-    return len(next(iter(episode.observations.values()))) == len(episode.actions)
-
-
-def _as_steps(episode: Recording, spaces: Spaces) -> Steps:
+def _as_steps(data: Dataset, episode: int, spaces: Spaces) -> Steps:
+    first, length, ended = (v[episode] for v in (data.firsts, data.action_counts, data.terminated))
+    rows = length + (not data.lacks_last[episode])
     nested: dict[Any, Any] = {}
     for part in spaces.parts:
         *keys, last = (None, *part.path)
         place = nested
         for key in keys:
             place = place.setdefault(key, {})
-        place[last] = episode.observations[recording.name_of(part.path)]
-    length = len(episode.actions)
-    info = np.array([infos.plain_copy(one) for one in episode.infos or [{}] * length])
-    given = [None, *(one.get(MASK_KEY) for one in info)][: length + (not _lacks_last(episode))]
-    seen = spaces.flatten(nested[None], masks=given)
-    ended = episode.ending == recording.TERMINATED
+        values = data.columns[faults.column_of(part, data, spaces)]
+        place[last] = values[first : first + rows].reshape(rows, *part.shape)
+    own = {name: values[first : first + length] for name, values in data.columns.items()}
+    info = own.get(INFOS, np.full(length, {}))
+    seen = spaces.flatten(nested[None], masks=[None, *(one.get(MASK_KEY) for one in info)][:rows])
+    actions = own[ACTIONS].reshape(length, -1).astype(float).clip(*spaces.action_bounds)
     return Steps(
         seen.at(slice(length)),
-        spaces.from_env_action(episode.actions),
-        np.full(length, np.nan) if episode.rewards is None else episode.rewards.astype(float),
-        seen.at(np.arange(1, length + 1).clip(max=len(seen.state) - 1)),
+        spaces.from_env_action(
+            actions.astype(spaces.action_dtype).reshape(-1, *spaces.action_shape)
+        ),
+        own.get(REWARDS, np.full(length, np.nan)).ravel().astype(float),
+        seen.at(np.arange(1, length + 1).clip(max=rows - 1)),
         terminated=_on_last(length, ended),
         truncated=_on_last(length, not ended),
         success=np.array(list(map(success_of, info))),

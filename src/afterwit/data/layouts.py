@@ -1,224 +1,234 @@
-"""Reading logged data: files, folders of them and arrays, in the layouts that people use."""
+"""The one reader: from logs, in the layouts that people use, to a `Dataset`."""
 
+import contextlib
 import dataclasses
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from afterwit.core import infos
-from afterwit.core.errors import InputError
+from afterwit.core.errors import InputError, describe
+from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
-from afterwit.data import dataset, recording, sources
-from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset, Origin
-from afterwit.data.recording import OBSERVATIONS, Recording
-
-_NEXT = "next_"
-# Flags on an episode's last row: Gymnasium's, Minari's, D4RL's and OGBench's.
-_TERMINATIONS = ("terminated", "terminations", "terminals")
-_TRUNCATIONS = ("truncated", "truncations", "timeouts", "dones")
-_ENDS = ("lengths", "endings")
-_KNOWN = (ACTIONS, REWARDS, INFOS, *_ENDS, "format", "version", "valids")
+from afterwit.data import dataset, ends, recording, sources
+from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset, Origin, is_observed, observes
+from afterwit.data.recording import OBSERVATIONS
+from afterwit.data.sources import NEXT, Log
+from afterwit.data.sources import Arrays as Arrays
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Arrays:
-    """Data from Python: a mapping of arrays, or one for each episode or log."""
+class _Episodes(NamedTuple):
+    """Those of one log. Each has a row for every observation that is known."""
 
-    logs: Sequence[Mapping[str, Any]]
+    columns: dict[str, Array]
+    sizes: Array  # The actions of each.
+    endings: Array
+    lacks_last: Array
+    origin: Origin
+    unused: list[str]
 
-    def __str__(self) -> str:
-        return "given as arrays"
+
+def read(
+    source: str | Arrays,
+    *,
+    unpickle: bool = False,
+    with_infos: bool = False,
+    parts: Collection[str] = (),
+    most: int | None = None,
+    limit: int | None = None,
+) -> Dataset:
+    """Refuses what is not laid out as episodes. `faults` judges the numbers.
+
+    Args:
+        source: A file, a folder, a Minari dataset or arrays.
+        unpickle: Whether files may hold pickles.
+        with_infos: Infos take far more memory than all else, so they are read only on request.
+        parts: The parts of the observation to read, if not all are needed.
+        most: How many of the first episodes to keep.
+        limit: The env's time limit, which tells how an episode ended if its log does not.
+    """
+
+    def logs() -> Iterator[_Episodes]:
+        for name, given in itertools.islice(sources.listed(source, with_infos), most):
+            with _blamed_on(name), sources.opened(given, unpickle) as log:
+                yield _episodes(log, name, with_infos, parts, limit)
+
+    with _blamed_on(f"Could not use the data {source}", "."):
+        return _joined(logs(), most, limit)
 
 
-def read(source: str | Arrays, *, unpickle: bool = False, with_infos: bool = False) -> Dataset:
-    """Infos take far more memory than all else, so they are read only if they are needed."""
+@contextlib.contextmanager
+def _blamed_on(name: str, end: str = "") -> Iterator[None]:
     try:
-        logs: dict[str, Path | Mapping[str, Any]]
-        if isinstance(source, Arrays):
-            logs = {f"entry {i}" * (len(source.logs) > 1): x for i, x in enumerate(source.logs)}
-        elif (path := Path(source).expanduser()).is_dir() and not sources.minari_folder(path):
-            logs = {str(file.relative_to(path)): file for file in _files_in(path)}
-        else:
-            logs = {"": path}
-        return dataset.joined(_named(n, _parts(x, unpickle, with_infos)) for n, x in logs.items())
-    except InputError as error:
-        raise InputError(f"Could not use the data {source}: {sources.fault(error)}.") from None
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """An archive made on a Mac has a hidden twin of every file."""
-    found = (file for file in folder.rglob("*") if file.suffix.lower() == ".npz")
-    shown = [f for f in found if not any(p.startswith(".") for p in f.relative_to(folder).parts)]
-    if not shown:
-        raise InputError("it is a folder with no .npz file, and no Minari dataset")
-    return sorted(shown, key=lambda file: file.parts)
-
-
-def _named(name: str, parts: Iterator[Dataset]) -> Dataset:
-    try:
-        whole = dataset.joined(parts)
+        yield
     except Exception as error:  # Damage can surface as almost anything.
-        raise InputError(f"{name}: {sources.fault(error)}".removeprefix(": ")) from None
-    return dataclasses.replace(whole, origins=(dataclasses.replace(whole.origins[0], name=name),))
+        fault = str(error).rstrip(".")
+        if not isinstance(error, InputError):
+            fault = f"it is empty, cut short or damaged ({describe(error)})"
+        if isinstance(error, ValueError) and "allow_pickle" in fault:
+            fault = (
+                "it holds pickled objects, and loading those can run any code; if you trust "
+                "the file, pass --unpickle-demos, or --trust where a config or a run asks for that"
+            )
+        raise InputError(f"{name}: {fault}{end}".removeprefix(": ")) from None
 
 
-def _parts(path: Path | Mapping[str, Any], unpickle: bool, with_infos: bool) -> Iterator[Dataset]:
-    if isinstance(path, Mapping):
-        yield _from_arrays(_flattened(path), with_infos)
-        return
-    if path.is_file() and path.suffix != ".hdf5":
-        if not zipfile.is_zipfile(path):
-            raise InputError("it is not a whole .npz file; save arrays with numpy.savez")
-        with sources.opened(path, unpickle) as arrays:
-            if "acs" not in arrays:
-                yield _from_arrays(arrays, with_infos)
-                return
-    for number, episode in enumerate(sources.episodes(path, unpickle, with_infos)):
-        try:
-            part = _from_arrays(_arrays_of(episode), with_infos)
-            yield dataclasses.replace(part, origins=(Origin(""),))
-        except InputError as error:
-            raise InputError(f"episode {number}: {error}") from None
+def _joined(logs: Iterator[_Episodes], most: int | None, limit: int | None) -> Dataset:
+    """Takes one log at a time, so that no more than one is held twice."""
+    columns: dict[str, Array] = {}
+    each: list[tuple[Array, Array, Array]] = []
+    origins, unused, rows, episodes = [], dict[str, None](), 0, 0
+    for log in logs:
+        with _blamed_on(log.origin.name):
+            for name in sorted(columns.keys() ^ log.columns.keys()) if each else ():
+                # Goals decide the rewards, so with those no log needs any.
+                if name != INFOS and not (name == REWARDS and observes(columns, "achieved_goal")):
+                    raise InputError(f"{name} is in only some of the logs")
+                columns.pop(name, None)
+                unused[f"{name} (which only some logs have)"] = None
+            for name, values in columns.items():
+                owned = values.copy() if len(each) == 1 else values
+                columns[name] = _extended(name, owned, rows, log.columns[name])
+        columns = columns or log.columns
+        each.append((log.sizes, log.endings, log.lacks_last))
+        origins.append(log.origin._replace(episode=episodes))
+        unused |= dict.fromkeys(log.unused)
+        rows, episodes = rows + len(log.columns[ACTIONS]), episodes + len(log.sizes)
+    if episodes < (most or 1):
+        wanted = f", and demo_episodes is {most}" if episodes else ""
+        raise InputError(f"it holds {episodes} episodes{wanted}")
+
+    sizes, endings, lacks_last = map(np.concatenate, zip(*each, strict=True))
+    terminated = ends.terminated(endings, sizes, limit)[:most]
+    notes = [f"These arrays are not used: {', '.join(unused)}."] if unused else []
+    if guessed := (is_guessed := endings[:most] == recording.UNKNOWN).sum():
+        notes.append(
+            f"The logs do not say how {guessed:,} episodes ended. By their lengths, "
+            f"{terminated[is_guessed].sum():,} terminated; flag them in terminations to be sure."
+        )
+    lengths = (sizes - lacks_last)[:most]
+    data = Dataset(columns, lengths, terminated, tuple(origins), tuple(notes), lacks_last[:most])
+    repeated, rows = data.lasts[data.repeats_last], data.lasts[-1] + 1
+    for name, values in columns.items():
+        columns[name] = values = values[:rows]
+        if len(repeated):
+            columns[name] = np.insert(values, repeated + 1, values[repeated], 0)
+    return dataclasses.replace(data, lengths=lengths + data.repeats_last)
 
 
-def _arrays_of(episode: Recording) -> dict[str, Any]:
-    optional = {REWARDS: episode.rewards, INFOS: episode.infos}
-    arrays = {name: values for name, values in optional.items() if values is not None}
-    ends = {"lengths": [len(episode.actions)], "endings": [episode.ending]}
-    return {**episode.observations, ACTIONS: episode.actions, **arrays, **ends}
+def _extended(name: str, values: Array, used: int, more: Array) -> Array:
+    """It grows in place, where np.concatenate would hold all rows twice."""
+    if more.shape[1:] != values.shape[1:]:
+        shapes = f"{more.shape[1:]}, and earlier ones {values.shape[1:]}"
+        raise InputError(f"the rows of {name} have shape {shapes}")
+    values = values.astype(np.result_type(values, more), copy=False)
+    if (rows := used + len(more)) > len(values):
+        require_memory("it", rows * values[:1].nbytes)
+        values.resize((max(rows, used + used // 16), *values.shape[1:]), refcheck=False)
+    values[used:rows] = more
+    return values
 
 
-def _flattened(log: Mapping[str, Any]) -> dict[str, Any]:
-    """Observations may be dicts of arrays, or a list with a dict for each step."""
-    arrays = {str(name): values for name, values in log.items()}
-    for prefix in ("", _NEXT):
-        if (seen := arrays.pop(prefix + OBSERVATIONS, None)) is not None:
-            by_step = isinstance(seen, list) and seen and isinstance(seen[0], Mapping)
-            parts = recording.columns(seen) if by_step else recording.leaves(seen)
-            arrays |= {prefix + name: values for name, values in parts.items()}
-    return arrays
+def _episodes(
+    log: Log, name: str, with_infos: bool, wanted: Collection[str], limit: int | None
+) -> _Episodes:
+    kind = str(log.get("format"))
+    if kind == recording.FORMAT:
+        sources.require(log, "version", "lengths")
+        if (version := np.asarray(log["version"]).item()) != recording.VERSION:
+            reads = f"this release reads {recording.VERSION}; upgrade afterwit"
+            raise InputError(f"it has format version {version}, and {reads}")
+    every = list(filter(is_observed, log))
+    sources.require(log, *(every or [OBSERVATIONS]), ACTIONS)
+    parts = list(wanted) if wanted and set(wanted) <= set(every) else every
+    columns = _columns(log, parts, with_infos)
+    if kind == dataset.FORMAT:
+        return _from_a_copy(log, columns, Origin(name))
 
-
-def _from_arrays(arrays: Mapping[str, Any], with_infos: bool) -> Dataset:
-    parts = [name for name in arrays if name.partition("/")[0] == OBSERVATIONS]
-    sources.require(arrays, *(parts or [OBSERVATIONS]), ACTIONS)
-    if str(arrays.get("format")) == dataset.FORMAT:
-        return _from_a_copy(arrays, with_infos)
-    if "version" in arrays and str(arrays.get("format")) == recording.FORMAT:
-        recording.require_version(arrays)
-    columns = {n: recording.numbers(n, arrays[n]) for n in (ACTIONS, REWARDS) if n in arrays}
-    if with_infos and INFOS in arrays:
-        given = np.asarray(arrays[INFOS])
-        columns[INFOS] = given if given.dtype == object else infos.from_bytes(given)
-    columns |= {name: recording.numbers(name, arrays[name]) for name in parts}
     count, seen = len(columns[ACTIONS]), len(columns[parts[0]])
+    follows = seen == count and all(NEXT + part in log for part in parts)
+    jumps, after = _following(log, columns, parts) if follows else (None, {})
+    sizes, endings = ends.of(log, count, jumps)
+    if not (follows or log.keys() & ends.NAMES):
+        ends.require_one_episode(log, columns[parts[0]][:count], limit)
+    if seen not in (count, count + len(sizes)):
+        raise InputError(
+            f"{parts[0]} has {seen:,} rows. For {count:,} actions in {len(sizes):,} episodes it "
+            f"needs {count:,}, or {count + len(sizes):,} with each episode's last observation"
+        )
+    lasts, has_last = sizes.cumsum() - 1, follows or seen > count
+    for key, values in columns.items():
+        if has_last and len(values) == count:
+            rows = after.pop(key, values)[lasts]
+            # After a termination, D4RL's qlearning_dataset has the next episode's start.
+            if jumps is not None and "terminals" in log and "timeouts" not in log:
+                is_reset = (endings == recording.TERMINATED) & ~np.isin(lasts, [*jumps, count - 1])
+                rows[is_reset] = values[lasts[is_reset]]
+            columns[key] = np.insert(values, lasts + 1, rows, 0)
+    known = {ACTIONS, REWARDS, INFOS, "format", "version", *every, *ends.NAMES}
+    unused = [key for key in log if (key.removeprefix(NEXT) if follows else key) not in known]
+    lacks_last = np.full(len(sizes), not has_last)
+    return _Episodes(columns, sizes, endings, lacks_last, Origin(name, 0, seen > count), unused)
+
+
+def _columns(log: Log, parts: list[str], with_infos: bool) -> dict[str, Array]:
+    columns = {
+        name: _numbers(name, log[name]) for name in (ACTIONS, REWARDS, *parts) if name in log
+    }
+    # Rows of no numbers take no room, so a small file could claim any count of them.
+    for names in ([ACTIONS], parts):
+        if not any(columns[name].size for name in names):
+            raise InputError(
+                f"{names[0]} has shape {columns[names[0]].shape}, so it holds no steps"
+            )
+    if with_infos and INFOS in log:
+        given = np.asarray(log[INFOS])
+        given = infos.from_bytes(given) if given.dtype == np.uint8 else given
+        if given.ndim != 1 or not all(isinstance(info, Mapping) for info in given):
+            raise InputError("infos must be a dict for each step")
+        columns[INFOS] = np.array(list(map(infos.plain_copy, given)))
     for name, values in columns.items():
         like = parts[0] if name in parts else ACTIONS
         if len(values) != len(columns[like]):
             raise InputError(f"{name} has {len(values):,} rows, and {like} {len(columns[like]):,}")
-    if not count:
-        raise InputError("it holds no steps")
-
-    notes: list[str] = []
-    lengths, terminated = _episodes(arrays, count, notes)
-    ends, follows = lengths.cumsum(), all(_NEXT + name in arrays for name in parts)
-    steps = [name for name in columns if name not in parts]
-    if seen not in (count, count + len(lengths)):
-        raise InputError(
-            f"{parts[0]} has {seen:,} rows. For {count:,} actions in {len(lengths):,} episodes it "
-            f"needs {count:,}, or {count + len(lengths):,} with each episode's last observation"
-        )
-    last: dict[str, Array] = {}
-    if seen > count:
-        repeated = dict.fromkeys(steps, ends)
-    elif follows:
-        repeated = dict.fromkeys(columns, ends)
-        last = {name: _last(name, columns[name], arrays[_NEXT + name], ends) for name in parts}
-    else:  # A last action has no outcome, but one that terminates needs none.
-        has_outcome = terminated & (REWARDS in columns)
-        repeated, lengths = dict.fromkeys(columns, ends[has_outcome]), lengths - ~has_outcome
-    for name, places in repeated.items():
-        if len(places):
-            rows = last.get(name, columns[name][places - 1])
-            columns[name] = _inserted(columns[name], places, rows)
-
-    used = {*_KNOWN, *_TERMINATIONS, *_TRUNCATIONS, *parts, *(_NEXT + n for n in parts if follows)}
-    if unused := [name for name in arrays if name not in used]:
-        notes.append(f"These arrays are not used: {', '.join(unused)}.")
-    added = {name: places + np.arange(len(places)) for name, places in repeated.items()}
-    return Dataset(columns, lengths, terminated, (Origin("", 0, added),), tuple(notes))
+    return columns
 
 
-def _from_a_copy(arrays: Mapping[str, Any], with_infos: bool) -> Dataset:
-    columns = {name: arrays[name] for name in arrays if name not in ("format", *_ENDS, INFOS)}
-    if with_infos and INFOS in arrays:
-        columns[INFOS] = infos.from_bytes(arrays[INFOS])
-    return Dataset(columns, arrays["lengths"], arrays["endings"] > 0)
+def _numbers(name: str, rows: Any) -> Array:
+    try:
+        values = np.asarray(rows)
+        values = np.array(values.tolist()) if values.dtype == object and values.size else values
+    except ValueError:
+        raise InputError(f"{name}: its rows differ in shape") from None
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        raise InputError(f"{name}: it is not an array of numbers")
+    if not values.flags.c_contiguous:  # A broadcast array can be of any size.
+        require_memory(name, values.nbytes)
+    return np.ascontiguousarray(values)
 
 
-def _episodes(arrays: Mapping[str, Any], count: int, notes: list[str]) -> tuple[Array, Array]:
-    """The actions in each episode, and whether it terminated."""
-    if "lengths" in arrays:
-        lengths = recording.checked_lengths(np.asarray(arrays["lengths"])).astype(np.int64)
-        endings = np.asarray(arrays.get("endings", np.zeros_like(lengths)))
-        if lengths.sum() != count or not lengths.all():
-            fault = f"add up to {lengths.sum():,}" if lengths.all() else "include 0"
-            raise InputError(f"lengths {fault}, and there are {count:,} actions")
-        if endings.shape != lengths.shape or not np.isin(endings, (-1, 0, 1)).all():
-            raise InputError(f"endings must be -1, 0 or 1 for each of {len(lengths):,} episodes")
-        return lengths, endings == recording.TERMINATED
-
-    names = [name for name in (*_TERMINATIONS, *_TRUNCATIONS) if name in arrays]
-    marked = {name: _rows_where(name, arrays[name], count, 1) for name in names}
-    if "valids" in arrays:  # OGBench's compact form marks two rows of each episode in terminals.
-        marked = {"valids": _rows_where("valids", arrays["valids"], count, 0)}
-    real = [rows for name, rows in marked.items() if name in _TERMINATIONS]
-    if names == ["terminals"] or "valids" in marked:
-        real = []
-    if REWARDS in arrays and marked and not real:
-        notes.append(
-            f"Every end in {names[0]} is read as a time limit. Name the array terminations if "
-            "nothing can follow those steps."
-        )
-    lasts = np.unique(np.concatenate([*marked.values(), [count - 1]]))
-    if marked and not any(count - 1 in rows[-1:] for rows in marked.values()):
-        notes.append("The last row ends no episode, so that episode is read as cut short.")
-    return np.diff(lasts, prepend=-1), np.isin(lasts, np.concatenate([*real, []]))
+def _following(log: Log, columns: Log, parts: list[str]) -> tuple[Array, dict[str, Array]]:
+    """The rows whose next_observations are not the next row, and those observations."""
+    after = {name: _numbers(NEXT + name, log[NEXT + name]) for name in parts}
+    jumps = np.zeros(len(columns[ACTIONS]) - 1, bool)
+    for name, then in after.items():
+        if then.shape != (seen := columns[name]).shape:
+            raise InputError(f"{NEXT}{name} has shape {then.shape}, and {name} {seen.shape}")
+        for part in dataset.chunks(seen[1:]):
+            is_same = np.isclose(then[:-1][part], seen[1:][part], 1e-4, 1e-6, equal_nan=True)
+            jumps[part] |= ~is_same.all(axis=tuple(range(1, seen.ndim)))
+    return np.flatnonzero(jumps), after
 
 
-def _rows_where(name: str, given: Any, count: int, value: int) -> Array:
-    flags = recording.numbers(name, given)
-    if flags.size != count or len(flags) != count:
-        raise InputError(f"{name} has shape {flags.shape}, and there are {count:,} actions")
-    for row in np.flatnonzero((flags != 0) & (flags != 1))[:1]:
-        raise InputError(f"{name}, row {row}: {flags.flat[row]:g} is neither 0 nor 1")
-    return np.flatnonzero(flags == value)
-
-
-def _inserted(values: Array, places: Array, rows: Array) -> Array:
-    """np.insert, without its index of every row."""
-    result = np.empty_like(values, shape=(len(values) + len(rows), *values.shape[1:]), order="C")
-    result[places + np.arange(len(places))] = rows
-    for part in dataset.chunks(values):
-        old = np.arange(part.start, part.stop)
-        result[old + np.searchsorted(places, old, "right")] = values[part]
-    return result
-
-
-def _last(name: str, seen: Array, given: Any, ends: Array) -> Array:
-    """Each episode's last observation comes from those after each step, which must agree."""
-    then = recording.numbers(_NEXT + name, given)
-    if then.shape != seen.shape:
-        raise InputError(f"{_NEXT}{name} has shape {then.shape}, and {name} {seen.shape}")
-    for part in dataset.chunks(seen[1:]):
-        is_same = np.isclose(then[:-1][part], seen[1:][part], 1e-4, 1e-6, equal_nan=True)
-        rows = part.start + np.flatnonzero(~is_same.reshape(len(is_same), -1).all(axis=1))
-        for row in np.setdiff1d(rows, ends - 1)[:1]:
-            raise InputError(
-                f"{_NEXT}{name}, row {row}: it differs from the next row of {name}, and no episode "
-                "ends there; mark the end, or put the rows in order"
-            )
-    return np.asarray(then[ends - 1])
+def _from_a_copy(log: Log, columns: dict[str, Array], origin: Origin) -> _Episodes:
+    lengths = ends.lengths(log["lengths"], len(columns[ACTIONS]), more=1)
+    flags = (log["endings"], log.get("lacks_last", False))
+    terminated, lacks_last = (np.broadcast_to(one, lengths.shape) > 0 for one in flags)
+    data = Dataset(columns, lengths, terminated, lacks_last=lacks_last)
+    if len(set(map(len, columns.values()))) > 1:
+        raise InputError("its arrays differ in length")
+    if len(repeated := data.lasts[data.repeats_last]):
+        columns = {name: np.delete(values, repeated, 0) for name, values in columns.items()}
+    return _Episodes(columns, data.action_counts, terminated.astype(int), lacks_last, origin, [])

@@ -1,101 +1,125 @@
-"""Reading demonstrations: our files, both layouts of OpenAI Baselines, and Minari datasets."""
+"""Finding the arrays of recorded episodes: in files, folders, Minari datasets and from Python."""
 
 import contextlib
+import dataclasses
 import importlib.util
-import itertools
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from afterwit.core.errors import InputError, describe
+from afterwit.core.errors import InputError
 from afterwit.core.memory import require_memory
-from afterwit.core.steps import Array
 from afterwit.data import recording
-from afterwit.data.recording import Recording
+from afterwit.data.dataset import ACTIONS, INFOS, REWARDS
+from afterwit.data.recording import OBSERVATIONS
+
+Log = Mapping[str, Any]  # Arrays by name.
+NEXT = "next_"
+_COPIES = ("checkpoint/data.npz", "checkpoint/demos.npz")
 
 
-def read(source: str, *, unpickle: bool, most: int | None) -> list[Recording]:
-    """The first `most` episodes of a file, of a Minari dataset's folder, or of its local id."""
-    path = Path(source).expanduser()
-    if not (path.is_file() or minari_folder(path)):
-        raise InputError(f"demos {source} is neither a file nor a local Minari dataset.")
-    try:
-        return list(itertools.islice(episodes(path, unpickle), most))
-    except InputError as error:
-        raise InputError(f"Could not use the demos {source}: {fault(error)}.") from None
-    except Exception as error:  # Damage can surface as almost anything.
-        raise InputError(
-            f"The demos {source} are empty, cut short or damaged ({describe(error)})."
-        ) from None
+@dataclasses.dataclass(frozen=True, eq=False)
+class Arrays:
+    """Data from Python: a mapping of arrays, or one for each episode or log."""
+
+    logs: Sequence[Log]
+
+    def __str__(self) -> str:
+        return "given as arrays"
 
 
-def fault(error: Exception) -> str:
-    if isinstance(error, InputError):
-        return str(error).rstrip(".")
-    return f"it is empty, cut short or damaged ({describe(error)})"
-
-
-def episodes(path: Path, unpickle: bool, with_infos: bool = True) -> Iterator[Recording]:
-    if path.is_file() and path.suffix != ".hdf5":
-        with opened(path, unpickle) as arrays:
-            if "format" in arrays and str(arrays["format"]) == recording.FORMAT:
-                require(arrays, "version", "lengths", "endings", "actions")
-                yield from recording.read(arrays)
-            else:
-                require(arrays, "obs", "acs")
-                yield from _from_baselines(arrays)
-    elif data := minari_folder(path):
+def listed(source: str | Arrays, with_infos: bool) -> Iterator[tuple[str, Path | Log]]:
+    """Each log, with a name if there may be several."""
+    if isinstance(source, Arrays):
+        for number, log in enumerate(source.logs):
+            yield f"entry {number}" * (len(source.logs) > 1), log
+    elif (path := Path(source).expanduser()).is_file() and path.suffix != ".hdf5":
+        yield "", path
+    elif data := _minari_folder(path):
         yield from _from_minari(data, with_infos)
+    elif path.is_dir():
+        yield from ((str(file), path / file) for file in _files_in(path))
     else:
         raise InputError("it is neither an .npz file, a folder nor a local Minari dataset")
 
 
 @contextlib.contextmanager
-def opened(path: Path, unpickle: bool) -> Iterator[Mapping[str, Array]]:
-    with zipfile.ZipFile(path) as archive:
+def opened(log: Path | Log, unpickle: bool) -> Iterator[Log]:
+    """With an array for each part of the observation."""
+    if isinstance(log, Mapping):
+        yield _flattened(log)
+        return
+    if not zipfile.is_zipfile(log):
+        raise InputError("it is empty, cut short or damaged: not a whole .npz file")
+    with zipfile.ZipFile(log) as archive:
         require_memory("it", sum(member.file_size for member in archive.infolist()))
-    with np.load(path, allow_pickle=unpickle) as arrays:
-        try:
-            yield arrays
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            raise InputError(
-                "it holds pickled objects, and loading those can run any code; if you trust "
-                "the file, pass --unpickle-demos, or --trust where a config or a run asks for that"
-            ) from None
+    with np.load(log, allow_pickle=unpickle) as arrays:
+        yield _flattened(_from_baselines(arrays)) if "acs" in arrays else arrays
 
 
-def require(arrays: Mapping[str, Array], *names: str) -> None:
+def require(arrays: Log, *names: str) -> None:
     for name in names:
         if name not in arrays:
             raise InputError(f"it has no array named {name}, only {', '.join(arrays) or 'none'}")
 
 
-def _from_baselines(arrays: Mapping[str, Array]) -> Iterator[Recording]:
+def _files_in(folder: Path) -> list[Path]:
+    """Leaves out the hidden twins that a Mac makes, and the copies that runs keep of their data."""
+    found = (f.relative_to(folder) for f in folder.rglob("*") if f.suffix.lower() == ".npz")
+    shown = sorted(f for f in found if not any(part.startswith(".") for part in f.parts))
+    copies = {f for f in shown if any(map(f.match, _COPIES))}
+    copies = {f for f in copies if (folder / f.parents[1] / "params.json").exists()}
+    of_this_run = [file for file in shown if file.as_posix() in _COPIES]
+    if not (files := [file for file in shown if file not in copies] or of_this_run):
+        but = " but the copies that runs keep" if copies else ""
+        raise InputError(f"it is a folder with no .npz file{but}, and no Minari dataset")
+    return files
+
+
+def _flattened(log: Log) -> Log:
+    """Observations may be dicts of arrays, or a list with a dict for each step."""
+    arrays = {str(name): values for name, values in log.items()}
+    for prefix in ("", NEXT):
+        if (seen := arrays.pop(prefix + OBSERVATIONS, None)) is not None:
+            by_step = isinstance(seen, list) and seen and isinstance(seen[0], Mapping)
+            parts = recording.columns(seen) if by_step else recording.leaves(seen)
+            arrays |= {prefix + name: values for name, values in parts.items()}
+    return arrays
+
+
+def _from_baselines(arrays: Log) -> Log:
     """GAIL's layout has T arrays for observations, and rews. HER's has T + 1 dicts, and info."""
-    fields = {name: arrays[name] for name in ("obs", "acs", "rews", "info") if name in arrays}
-    for name, values in fields.items():
-        if len(values) != len(fields["acs"]):
-            raise InputError(f"acs has {len(fields['acs'])} episodes, and {name} {len(values)}")
-    for index, seen in enumerate(fields["obs"]):
-        one = {name: values[index] for name, values in fields.items()}
-        infos = list(one["info"]) if "info" in one else None
-        yield Recording(recording.columns(list(seen)), one["acs"], one.get("rews"), infos=infos)
+    require(arrays, "obs")
+    names = {"acs": ACTIONS, "obs": OBSERVATIONS, "rews": REWARDS, "info": INFOS}
+    fields = {name: arrays[name] for name in names if name in arrays}
+    if not fields["acs"].size:
+        raise InputError("it holds no steps")
+    lengths = np.array(list(map(len, fields["acs"])))
+    for name, episodes in fields.items():
+        if len(episodes) != len(lengths):
+            raise InputError(f"acs has {len(lengths):,} episodes, and {name} {len(episodes):,}")
+        has_last = name == "obs" and len(episodes[0]) > lengths[0]
+        for n in np.flatnonzero(list(map(len, episodes)) != lengths + has_last)[:1]:
+            rows = f"{len(episodes[n]):,} rows for {lengths[n]:,} actions"
+            raise InputError(f"episode {n}: {name} has {rows}")
+    log = {names[n]: [row for one in episodes for row in one] for n, episodes in fields.items()}
+    log |= recording.columns(log.pop(OBSERVATIONS))
+    return {**log, "lengths": lengths, "endings": np.full(len(lengths), recording.UNKNOWN)}
 
 
-def minari_folder(path: Path) -> Path | None:
+def _minari_folder(path: Path) -> Path | None:
     home = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
     places = (path / "data", path.parent if path.is_file() else path, home / path / "data")
-    return next((place for place in places if (place / "metadata.json").is_file()), None)
+    found = (place for place in places if (place / "metadata.json").is_file())
+    return next((place for place in found if not any(place.glob("*.npz"))), None)
 
 
-def _from_minari(data: Path, with_infos: bool) -> Iterator[Recording]:
+def _from_minari(data: Path, with_infos: bool) -> Iterator[tuple[str, Log]]:
     metadata = json.loads((data / "metadata.json").read_text(encoding="utf-8"))
     kind = "arrow" if metadata.get("data_format") in ("arrow", "parquet") else "hdf5"
     if not all(map(importlib.util.find_spec, ("minari", "h5py" if kind == "hdf5" else "pyarrow"))):
@@ -106,16 +130,14 @@ def _from_minari(data: Path, with_infos: bool) -> Iterator[Recording]:
         )
     import minari
 
-    for episode in minari.MinariDataset(data).iterate_episodes():
-        length = len(episode.rewards)
-        ending = recording.TERMINATED if episode.terminations[-1:].any() else recording.TRUNCATED
-        infos = (
-            [_row(episode.infos or {}, row) for row in range(-length, 0)] if with_infos else None
-        )
-        seen = recording.leaves(episode.observations)
-        yield Recording(seen, episode.actions, episode.rewards, ending, infos)
+    for number, episode in enumerate(minari.MinariDataset(data).iterate_episodes()):
+        log: dict[str, Any] = {n: getattr(episode, n) for n in (OBSERVATIONS, ACTIONS, REWARDS)}
+        log["endings"] = [int(episode.terminations[-1:].any())]
+        if with_infos:
+            log[INFOS] = [_row(episode.infos or {}, row) for row in range(-len(log[REWARDS]), 0)]
+        yield f"entry {number}", log
 
 
-def _row(columns: Mapping[str, Any], index: int) -> dict[str, Any]:
+def _row(columns: Log, index: int) -> dict[str, Any]:
     """Counted from the end, since a column may start with the reset's info."""
     return {k: _row(v, index) if isinstance(v, Mapping) else v[index] for k, v in columns.items()}

@@ -1,13 +1,13 @@
 """What a run on logged data does first: read it, choose the form of its env, and check the two."""
 
+import contextlib
 import dataclasses
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from afterwit.algorithms.bc import BCSettings
 from afterwit.algorithms.her import HindsightSettings
@@ -17,9 +17,9 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.data import faults, layouts
 from afterwit.data.dataset import REWARDS, Dataset
 from afterwit.data.demonstrations import DemoSettings
+from afterwit.data.faults import NO_STEPS, has_achieved_goals
 from afterwit.data.stand_in import StandIn
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import goal_in_info
@@ -66,29 +66,26 @@ class LoggedData:
         if not (copy and copy.is_file()) and given == code.UNSAVED:
             raise InputError("data was given as arrays, which are not saved; pass it again.")
 
-        with_env = source.env is not no_env
-        where = str(copy) if copy and copy.is_file() else given
-        if with_env:
-            with source.opened() as env:
-                data = read(where, demos, _needs_infos(settings, env))
-                is_whole, settings = _goals_with(env, data, settings)
-                is_whole |= source.goal_in_info
-                source = dataclasses.replace(source, goal_in_info=is_whole)
-                require_fit(data, given, source.with_goal(env), demos)
-        else:
-            data = read(where, demos, _needs_infos(settings, None))
-            is_whole, settings = _goals_without_env(data, _without_env(settings, about))
-            source = stand_in(data, is_whole)
-            with source.opened() as env:
-                require_fit(data, given, env, demos)
+        where, found = str(copy) if copy and copy.is_file() else given, dict[str, Any]()
+        with contextlib.nullcontext() if source.env is no_env else source.opened() as env:
+            data = demos.read(where, env, with_infos=_needs_infos(settings, env))
+            if not data.lengths.any():
+                raise InputError(f"Could not use the data {given}: {NO_STEPS}.")
+            is_whole, settings = _goals(env, data, settings)
+            source = dataclasses.replace(source, goal_in_info=is_whole or source.goal_in_info)
+            if env is None:
+                settings = _without_env(settings, about)
+                # A run of an earlier release, which read whole numbers as they are, goes on so.
+                found["one_hot"] = about.get("one_hot", "data_checksum" not in about)
+                source = _stand_in(data, source.goal_in_info, found["one_hot"])
+            demos.require_fit(data, given, source.make() if env is None else source.with_goal(env))
         if about.get("data_checksum", checksum := data.checksum()) != checksum:
             raise InputError(
                 f"The data {given} is not what this run has learned from. Give the original as "
                 "data, or start a new run with this one as init."
             )
-        found: dict[str, Any] = {"data_checksum": checksum, "goal_in_info": is_whole}
-        found["without_env"] = not with_env
-        found["data"] = settings.savable()["data"]
+        found |= {"data_checksum": checksum, "goal_in_info": source.goal_in_info}
+        found |= {"without_env": env is None, "data": settings.savable()["data"]}
         is_copied = not isinstance(given, str) or data.nbytes <= _LARGEST_COPY
         # The options for demos apply, so they must not be called idle.
         return LoggedData(data, source, settings.replace(data=data, demos="data"), found, is_copied)
@@ -104,65 +101,34 @@ def with_samples(settings: Settings) -> Settings:
     return settings.replace(steps=updates * cloning.batch_size, updates=None)
 
 
-def read(source: str | layouts.Arrays, own: DemoSettings, with_infos: bool = False) -> Dataset:
-    data = layouts.read(source, unpickle=own.unpickle_demos, with_infos=with_infos)
-    if own.demo_episodes:
-        if (count := len(data.lengths)) < own.demo_episodes:
-            wanted = f"demo_episodes is {own.demo_episodes}"
-            raise InputError(f"The data {source} holds {count} episodes, and {wanted}.")
-        data = data.first_episodes(own.demo_episodes)
-    if not data.lengths.any():
-        raise InputError(
-            f"Could not use the data {source}: every row ends an episode, so no action has an "
-            "observation after it."
-        )
-    for fault in itertools.islice(faults.in_numbers(data), 1):
-        raise InputError(f"Could not use the data {source}: {fault}.")
-    return data
-
-
-def require_fit(data: Dataset, name: Any, env: AnyEnv, own: DemoSettings) -> None:
-    for fault in faults.against(data, env, own):
-        raise InputError(f"The data {name} does not fit the env: {fault}.")
-
-
-def stand_in(data: Dataset, is_whole: bool) -> EnvSource:
-    limit = max(1, int(np.median(data.lengths)))
-    return EnvSource(lambda: gym.wrappers.TimeLimit(StandIn(data), limit), goal_in_info=is_whole)
+def _stand_in(data: Dataset, is_whole: bool, one_hot: bool) -> EnvSource:
+    limit, one_hot = max(1, int(np.median(data.lengths))), one_hot and not is_whole
+    return EnvSource(lambda: TimeLimit(StandIn(data, one_hot), limit), goal_in_info=is_whole)
 
 
 def _relabels(settings: Settings) -> bool:
     return settings[HindsightSettings].hindsight != "none"
 
 
-def _goals_with(env: AnyEnv, data: Dataset, settings: Settings) -> tuple[bool, Settings]:
+def _goals(env: AnyEnv | None, data: Dataset, settings: Settings) -> tuple[bool, Settings]:
     """Whether the goal is the whole observation, and the settings with hindsight decided."""
-    if goal_shape(single_spaces(env)[0]) is not None or not _relabels(settings):
+    has_goals = goal_shape(single_spaces(env)[0]) is not None if env else has_achieved_goals(data)
+    if has_goals or not _relabels(settings):
         return False, settings
     if goal_in_info.gives_goal(env):
         return True, settings
-    cloning = settings.get(BCSettings)
-    if not _asks_for_goals(settings) and (REWARDS in data.columns or cloning):
+    own, cloning = settings.get(GoalSettings), settings.get(BCSettings)
+    is_asked = "hindsight" not in settings.defaulted or bool(own and (own.task or own.tolerance))
+    if not is_asked and (REWARDS in data.columns or cloning):
         return False, settings.replace(hindsight="none")
-    lacks = "" if REWARDS in data.columns else "The data has no rewards, so it needs hindsight. "
+    if env is None:
+        return True, settings
+    why = "" if REWARDS in data.columns else "The data has no rewards, so it needs hindsight. "
     raise InputError(
-        f"{lacks}Hindsight needs an env that sets goals: as desired_goal in its observations, or "
+        f"{why}Hindsight needs an env that sets goals: as desired_goal in its observations, or "
         "as a whole observation in the info['goal'] of reset(). Or leave the env out, and the "
         "policy learns to reach any observation."
     )
-
-
-def _goals_without_env(data: Dataset, settings: Settings) -> tuple[bool, Settings]:
-    if faults.has_achieved_goals(data) or not _relabels(settings):
-        return False, settings
-    if REWARDS in data.columns and not _asks_for_goals(settings):
-        return False, settings.replace(hindsight="none")
-    return True, settings
-
-
-def _asks_for_goals(settings: Settings) -> bool:
-    own = settings.get(GoalSettings)
-    return "hindsight" not in settings.defaulted or bool(own and (own.task or own.tolerance))
 
 
 def _without_env(settings: Settings, about: Mapping[str, Any]) -> Settings:

@@ -9,7 +9,6 @@ from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
 from afterwit.data import faults, layouts
 from afterwit.data.dataset import ACTIONS, REWARDS, Dataset
-from afterwit.data.demonstrations import DemoSettings
 from afterwit.envs import goal_in_info
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.tools.check.findings import Finding, Said, Verdict
@@ -18,7 +17,7 @@ from afterwit.tools.check.findings import Finding, Said, Verdict
 def check_data(source: str | layouts.Arrays, env: AnyEnv | None) -> list[Finding]:
     """Unlike training, it goes on after a fault, to name them all."""
     try:
-        data = layouts.read(source)
+        data = layouts.read(source, limit=time_limit(env) if env else None)
     except InputError as error:
         return [Finding("data", "failure", str(error))]
     topics = {
@@ -41,7 +40,7 @@ def _contents(data: Dataset) -> Iterator[Said]:
 def _episodes(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
     lengths, limit = data.lengths, time_limit(env) if env else None
     if not lengths.any():
-        yield "failure", "Every row ends an episode, so no action has an observation after it."
+        yield "failure", f"{faults.NO_STEPS.capitalize()}."
         return
     yield (
         "ok",
@@ -60,17 +59,19 @@ def _what_can_be_learned(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
     has_rewards = REWARDS in data.columns
     if faults.has_achieved_goals(data):
         yield "ok", "iql and bc learn to reach the achieved goals, by hindsight."
-    elif env is None and has_rewards:
-        yield "ok", "iql learns from the rewards, or with --hindsight future to reach observations."
-    elif env is None or goal_in_info.gives_goal(env):
+    elif goal_in_info.gives_goal(env):
         yield "ok", "iql and bc learn to reach any observation, by hindsight."
+    elif env is None:
+        aim = "from the rewards" if has_rewards else "to reach any observation"
+        yield "ok", f"iql learns {aim}, and bc copies the actions; see --hindsight for goals."
     elif has_rewards:
         yield "ok", "iql learns from the rewards, and bc copies the actions."
     elif goal_shape(single_spaces(env)[0]) is None:
         yield "warning", "It has no rewards and the env sets no goals, so only bc can use it."
     actions = data.columns[ACTIONS]
     if actions.dtype.kind != "f":
-        yield "warning", "The actions are whole numbers, so without an env they count as discrete."
+        if env is None:
+            yield "warning", "The actions are whole numbers, so they count as discrete."
     elif len(still := np.flatnonzero(np.ptp(actions, axis=0) == 0)):
         yield "warning", f"These numbers of the actions never change: {still.tolist()}."
 
@@ -79,8 +80,7 @@ def _fit(data: Dataset, env: AnyEnv | None) -> Iterator[Said]:
     if env is None:
         yield "skipped", "Name an env too, to compare the data with its spaces and bounds."
     else:
-        found = faults.against(data, env, DemoSettings())
-        yield from _verdicts(found, "Its shapes and bounds are the env's.")
+        yield from _verdicts(faults.against(data, env), "Its shapes and bounds are the env's.")
 
 
 def _verdicts(found: Iterator[str], otherwise: str) -> Iterator[Said]:
