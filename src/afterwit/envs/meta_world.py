@@ -4,9 +4,8 @@ Episodes follow TD-MPC2 (Hansen et al., arXiv 2310.16828): fresh placements, 200
 end. The physics, the state and info["success"] are the stock env's. meta_world.toml has the goals.
 """
 
-import copy
 import functools
-import importlib.util
+import importlib.metadata
 import tomllib
 from collections.abc import Sequence
 from importlib import resources
@@ -19,7 +18,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
 PREFIX = "metaworld/"
-_INSTALL = "pip install --no-deps metaworld==3.1.1"  # Or it would pin MuJoCo at 3.3.0.
+_VERSION = "3.1.1"  # The goals are its rules. It pins an old MuJoCo, which it does not need.
 _OBJECTS = {"object": slice(4, 7), "second object": slice(11, 14)}
 _SHAPES = {  # The groups of axes that each have a distance of their own.
     "ball": [[1, 1, 1]],
@@ -52,8 +51,12 @@ def tasks() -> dict[str, list[Condition]]:
 
 
 def register() -> None:
-    if importlib.util.find_spec("metaworld") is None:
-        raise InputError(f"Meta-World needs an extra package; run: {_INSTALL}")
+    found = next((one.version for one in importlib.metadata.distributions(name="metaworld")), None)
+    if found != _VERSION:
+        raise InputError(
+            f"These tasks need metaworld {_VERSION}, and {found or 'none'} is installed; "
+            f"run: pip install --no-deps metaworld=={_VERSION}"
+        )
     for task in tasks():
         if PREFIX + task not in gym.registry:
             gym.register(
@@ -65,7 +68,7 @@ def register() -> None:
             )
 
 
-class MetaWorld(gym.Env[dict[str, Array], Array]):
+class MetaWorld(gym.Env[Any, Array]):
     """`view` goes to the stock env: camera_name, width and height."""
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 80}  # noqa: RUF012
@@ -81,17 +84,13 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
         self.model, self.data = stock.model, stock.data
         self.mujoco_renderer = stock.mujoco_renderer
         self.action_space = gym.spaces.Box(-1, 1, (4,), np.float32)
-        state, goal = (
-            gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
-            for size in (2 * _FRAME, len(self._weights))
-        )
+        width = len(self._weights)
+        sizes = {"observation": 2 * _FRAME, "achieved_goal": width, "desired_goal": width}
         self.observation_space = gym.spaces.Dict(
-            observation=state, achieved_goal=goal, desired_goal=copy.deepcopy(goal)
+            {key: gym.spaces.Box(-np.inf, np.inf, (n,), np.float64) for key, n in sizes.items()}
         )
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[dict[str, Array], dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         import mujoco  # Not before an OpenGL backend is chosen.
 
         super().reset(seed=seed)
@@ -149,18 +148,16 @@ class MetaWorld(gym.Env[dict[str, Array], Array]):
         return self._stock.tcp_center if name == "fingers" else self.data.site(name).xpos
 
     def _place(self, condition: Condition) -> Array:
-        place: Array = np.add(
-            0.0 if condition.origin else self._stock._target_pos, condition.offset
-        )
+        place = np.array(condition.offset) + (0.0 if condition.origin else self._stock._target_pos)
         if condition.height is not None:
             place[2] = condition.height
-        return place
+        return np.asarray(place)
 
 
 def _stock_env(task: str, view: dict[str, Any]) -> Any:
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-    stock = ALL_V3_ENVIRONMENTS[f"{task}-v3"](**view)
+    stock: Any = ALL_V3_ENVIRONMENTS[f"{task}-v3"](**view)
     stock._set_task_called = stock.seeded_rand_vec = True
     stock.mujoco_renderer.default_cam_config = _CAMERA
     # These feed only the dense reward and its report, but for stick-push's test of a grasp.
