@@ -24,26 +24,43 @@ def unit_actions(policy):
 
 
 @pytest.mark.parametrize(
-    ("model", "algorithm", "squash"),
-    [
-        ("bc", "her", np.tanh),
-        ("trpo", "sac", np.tanh),
-        ("sac", "her", None),
-        ("sac", "ppo", np.arctanh),
-        ("bc", "acktr", None),
-    ],
+    ("model", "algorithm"),
+    [("bc", "her"), ("trpo", "sac"), ("sac", "her"), ("sac", "ppo"), ("bc", "acktr")],
 )
-def test_a_policy_starts_another_algorithm_with_its_own_network(
-    model, algorithm, squash, started_from
-):
+def test_a_policy_starts_another_algorithm_and_acts_as_it_did(model, algorithm, started_from):
     run, before = started_from(model, algorithm), unit_actions(afterwit.load(FOLDER / model))
-    within = np.abs(before) < 0.7  # Only some heads bound their actions by tanh.
-    assert within.sum() > 10
-    expected = squash(before[within]) if squash else before[within]
-    assert unit_actions(run.policy)[within] == pytest.approx(expected, abs=1e-5)
+    assert unit_actions(afterwit.load(run.dir)) == pytest.approx(
+        before.clip(-0.999, 0.999), abs=1e-5
+    )
     assert run.policy.info["hidden"] == 8
     critics_fit = (model, algorithm) == ("sac", "her")
     assert ("only its policy is taken over" in (run.dir / "log.txt").read_text()) != critics_fit
+
+
+def test_large_actions_survive_two_changes_of_head(started_from, tmp_path):
+    policy = afterwit.load(FOLDER / "trpo")
+    policy._actor.weights["action"][0] = 8 * policy._actor.weights["action"][0]
+    policy.save(path := tmp_path / "bold.safetensors")
+    before = unit_actions(afterwit.load(path))
+    assert (np.abs(before) == 1).any() and ((np.abs(before) > 0.5) & (np.abs(before) < 1)).any()
+    for algorithm in ("sac", "ppo"):
+        path = started_from(path, algorithm, out=tmp_path / algorithm).dir
+        assert unit_actions(afterwit.load(path)) == pytest.approx(before, abs=1.1e-3)
+    with pytest.raises(afterwit.InputError, match="would choose other actions"):
+        started_from(path, "sac", out=tmp_path / "other", action_output="tanh")
+
+
+def test_a_policy_from_data_alone_keeps_its_actions_on_an_env(started_from, tmp_path):
+    rng = np.random.default_rng(0)
+    seen, taken = rng.uniform(-1, 1, (21, 3)), rng.uniform(-0.5, 1.5, (20, 1))
+    data = [{"observations": seen, "actions": taken, "rewards": np.ones(20)}]
+    small = {"data": data, "hidden": 8, "batch_size": 8, "output_scale": 1}
+    first = afterwit.train("iql", out=tmp_path / "first", quiet=True, **small)
+    tuned = started_from(first.dir, "sac", "Pendulum-v1", out=tmp_path / "tuned")
+    again = afterwit.resume(tuned.dir, quiet=True)
+    assert again.policy.act(seen) == pytest.approx(first.policy.act(seen), abs=1e-5)
+    scores = [afterwit.evaluate(run.dir, "Pendulum-v1", episodes=1) for run in (first, tuned)]
+    assert scores[0].returns == pytest.approx(scores[1].returns, rel=1e-3)
 
 
 def test_convolutions_carry_over_to_an_actor_critic(started_from):

@@ -187,7 +187,7 @@ def test_init_starts_from_a_models_weights(short_run, tmp_path):
 
 
 @pytest.mark.parametrize("error", [None, mujoco.FatalError("unstable")])
-def test_episodes_that_blow_up_are_dropped_counted_and_retried(tmp_path, error):
+def test_episodes_that_blow_up_are_counted_and_not_learned_from(tmp_path, error):
     run = train(tmp_path, lambda: BlowsUp(point(), 0.3, error))
     rows = progress(tmp_path)
     dropped = int(rows[-1]["train/dropped_episodes"])

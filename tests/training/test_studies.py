@@ -178,12 +178,12 @@ def test_every_vector_hands_over_its_envs_and_their_last_infos(kind):
         users = gym.vector.SyncVectorEnv([source.make] * 2, autoreset_mode=kind)
         vector = UsersVector(users, borrowed=False)
     envs = TrainingEnvs(vector, lambda value: [value], 0, None, lambda: None)
-    with envs._opened(saved := {}):
+    with envs._opened(saved := []):
         envs.set_attr("radius", [np.float32(1), 2])
         with pytest.raises(afterwit.InputError, match="radus"):
             envs.get_attr("radus")
         assert envs.call("grow", factor=3) == (3, 6)
-    assert saved == {"radius": [1, 2]}
+    assert [change[:2] for change in saved] == [["set_attr", "radius"], ["call", "grow"]]
     with pytest.raises(afterwit.InputError, match="only while the callback runs"):
         envs.get_attr("radius")
     vector.reset([0, 1], [0, 1])

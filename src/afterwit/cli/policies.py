@@ -27,6 +27,7 @@ def evaluate(parser: Parser, arguments: list[str]) -> int:
     if as_json:
         names = ["episodes", "dropped_episodes", "mean_length", "mean_return", "return_interval"]
         names += ["success_rate", "success_interval", "any_step_success_rate", "terminated_share"]
+        names += ["assisted_episodes", "cut_episodes"]
         print(json.dumps(score.info_means | {name: getattr(score, name) for name in names}))
         return 0
     print_score(score)
@@ -61,7 +62,7 @@ def play(parser: Parser, arguments: list[str]) -> int:
         success = "" if score.success_rate is None else f", success {score.success_rate:.0%}"
         print(f"Episodes {score.episodes}, mean return {score.mean_return:.2f}{success}.")
     if options["video"]:
-        print(f"Video: {options['video']}")
+        print(printable(f"Video: {options['video']}"))
     return 0
 
 
@@ -72,7 +73,7 @@ def export(parser: Parser, arguments: list[str]) -> int:
         "--out", metavar="FILE", required=True, help="the file to write, such as policy.onnx"
     )
     options = flags.parse(parser, arguments)
-    print(f"Model: {afterwit.export(options.pop('model'), **options)}")
+    print(printable(f"Model: {afterwit.export(options.pop('model'), **options)}"))
     return 0
 
 
@@ -87,7 +88,7 @@ def _add_model(parser: Parser) -> None:
 
 def _add_playing(parser: Parser, episodes: int = 100, seed: int = 0) -> None:
     _add_model(parser)
-    parser.add_argument("--env", help="the env to play in [the one that the model was trained on]")
+    parser.add_argument("--env", help="the env to play in [that of the run's tests]")
     add_env_kwargs(parser)
     add_trust(parser)
     parser.add_argument(
@@ -99,7 +100,11 @@ def _add_playing(parser: Parser, episodes: int = 100, seed: int = 0) -> None:
 def print_score(score: "afterwit.Score") -> None:
     print(f"episodes  {score.episodes}")
     if score.dropped_episodes:
-        print(f"dropped   {score.dropped_episodes} more, whose simulation blew up")
+        print(f"dropped   {score.dropped_episodes} of them blew up, and count as failures")
+    if score.assisted_episodes:
+        print(f"assisted  {score.assisted_episodes} of them, which count as failures")
+    if score.cut_episodes:
+        print(f"cut       {score.cut_episodes} of them did not end, so there is no success rate")
     if score.success_rate is not None:
         print(f"success   {_with_interval(score.success_rate, score.success_interval, '.1%')}")
         print(f"          on the last step; {score.any_step_success_rate:.1%} on any step")

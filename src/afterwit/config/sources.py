@@ -47,10 +47,10 @@ _WHEN_NOT_SAVED = {
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 LEARNED = ("learned_tolerance",)  # And what the run has found out since it began.
-OF_A_LEARNER = ("learner", "learner_fields")  # And, if the learner is the user's own, these.
 IF_ANY = (  # And, if the run has them, these.
-    *("eval_env", "eval_env_kwargs", "changes"),
-    *("data_checksum", "goal_in_info", "without_env", "one_hot"),
+    *("env_function", "eval_env", "eval_env_function", "eval_env_kwargs", "action_bounds"),
+    *("learner", "learner_fields", "changes", "own_label"),
+    *("data_checksum", "demos_checksum", "goal_in_info", "without_env", "one_hot"),
 )
 
 
@@ -71,11 +71,7 @@ def resolve(
                 raise InputError(
                     f"The config file is that of a run with another {name} than {value}."
                 )
-        saved = {
-            name: v
-            for name, v in from_file.items()
-            if name not in (*ABOUT_THE_RUN, *OF_A_LEARNER, *IF_ANY)
-        }
+        saved = {n: v for n, v in from_file.items() if n not in (*ABOUT_THE_RUN, *IF_ANY)}
         from_file = with_later_settings(algorithm, saved)
     chosen, records = {**from_file, **given}, algorithm.records
     start = preset_values(called, replace(algorithm, defaults={}), preset, source, chosen)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from afterwit.core import code
-from afterwit.core.errors import Error
+from afterwit.core.errors import Error, printable
 
 _ECHO_SECONDS = 1  # Launchers often deliver one signal twice, and that must not cost the save.
 _ENDING = [getattr(signal, n) for n in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, n)]
@@ -65,7 +65,7 @@ def how_to_resume(folder: Path, steps: int, params: Mapping[str, Any]) -> str:
     own = [name for name, value in params.items() if value == code.UNSAVED and name != "data"]
     if unsaved := ["env"] * needs_env + own:
         how = f"afterwit.resume({str(folder)!r}, {'=..., '.join(unsaved)}=...)"
-    return f"saved at {steps:,} steps. Continue with: {how}"
+    return printable(f"saved at {steps:,} steps. Continue with: {how}")
 
 
 @contextlib.contextmanager

@@ -56,14 +56,14 @@ class Steps(NamedTuple):
     """What a cycle collected. Every array is [time, env, ...]."""
 
     observation: Observation
-    action: Array  # As `Spaces.to_env_action` takes it.
+    action: Array  # The one that was executed, as `Spaces.to_env_action` takes it.
     reward: Array  # The env's own.
     next_observation: Observation  # The true one, also on an episode's last step.
     terminated: Array
     truncated: Array
     success: Array  # 1 or 0; NaN if the env does not say.
     broken: Array  # The simulation blew up: this step, and its episode, mean nothing.
-    info: Array  # Of objects: the info if replay needs it or an episode ends, and otherwise None.
+    info: Array  # Of objects: None, unless replay needs it, a person acts or an episode ends.
 
     def at(self, index: Any) -> "Steps":
         """Indexes the leading axes of every array."""
@@ -159,6 +159,14 @@ class Episode(NamedTuple):
     any_success: bool = False  # On any step.
     terminated: bool = False  # The env ended it, and not a time limit.
     info: Mapping[str, Any] = {}  # Of the last step.
+    assisted: bool = False  # A person took over on some step.
+    broken: bool = False  # The simulation blew up. Only tests keep such an episode.
+    cut: bool = False  # It was given up, as the env seemed never to end it.
+
+    def as_the_policys(self) -> "Episode":
+        """Only an episode that the policy has finished alone can be its success."""
+        is_own = not (self.assisted or self.broken or self.cut)
+        return self if is_own else self._replace(success=self.success * 0, any_success=False)
 
 
 class ValueScale(NamedTuple):

@@ -1,16 +1,13 @@
 """Episodes as an env showed them, and the .npz file that holds them. See docs/demonstrations.md."""
 
 import io
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from afterwit.core import files, infos
-from afterwit.core.errors import InputError
-from afterwit.core.steps import Array
+from afterwit.core import files, infos, sharing
 
 FORMAT, VERSION = "afterwit demonstrations", 1
 OBSERVATIONS = "observations"
@@ -63,73 +60,7 @@ def write(path: Path, episodes: Sequence[Recording]) -> None:
         arrays["rewards"] = np.concatenate([episode.rewards for episode in episodes])
     if all(episode.infos is not None for episode in episodes):
         each = [infos.plain_copy(info) for episode in episodes for info in episode.infos or ()]
-        arrays["infos"] = infos.to_bytes(np.array(each))
+        arrays["infos"] = infos.to_bytes(np.array(sharing.shareable(each)))
     content = io.BytesIO()
     np.savez_compressed(content, **arrays)
     files.write_whole(path, content.getvalue())
-
-
-def numbers(name: str, rows: Any) -> Array:
-    try:
-        values = np.asarray(rows)
-        values = np.array(values.tolist()) if values.dtype == object else values
-    except ValueError:
-        raise InputError(f"{name}: its rows differ in shape") from None
-    if values.dtype.kind not in "biuf" or not values.ndim:
-        raise InputError(f"{name}: it is not an array of numbers")
-    return values
-
-
-def require_version(arrays: Mapping[str, Array]) -> None:
-    if (version := arrays["version"].item()) != VERSION:
-        raise InputError(
-            f"it has format version {version}, and this release reads {VERSION}; upgrade afterwit"
-        )
-
-
-def checked_lengths(lengths: Array) -> Array:
-    if (
-        lengths.ndim != 1
-        or (lengths.size and lengths.dtype.kind not in "iu")
-        or (lengths < 0).any()
-    ):
-        raise InputError("lengths must be a whole number for each episode")
-    return lengths
-
-
-def read(arrays: Mapping[str, Array]) -> list[Recording]:
-    require_version(arrays)
-    lengths = checked_lengths(arrays["lengths"])
-
-    def split(name: str, values: Array, sizes: Array) -> list[Array]:
-        if len(np.atleast_1d(values)) != sizes.sum():
-            short = min(
-                np.searchsorted(sizes.cumsum(), values.size and len(values), "right"),
-                len(sizes) - 1,
-            )
-            raise InputError(
-                f"episode {short}, {name}: lengths call for {sizes.sum():,} rows in all, "
-                f"and there are {len(np.atleast_1d(values)):,}"
-            )
-        return [values[a:b] for a, b in itertools.pairwise([0, *sizes.cumsum()])]
-
-    if not lengths.size:
-        return []
-    parts = {name: arrays[name] for name in arrays if name.partition("/")[0] == OBSERVATIONS}
-    lacks_last = all(values.shape[:1] == (lengths.sum(),) for values in parts.values())
-    seen = {name: split(name, values, lengths + (not lacks_last)) for name, values in parts.items()}
-    given = {name: arrays[name] for name in ("rewards", "infos") if name in arrays}
-    if "infos" in given:
-        given["infos"] = infos.from_bytes(given["infos"])
-    steps = {n: split(n, v, lengths) for n, v in {**given, "actions": arrays["actions"]}.items()}
-    endings = split("endings", arrays["endings"], np.ones_like(lengths))
-    return [
-        Recording(
-            {name: values[index] for name, values in seen.items()},
-            steps["actions"][index],
-            steps["rewards"][index] if "rewards" in steps else None,
-            int(endings[index].item()),
-            steps["infos"][index].tolist() if "infos" in steps else None,
-        )
-        for index in range(len(lengths))
-    ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from afterwit.core import interrupts, seeds
+from afterwit.core import infos, interrupts, seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
@@ -66,6 +66,7 @@ def require_some_whole_episodes(blow_ups_in_a_row: int) -> None:
     _lives="lives",
     _lengths="lengths",
     _succeeded="succeeded",
+    _assisted="assisted",
     _lost="lost",
     _broken="broken",
     _observation="observation",
@@ -83,9 +84,7 @@ class Collector:
         self._signals = signals or SignalSettings()
         self.started = 0  # Episodes begun so far; each is seeded by its number.
         self.dropped = 0
-        self.pending = (
-            PendingSteps()
-        )  # It is saved, and `collect` goes on from it if it is handed in.
+        self.pending = PendingSteps()  # Saved; `collect` goes on from it if it is handed in.
         self._blow_ups_in_a_row = 0
         self._is_under_way = False
         self._history = History(vector.size)
@@ -95,7 +94,7 @@ class Collector:
         self._ended = np.ones(vector.size, dtype=bool)
         self._rewards, self._lives = np.zeros((2, vector.size))
         self._lengths = np.zeros(vector.size, dtype=int)
-        self._succeeded, self._lost, self._broken = np.zeros((3, vector.size), dtype=bool)
+        self._succeeded, self._assisted, self._lost, self._broken = np.zeros((4, vector.size), bool)
 
     def collect(
         self,
@@ -119,6 +118,7 @@ class Collector:
             observation = self._restart(self._ended)
             action = explore(observation, episode_start)
             outcome = self.vector.step(everyone, self.vector.spaces.to_env_action(action))
+            action, is_persons = outcome.executed(action, self.vector.spaces)
             is_cut = outcome.truncated | (gives_up() & ~outcome.terminated)
             outcome = outcome._replace(truncated=is_cut)
             self._observation = outcome.observation
@@ -130,6 +130,7 @@ class Collector:
             self._lengths += 1
             self.fail_fast.add(step, self._lengths)
             self._succeeded |= outcome.success == 1
+            self._assisted |= is_persons
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
             for env in self._ended.nonzero()[0]:
                 if not outcome.broken[env]:
@@ -137,7 +138,8 @@ class Collector:
                     totals = self._rewards[env].item(), self._lengths[env].item()
                     successes = outcome.success[env].item(), self._succeeded[env].item()
                     ending = bool(outcome.terminated[env]), outcome.info[env] or {}
-                    episodes.append(Episode(*totals, *successes, *ending))
+                    episode = Episode(*totals, *successes, *ending, self._assisted[env].item())
+                    episodes.append(episode.as_the_policys())
                 elif not self.vector.resets_late:
                     self._drop()
         steps = Steps.join(rows, np.array)
@@ -180,6 +182,10 @@ class Collector:
         self._is_under_way = bool(is_under_way)
 
     def _for_the_learner(self, step: Steps) -> Steps:
+        if step.info.any():
+            pairs = zip(step.info, step.reward, strict=True)
+            paid = [(info or {}).get(infos.NORMALISED_REWARD, own) for info, own in pairs]
+            step = step._replace(reward=np.array(paid, np.float64))
         step = self._signals.rewarded(step)
         if self._signals.end_on_life_loss:
             if not all("lives" in (info or {}) for info in step.info[~step.broken]):
@@ -208,7 +214,7 @@ class Collector:
                 self.dropped += len(envs) - 1
                 self._drop()
         self._is_under_way = True
-        for count in (self._rewards, self._lengths, self._succeeded, self._lives):
+        for count in (self._rewards, self._lengths, self._succeeded, self._assisted, self._lives):
             count[ended] = 0
         return observation
 

@@ -26,7 +26,7 @@ class PendingSteps:
         steps.truncated[-1] |= ~steps.terminated[-1]
         own = {
             "episode_start": np.array(self.episode_starts),
-            "episodes": np.array([one[:-1] for one in self.episodes], float),
+            "episodes": np.array([(*one[:5], one.assisted) for one in self.episodes], float),
             "last_infos": infos.to_bytes(np.array([one.info for one in self.episodes])),
         }
         return steps_to_arrays(steps) | own
@@ -36,10 +36,11 @@ class PendingSteps:
         if arrays:
             steps, self.episode_starts = steps_from_arrays(arrays), list(arrays["episode_start"])
             self.rows = [steps.at(row) for row in range(len(steps.reward))]
+            rows = arrays["episodes"].tolist()
+            last = infos.from_bytes(arrays["last_infos"]) if "last_infos" in arrays else None
             self.episodes = [
-                Episode(reward, int(length), success, *map(bool, flags))  # type: ignore[arg-type]
-                for reward, length, success, *flags in arrays["episodes"].tolist()
+                Episode(reward, int(length), success, any(flags[:1]), any(flags[1:2]))._replace(
+                    info={} if last is None else last[index], assisted=any(flags[2:])
+                )
+                for index, (reward, length, success, *flags) in enumerate(rows)
             ]
-            last_infos = infos.from_bytes(arrays["last_infos"]) if "last_infos" in arrays else ()
-            for index, info in enumerate(last_infos):
-                self.episodes[index] = self.episodes[index]._replace(info=info)

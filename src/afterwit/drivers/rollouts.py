@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from afterwit.core import infos
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation, Rollout, Steps
@@ -100,7 +101,7 @@ class RolloutBuffer:
         """The cycle's steps, padded to a rollout's length so that nothing is compiled twice."""
         episode_start, outputs, *seen = map(np.array, zip(*self._rows, strict=True))
         vector, pixels, rnn_state = seen
-        is_step = ~steps.broken
+        is_step = ~steps.broken & ~infos.takeovers(steps.info)  # A person's is no policy's sample.
         next_is_step = np.concatenate([is_step[1:], np.zeros_like(is_step[:1])])
         is_alive = is_step & ~steps.terminated
         goes_on = is_alive & next_is_step & ~steps.truncated

@@ -9,8 +9,8 @@ from afterwit.core.errors import InputError, describe
 
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(["env", "preset", "init"], str | None),
-    **dict.fromkeys(["algorithm", "preprocess", "eval_env"], str),
-    **dict.fromkeys(["env_kwargs", "eval_env_kwargs", "versions"], dict),
+    **dict.fromkeys(["algorithm", "preprocess", "eval_env", "env_function"], str),
+    **dict.fromkeys(["env_kwargs", "eval_env_kwargs", "versions", "learner_fields"], dict),
     "changes": list,
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.core import sharing
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.adapters import to_numpy
@@ -30,6 +31,7 @@ class Policy:
     _actor: Actor
     _extras: Mapping[str, Array]  # Not needed to act: what else fine-tuning starts from.
     info: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _env_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Never saved.
     _memory: Memory | None = dataclasses.field(default=None, init=False)
 
     def act(
@@ -111,7 +113,7 @@ class Policy:
         Args:
             path: The file to write.
         """
-        model.write(Path(path), self._actor, self._extras, self.info)
+        model.write(Path(path), self._actor, self._extras, sharing.shareable(self.info))
 
     def _prepared(self, observation: Any) -> Any:
         """A game's colour screens are made small and grey, as they were in training."""

@@ -1,31 +1,41 @@
-"""Which of the code that a model, a checkpoint, a config or a suite names may be imported.
+"""Which of the code that a model, a config, a suite or any other file names may be imported.
 
 What the user wrote or installed is imported, and announced. What came with the file needs `trust`.
 """
 
 import contextlib
 import hashlib
-import os
+import json
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from afterwit.core import code
+from afterwit.core import code, sharing
 from afterwit.core.errors import InputError, printable
 from afterwit.formats import folder
 
-_FUNCTIONS = ("network", "hindsight", "learner", "task", "schedule", "curriculum")
+# In any other entry, text with a colon names code.
+_PLAIN_TEXT = {"label", "info_keys", "data", "demos", "init", "config", "start_states"}
+_CONSENTS = ("unpickle_demos", "trust")
 _ENTRY_POINT = re.compile(r"([\w.]+):[\w./-]+")
 
 
 def check(file: Path, values: Mapping[str, Any], *, trust: bool, env: Any = None) -> None:
-    """Refuses or announces each module that `values` name. The user has named `env`."""
-    chosen = set(_modules({"env": env}))
-    named = dict.fromkeys(_modules(values))
+    """Refuses or announces each module that a file's `values` name. The user has named `env`.
+
+    A value may be a list of choices, and arguments for an env may be JSON text.
+    """
+    for name in () if trust else _CONSENTS:
+        if values.get(name) not in (None, False, [False]):
+            raise InputError(
+                f"{file} sets {name}, which can run any code; to allow it, pass --trust."
+            )
+    chosen, named = set(_modules({"env": env})), dict.fromkeys(_modules(values))
     # An env may import what an argument names, but such text may as well be no module's name.
-    for module in named | dict.fromkeys(_entry_points(values.get("env_kwargs"))):
+    arguments = [value for name, value in values.items() if _holds_arguments(name)]
+    for module in named | dict.fromkeys(_entry_points(arguments)):
         if module in chosen:
             continue
         place = None if module in sys.modules else code.locate(module)
@@ -37,14 +47,16 @@ def check(file: Path, values: Mapping[str, Any], *, trust: bool, env: Any = None
         else:
             doubt = None
         if doubt and not trust:
-            also = f", or --env {values['env']}" if module in _modules(values, ()) else ""
+            is_env = module in _modules({"env": values.get("env")})
+            also = f", or --env {values['env']}" if is_env else ""
             raise InputError(
                 f"{file} names the module {module!r}, which {doubt}. Importing it can run any "
                 f"code; if you trust it, pass --trust (in Python, trust=True){also}."
             )
         if place:
             notice = f"afterwit: importing {module} from {place}, which {file} names."
-            print(printable(notice), file=sys.stderr)
+            with contextlib.suppress(OSError):
+                print(printable(notice), file=sys.stderr)
 
 
 def remember(values: Mapping[str, Any]) -> None:
@@ -76,23 +88,33 @@ def _working_folders() -> set[Path]:
 
 
 def _mark(place: Path) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "afterwit" / "own-modules" / hashlib.sha256(bytes(place)).hexdigest()
+    return sharing.cache_folder() / "own-modules" / hashlib.sha256(bytes(place)).hexdigest()
 
 
-def _modules(values: Mapping[str, Any], functions: tuple[str, ...] = _FUNCTIONS) -> Iterator[str]:
-    if isinstance(env := values.get("env"), str) and (module := env.rpartition(":")[0]):
-        yield module
-    for name in functions:
-        if isinstance(value := values.get(name), str) and ":" in value:
-            yield value.partition(":")[0]
+def _holds_arguments(name: str) -> bool:
+    return name.endswith(("env_kwargs", "learner_fields"))
 
 
-def _entry_points(kwargs: Any) -> Iterator[str]:
-    waiting = [kwargs]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, Mapping | list):
-            waiting += value.values() if isinstance(value, Mapping) else value
-        elif isinstance(value, str) and (found := _ENTRY_POINT.fullmatch(value)):
+def _modules(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if name not in _PLAIN_TEXT and name != "changes" and not _holds_arguments(name):
+            for text in (text for text in _texts(value) if ":" in text):
+                yield (text.rpartition if name.endswith("env") else text.partition)(":")[0]
+
+
+def _entry_points(arguments: Any) -> Iterator[str]:
+    for text in _texts(arguments):
+        if found := _ENTRY_POINT.fullmatch(text):
             yield found[1]
+        elif text.lstrip().startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):  # Its reader refuses these.
+                yield from _entry_points(json.loads(text))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), Mapping | list | tuple):
+            waiting += value.values() if isinstance(value, Mapping) else value
+        elif isinstance(value, str):
+            yield value

@@ -3,12 +3,22 @@
 import contextlib
 import datetime
 import math
+import os
 import time
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from afterwit.core.errors import printable
 from afterwit.logs.progress import STEPS, UPDATES, VALIDATION_LOSSES, Row
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has gone, as `head` does. Rich would exit, and the run would not be saved."""
+        self.quiet = True
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), self.file.fileno())
 
 
 class Display:
@@ -27,7 +37,7 @@ class Display:
         self.unit = unit
         self._first_steps, self._first_time = steps, time.monotonic()
         self._score, self._episodes = "no score yet", ""
-        self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
+        self._console = _Console(stderr=True, quiet=quiet, highlight=False, markup=False)
         self._bar = Progress(
             BarColumn(bar_width=None),
             TextColumn("{task.description}"),
@@ -63,7 +73,7 @@ class Display:
 
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):  # A terminal that has hung up must not cost the save.
-            self._console.print(message, soft_wrap=True, emoji=False)
+            self._console.print(printable(message), soft_wrap=True, emoji=False)
 
     def close(self) -> None:
         if not self._bar.disable:

@@ -1,5 +1,6 @@
 """Rows for TensorBoard, Weights & Biases and MLflow. The last two take their own variables."""
 
+import contextlib
 import importlib.util
 import re
 import time
@@ -7,6 +8,8 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
+
+import filelock
 
 from afterwit.core.errors import InputError
 from afterwit.core.files import write_whole
@@ -57,7 +60,8 @@ class WeightsAndBiases:
             name=_name(folder, params),
             group=params.get("label") or None,
             config=dict(params),
-            settings=wandb.Settings(console="off"),  # Or it takes over the progress bar's stream.
+            # It would take over the progress bar's stream, and send the command line and its paths.
+            settings=wandb.Settings(console="off", x_disable_meta=True, disable_git=True),
         )
         # Its own step may never go back, as that of a resumed run can.
         self._run.define_metric("*", step_metric="total/steps")
@@ -73,18 +77,24 @@ class MLflow:
     def __init__(self, folder: Path, params: Mapping[str, Any], steps: int) -> None:
         import mlflow
 
-        self._client = client = mlflow.MlflowClient()
-        if (saved := folder / "mlflow-id.txt").exists():
-            self._id = saved.read_text().strip()
+        # Runs that start together would each create the store's tables, and its experiment.
+        kind, _, file = mlflow.get_tracking_uri().partition(":///")
+        is_file = kind.startswith("sqlite")
+        with filelock.FileLock(f"{file}.lock") if is_file else contextlib.nullcontext():
+            self._client = client = mlflow.MlflowClient()
+            if (saved := folder / "mlflow-id.txt").exists():
+                self._id = saved.read_text().strip()
+                client.set_tag(self._id, "changes", str(params.get("changes", [])))
+            else:
+                tags = {"mlflow.source.name": "afterwit"}  # In place of the script's path.
+                # Unlike the client, this follows MLFLOW_EXPERIMENT_NAME and set_experiment.
+                with mlflow.start_run(
+                    run_name=_name(folder, params), nested=True, tags=tags
+                ) as run:
+                    self._id = run.info.run_id
+                    mlflow.log_params(dict(params))
+                write_whole(saved, self._id.encode())
             client.update_run(self._id, "RUNNING")
-            client.set_tag(self._id, "changes", str(params.get("changes", [])))
-            return
-        # Unlike the client, this follows MLFLOW_EXPERIMENT_NAME and set_experiment.
-        with mlflow.start_run(run_name=_name(folder, params), nested=True) as run:
-            self._id = run.info.run_id
-            mlflow.log_params(dict(params))
-        client.update_run(self._id, "RUNNING")
-        write_whole(saved, self._id.encode())
 
     def log(self, values: Mapping[str, float], steps: int) -> None:
         from mlflow.entities import Metric

@@ -36,6 +36,8 @@ def outputs(
     init = initialiser(settings, settings.output_scale)
     width = sum(spaces.action_classes) or spaces.action_width
     mean_or_logits = layers.dense("action", features, width, init)
+    if not spaces.discrete_actions:
+        mean_or_logits = _for_head(head, settings.action_output, mean_or_logits)
     if head == "deterministic" or spaces.discrete_actions:
         return mean_or_logits
     if head == "stochastic":
@@ -47,6 +49,17 @@ def outputs(
 
 def initialiser(settings: NetworkSettings, *gain: float) -> Initialiser:
     return Xavier(*gain) if settings.weight_init == "xavier" else Orthogonal(*gain)
+
+
+def _for_head(head: Head, action_output: str, x: Tensor) -> Tensor:
+    """A layer that was trained under another head gives the actions that it gave there."""
+    xp = x.__array_namespace__()
+    if head not in BOUNDED:
+        return xp.tanh(x) if action_output == "tanh" else x
+    if action_output != "linear":
+        return x
+    inside = xp.minimum(xp.maximum(x, -0.999), 0.999)  # Beyond it, a slope of 1 keeps a gradient.
+    return (xp.log(1 + inside) - xp.log(1 - inside)) / 2 + (x - inside)
 
 
 def _q_values(settings: NetworkSettings, layers: Layers, features: Tensor, actions: int) -> Tensor:

@@ -54,6 +54,11 @@ class NetworkSettings:
     weight_init: Literal["orthogonal", "xavier"] = setting(
         "orthogonal", "How the initial weights of hidden and output layers are drawn."
     )
+    action_output: Literal["auto", "linear", "tanh"] = setting(
+        "auto",
+        "Whether the last layer gives the action, or its tanh does; auto suits the algorithm, or "
+        "follows init.",
+    )
     output_scale: float = setting(0.01, "Factor on the initial weights of output layers.", least=0)
     convs: tuple[int, ...] = setting(
         (32, 8, 4, 64, 4, 2, 64, 3, 1),

@@ -20,7 +20,7 @@ class Counters:
     episodes: int = 0
     episodes_started: int = 0
     episodes_dropped: int = 0
-    test_episodes: int = 0
+    test_episodes: int = 0  # That did not blow up.
     test_episodes_started: int = 0
     best: list[float] | None = None  # The success rate and return of the best test.
     solved: bool = False
@@ -36,9 +36,26 @@ class Counters:
     rows: list[Row] = dataclasses.field(default_factory=list)
     unreported_episodes: list[Any] = dataclasses.field(default_factory=list)
     unreported_metrics: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
-    env_attributes: dict[str, Any] = dataclasses.field(default_factory=dict)  # A callback set them.
+    env_changes: list[Any] = dataclasses.field(default_factory=list)  # That a callback made.
+    has_callback: bool = False
+    is_endless: bool = False  # A test was cut, so later ones are cut sooner.
     updates: int = 0  # On logged data, which come before any step.
     updates_before: int = 0  # When the last cycle began.
+
+    @classmethod
+    def of(cls, header: Mapping[str, Any]) -> "Counters":
+        """From a checkpoint's header, which anyone may have edited."""
+        saved = dict(header["tally"])
+        if attributes := saved.pop("env_attributes", None):  # As earlier releases noted changes.
+            saved["env_changes"] = [["set_attr", name, [v], {}] for name, v in attributes.items()]
+        own = cls(**saved)
+        numbers = [vars(own)[name] for name, v in vars(cls()).items() if isinstance(v, int | float)]
+        numbers += [v for row in (*own.rows, *own.unreported_metrics) for v in row.values()]
+        numbers += [v for one in own.unreported_episodes for v in Episode(*one)[:3]]
+        for value in (header["params"]["steps"], own.log_bytes or 0, *numbers, *(own.best or ())):
+            if not isinstance(value, int | float):
+                raise TypeError(f"{value!r} is no number")
+        return own
 
     @property
     def confirmed(self) -> Score | None:
@@ -92,7 +109,7 @@ class Counters:
                 row[name.replace("/", "/learner_", 1)] = row[name]
             row |= played
         if test:
-            row |= {"test/episode": self.test_episodes, **_scores("test", test)}
+            row |= {"test/episode": self.test_episodes_started, **_scores("test", test)}
             row["test/dropped_episodes"] = self.test_episodes_started - self.test_episodes
         if self.solved and test and (interval := test.success_interval):
             row["test/confirmed_episodes"] = test.episodes
@@ -107,6 +124,7 @@ class Counters:
 def _scores(phase: str, score: Score) -> dict[str, float]:
     names = ("mean_return", "mean_length", "success_rate", "any_step_success_rate")
     values = {name: getattr(score, name) for name in names} | score.info_means
+    values |= {name: getattr(score, name) or None for name in ("assisted_episodes", "cut_episodes")}
     return {f"{phase}/{name}": value for name, value in values.items() if value is not None}
 
 

@@ -29,6 +29,8 @@ from afterwit.run.scoring import Score
 from afterwit.run.stopping import Stop
 from afterwit.run.testing import test_policy
 
+_LONGEST_ENDLESS_TEST = 10_000  # Steps of an episode, once the env has shown that it ends none.
+
 
 @dataclasses.dataclass
 class Loop:
@@ -37,7 +39,8 @@ class Loop:
     test_envs: Vector | None
     group: Group
     settings: RunSettings
-    params: Mapping[str, Any]
+    params: Mapping[str, Any]  # As they are shared.
+    env_arguments: Mapping[str, Any]  # With any secrets.
     counters: Counters
     saver: Saver
     notices: list[str]  # Others add to it, and it is emptied as they are shown.
@@ -78,7 +81,8 @@ class Loop:
         about = {**self.params, "steps": self.counters.steps, "budget": self.params["steps"]}
         about |= {"offline_updates": self.counters.updates} if self.counters.updates else {}
         extras = trees.to_arrays(self.driver.model_extras())
-        return Policy(self.driver.test_actor(), extras, about | self.collector.moments.info)
+        about |= self.collector.moments.info
+        return Policy(self.driver.test_actor(), extras, about, self.env_arguments)
 
     def stop_reason(self) -> str:
         """The argument of `train` that ended the run."""
@@ -147,7 +151,7 @@ class Loop:
         if self.recorder and self.driver.stop_reason:
             self.recorder.say(self.driver.stop_reason)
         if self.recorder and (dropped := counters.episodes_dropped):
-            self.recorder.say(f"Episodes dropped as the simulation blew up: {dropped}")
+            self.recorder.notify(f"Training episodes dropped as the simulation blew up: {dropped}")
 
     def _record(
         self, episodes: list[Episode], steps: int = 0, metrics: Mapping[str, float] | None = None
@@ -174,7 +178,7 @@ class Loop:
         keys = self.settings.info_keys
         for key, notice in info_keys.missing([one.info for one in episodes], keys).items():
             if self.recorder:
-                self.recorder.say_once(f"{notice} Its cell is then left empty.", key)
+                self.recorder.notify(f"{notice} Its cell is then left empty.", key)
         return info_keys.reduced(episodes, keys)
 
     def _report(self, test_envs: Vector | None) -> bool:
@@ -193,12 +197,19 @@ class Loop:
         row = counters.next_row(score, values)
         if self.recorder:
             self.recorder.report(row, policy, latest)
-        with self.training_envs._opened(counters.env_attributes):
+        with self.training_envs._opened(counters.env_changes):
             return bool(self.recorder and self.recorder.call_back(policy, self.training_envs))
 
     def _test(self, policy: Policy, envs: Vector) -> Score:
         def play(seeds: Iterator[int], count: int) -> list[Episode]:
             guard = self._stop.playing_together
-            return self._with_info_keys(scoring.play(policy, envs, seeds, count, self.group, guard))
+            longest = _LONGEST_ENDLESS_TEST if counters.is_endless else None
+            played = scoring.play(policy, envs, seeds, count, self.group, guard, None, longest)
+            return self._with_info_keys(played)
 
-        return test_policy(play, self.settings, self.counters)
+        counters = self.counters
+        score = test_policy(play, self.settings, counters)
+        if score.cut_episodes and not counters.is_endless:  # So that all its rows compare.
+            counters.is_endless = True
+            score = test_policy(play, self.settings, counters)
+        return score

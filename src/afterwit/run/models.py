@@ -16,20 +16,20 @@ import numpy as np
 from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import InputError, printable
 from afterwit.core.settings import Settings, build, names, whole_number
-from afterwit.envs import games
 from afterwit.envs.games import GameSettings
 from afterwit.envs.make import Env, EnvLike, EnvSource, single, versions
 from afterwit.envs.vectors import make_vector
 from afterwit.formats import folder, headers
 from afterwit.formats import model as model_file
 from afterwit.formats.policy import Policy
-from afterwit.formats.trust import check
-from afterwit.run import eval_env, scoring
+from afterwit.run import env_choice, scoring
 from afterwit.run.info_keys import missing
 from afterwit.run.scoring import Score
 
 _SHIPPED = Path(__file__).parents[1] / "policies"
+_SHIPPED_HOLD_UP_TO = 4  # The last major release of MuJoCo on which they were scored.
 _SEEDS_APART = 1_000_000
+env_of = env_choice.source
 
 
 def load(model: str | os.PathLike[str], *, network: Any = None, trust: bool = False) -> Policy:
@@ -58,7 +58,10 @@ def load(model: str | os.PathLike[str], *, network: Any = None, trust: bool = Fa
         )
         if policy.info.get("preprocess", "none") != "none":
             Settings([GameSettings], {name: policy.info[name] for name in names(GameSettings)})
-    for change in version_changes(policy.info):
+    holds = (
+        path.parent == _SHIPPED and int(versions()["mujoco"].split(".")[0]) <= _SHIPPED_HOLD_UP_TO
+    )
+    for change in version_changes(policy.info, "mujoco" if holds else ""):
         warnings.warn(change, stacklevel=2)
     return policy
 
@@ -83,7 +86,7 @@ def evaluate(
         env: The env, in any form that `train` takes; by default that of its run's tests.
         episodes: How many episodes to play.
         seed: Episode i starts from `env.reset(seed=1_000_000 * seed + i)`.
-        env_kwargs: Arguments for `gymnasium.make`; by default those of training.
+        env_kwargs: Arguments for `gymnasium.make`, on top of the run's own for that env.
         network: Your own network, if the model was trained with one.
         trust: Import the env's module even if it came with the model file.
         stochastic: Sample the actions from the policy's distribution.
@@ -92,29 +95,20 @@ def evaluate(
     """
     count = whole_number("episodes", episodes, least=1)
     first, policy = first_seed(seed), as_policy(policy, network)
-    params = copy.copy(policy.info)
-    if env is None and "eval_env" in params and isinstance(params, dict):
-        params.update(tested := eval_env.as_env(params))
-        if not tested:
-            warnings.warn(
-                "The run's eval_env has no id; this scores its training env.", stacklevel=2
-            )
-    source = env_of(params, env, env_kwargs, trust=trust)
+    source = source_of(policy, env, env_kwargs, trust=trust)
     if reset_options is not None:
         source = _with_reset_options(source, reset_options)
     keys = build(RunSettings, {"info_keys": info_keys or ()}).info_keys
     rng = np.random.default_rng(first) if stochastic else None
     with contextlib.closing(make_vector(source, min(count, scoring.ENVS))) as vector:
-        seeds = itertools.count(first)
-        score = Score.of(
-            scoring.play(policy, scoring.fitted(vector, policy), seeds, count, rng=rng)
-        )
-    for notice in missing(score.infos, keys).values():
+        scoring.fitted(vector, policy)
+        score = Score.of(scoring.play(policy, vector, itertools.count(first), count, rng=rng))
+    for notice in (*score.remarks.values(), *missing(score.infos, keys).values()):
         warnings.warn(notice, stacklevel=2)
     if info_keys is not None:
         infos = tuple({key: info[key] for key in keys if key in info} for info in score.infos)
         score = dataclasses.replace(score, infos=infos)
-    return dataclasses.replace(score, dropped_episodes=next(seeds) - first - count)
+    return score
 
 
 def _with_reset_options(source: EnvSource, options: Mapping[str, Any]) -> EnvSource:
@@ -143,35 +137,12 @@ def as_policy(policy: Policy | str | os.PathLike[str], network: Any) -> Policy:
     return policy
 
 
-def env_of(
-    params: Mapping[str, Any],
-    env: EnvLike | None,
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    trust: bool = False,
+def source_of(
+    policy: Policy, env: EnvLike | None, kwargs: Mapping[str, Any] | None, **options: bool
 ) -> EnvSource:
-    """The env that the user names, or else the one in a model's or a checkpoint's `params`."""
-    saved, given = params.get("env"), env
-    if env is None:
-        if saved is None:
-            how = "on data alone" if params.get("without_env") else "on an env with no id"
-            raise InputError(f"This was trained {how}, so env must be given.")
-        env = saved
-    from_file = {"env": saved if given is None else None}
-    if kwargs is None:
-        kwargs = params.get("env_kwargs", {}) if isinstance(env, str) and env == saved else {}
-        from_file["env_kwargs"] = kwargs
-    if isinstance(params, headers.Params):
-        check(params.file, from_file, trust=trust or params.trust, env=given)
-    source = EnvSource(env, kwargs, goal_in_info=bool(params.get("goal_in_info")))
-    if not source.id or params.get("preprocess", "none") == "none":
-        return source
-    game = {name: params[name] for name in names(GameSettings) if name in params}
-    # Another id, or new env_kwargs, have their own say.
-    game |= {name: None for name, twin in games.TWINS.items() if twin in kwargs}
-    if env != saved and "repeat_action_probability" not in kwargs:
-        game["sticky_actions"] = None
-    return source.prepared(Settings([GameSettings], game))[0]
+    """A policy that comes straight from its run still has the secrets that a file would lack."""
+    params = {**policy.info, **policy._env_arguments} if policy._env_arguments else policy.info
+    return env_choice.source(params, env, kwargs, **options)
 
 
 def make_env(
@@ -192,7 +163,8 @@ def make_env(
     if isinstance(env, Policy):
         if settings:
             raise InputError(f"{min(settings)} would have no effect; the policy has its own.")
-        made = single(env_of(env.info, None, env_kwargs, trust=trust).make(), "make_env")
+        source = source_of(env, None, env_kwargs, trust=trust, for_tests=False)
+        made = single(source.make(), "make_env")
         env.freeze_normalisation(made)
         return made
     return single(source_for(env, env_kwargs, settings).make(), "make_env")
@@ -207,12 +179,13 @@ def source_for(
     return source
 
 
-def version_changes(params: Mapping[str, Any]) -> list[str]:
+def version_changes(params: Mapping[str, Any], but: str = "") -> list[str]:
     """A warning for each simulator package that has changed since `params` were saved."""
     then, now = params.get("versions", {}), versions()
     return [
         f"This was trained with {name} {printable(str(then[name]))}, and {now[name]} is installed; "
         "the task may differ."
         for name in ("mujoco", "gymnasium-robotics")
+        if name != but
         if params.get("preprocess", "none") == "none" and then.get(name, now[name]) != now[name]
     ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from afterwit.config.run_settings import RunSettings
-from afterwit.core.errors import Error, InputError
+from afterwit.core import sharing
+from afterwit.core.errors import Error, InputError, printable
 from afterwit.core.steps import Episode
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors.training_envs import TrainingEnvs
@@ -36,6 +38,7 @@ class Recorder:
     source: EnvSource
     callback: Callback | None
     quiet: bool
+    private: Any  # What the run was given. Its secrets and paths stay out of the logs.
 
     def __enter__(self) -> "Recorder":
         counters, formats = self.counters, self.settings.log_formats
@@ -53,7 +56,7 @@ class Recorder:
         start = f"Resuming from {done}" if counters.steps or counters.updates else "Training"
         self.say(f"{start} in {self.path}")
         if missing := self._monitor.missing:
-            self.say(
+            self.notify(
                 f"{folder.MONITOR} lacks {missing:,} of the {counters.episodes:,} episodes so far."
             )
         return self
@@ -80,18 +83,27 @@ class Recorder:
                 draw_curve(self.path / folder.CURVE, self.counters.rows, title)
 
     def say(self, message: str) -> None:
-        self._log.say(message)
-        self._display.say(message)
+        self._log.say(printable(sharing.scrubbed(message, self.private)))
+        self._display.say(sharing.without_secrets(message, self.private))
 
-    def say_once(self, message: str, topic: str) -> None:
+    def notify(self, notice: str, topic: str | None = None) -> None:
+        """Says what even a quiet run must not keep to itself, and only once for each `topic`."""
         if topic not in self._said:
-            self._said.add(topic)
-            self.say(message)
+            self._said |= {topic} if topic else set()
+            self.say(notice)
+            if self.quiet:
+                warnings.warn(sharing.without_secrets(notice, self.private), stacklevel=1)
 
     def cycle(self, episodes: list[Episode], notices: Iterable[str]) -> None:
         self._monitor.write(episodes, self.counters.seconds)
         for notice in notices:
-            self.say(notice)
+            self.notify(notice)
+        if any(one.assisted for one in episodes):
+            self.notify(
+                "A person took over. The run stores their actions, and counts no assisted "
+                "episode as a success.",
+                "takeover",
+            )
         if self.counters.steps and self._display.unit != "steps":  # Fine-tuning has begun.
             self._display.close()
             self._display = self._new_display()
@@ -101,6 +113,9 @@ class Recorder:
     def report(self, row: Row, policy: Policy, latest: Score | None) -> None:
         self._log.write(row)
         self._display.report(row, (latest.mean_length, latest.terminated_share) if latest else None)
+        for topic, remark in latest.remarks.items() if latest else ():
+            if "test/episode" in row:  # Blow-ups are shown at every test.
+                self.notify(f"In this test, {remark}", None if "dropped" in topic else topic)
         if (score := self.counters.confirmed) and (interval := score.success_interval):
             self.say(
                 f"Confirmed {score.success_rate:.1%} success over {score.episodes:,} new "
@@ -129,7 +144,7 @@ class Recorder:
             try:
                 added.log(name, report.row[name])
             except InputError as error:
-                self.say_once(f"An entry of report.row is not logged. {error}", str(name))
+                self.notify(f"An entry of report.row is not logged. {error}", str(name))
         if added.row:
             self.counters.rows[-1] = {**row, **added.row}
             self._log.extend_last_row(added.row)
@@ -143,7 +158,7 @@ class Recorder:
 
     def film(self, policy: Policy) -> None:
         if notice := self._clips.record(policy, self.counters.position):
-            self.say(notice)
+            self.notify(notice)
 
     def save_policy(self, policy: Policy) -> None:
         folder.make(self.path / folder.POLICIES)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from afterwit.core import interrupts
+from afterwit.core import infos, interrupts
+from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
-from afterwit.data.demonstrations import is_outside
+from afterwit.data.stand_in import narrowed
 from afterwit.drivers.collection import require_some_whole_episodes
 from afterwit.drivers.diagnostics import ActorWithCritic
 from afterwit.envs.vectors import observation_moments
@@ -23,7 +24,8 @@ from afterwit.ranks.group import ALONE, Group
 from afterwit.run import info_keys
 
 ENVS = 10  # Episodes played side by side.
-LONGEST_UNLIMITED_EPISODE = 10_000  # Where the env sets no limit, a good policy may never end.
+LONGEST_EPISODE = 300_000  # Where the env sets no limit, a good policy may never end one.
+FROM_DATA = ("without_env", "action_bounds")  # Either says that data set a policy's bounds.
 _Z = 1.959964  # Half of a normal's central 95%.
 
 
@@ -36,15 +38,18 @@ class Score:
         mean_return: The mean sum of the env's own rewards.
         mean_length: The mean steps in an episode.
         success_rate: The share of episodes whose last step is a success; None if the env does not
-            say.
+            say, or if an episode was cut.
         any_step_success_rate: The share with a success on any step.
         returns: Each episode's return.
-        dropped_episodes: Episodes that blew up. Others were played in their place.
+        dropped_episodes: Episodes that blew up. Each is a failure, and its return is no higher
+            than that of the worst other episode.
         terminated_share: The share of episodes that the env ended, and not a time limit.
         lengths: Each episode's steps.
         successes: Whether each episode ended in success; None if the env does not say.
         terminations: Whether the env ended each episode, and not a time limit.
         infos: The info of each episode's last step.
+        assisted_episodes: Episodes in which a person took over. Each is a failure.
+        cut_episodes: Episodes that were given up, as the env did not end them.
     """
 
     episodes: int
@@ -59,6 +64,8 @@ class Score:
     successes: tuple[bool | None, ...] = dataclasses.field(default=(), repr=False)
     terminations: tuple[bool, ...] = dataclasses.field(default=(), repr=False)
     infos: tuple[Mapping[str, Any], ...] = dataclasses.field(default=(), repr=False, compare=False)
+    assisted_episodes: int = 0
+    cut_episodes: int = 0
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Score":
@@ -68,22 +75,45 @@ class Score:
             episodes: At least one episode.
         """
         whole = [Episode(*one) for one in episodes]  # An older checkpoint's lack the last fields.
-        returns, lengths, successes, at_any_step, terminated = np.array([e[:5] for e in whole]).T
+        numbers = np.array([one[:5] for one in whole], float)
+        returns, lengths, successes, at_any_step, terminated = numbers.T
+        assisted, broken, cut = np.array([one[6:] for one in whole]).T
+        # Where steps cost, to blow up early would otherwise pay.
+        returns[broken] = returns[broken].clip(max=returns[~broken].min(initial=np.inf))
         rates: tuple[float | None, float | None] = None, None
-        if at_any_step.any() or not np.isnan(successes).all():
+        if (at_any_step.any() or not np.isnan(successes).all()) and not cut.any():
             rates = float(np.mean(successes == 1)), float(at_any_step.mean())
+            successes[broken] = 0
         means = float(returns.mean()), float(lengths.mean())
         return cls(
             len(episodes),
             *means,
             *rates,
             tuple(returns.tolist()),
+            dropped_episodes=int(broken.sum()),
             terminated_share=float(terminated.mean()),
             lengths=tuple(map(int, lengths)),
             successes=tuple(None if np.isnan(one) else bool(one) for one in successes),
             terminations=tuple(map(bool, terminated)),
             infos=tuple(one.info for one in whole),
+            assisted_episodes=int(assisted.sum()),
+            cut_episodes=int(cut.sum()),
         )
+
+    @property
+    def remarks(self) -> dict[str, str]:
+        """A sentence for each kind of episode that the policy did not finish by itself."""
+        endings = {
+            "dropped_episodes": "blew up, and count as failures",
+            "assisted_episodes": "were assisted by a person, and count as failures",
+            "cut_episodes": f"were cut after {max(self.lengths, default=0):,} steps, as the env "
+            "did not end them, so their returns are partial and there is no success rate",
+        }
+        return {
+            name: f"{count:,} of {self.episodes:,} episodes {ending}."
+            for name, ending in endings.items()
+            if (count := getattr(self, name))
+        }
 
     @property
     def info_means(self) -> dict[str, float]:
@@ -120,23 +150,19 @@ def play(
     group: Group = ALONE,
     around_envs: Callable[[], contextlib.AbstractContextManager[None]] = interrupts.exit_as_error,
     rng: np.random.Generator | None = None,
+    longest: int | None = None,
 ) -> list[Episode]:
-    """Plays `count` episodes, replacing any that blows up. With `rng`, actions are drawn.
+    """Plays `count` episodes, or fewer if the env does not end one. With `rng`, actions are drawn.
 
     Every episode that starts is played to its end: taking the first to finish favours short ones.
     """
-    episodes: list[Episode] = []
-    blow_ups_in_a_row = 0
-    while len(episodes) < count:
+    episodes, longest = list[Episode](), longest or LONGEST_EPISODE
+    while len(episodes) < count and not any(one.cut for one in episodes):
         wave = list(itertools.islice(seeds, min(vector.size * group.size, count - len(episodes))))
         own = wave[group.rank :: group.size]
         with around_envs(), observation_moments.held_at(policy.info, vector):
-            played = _play_side_by_side(policy, vector, own, rng) if own else []
-        whole = [episode for theirs in group.gather(played) for episode in theirs]
-        blow_ups_in_a_row = 0 if whole else blow_ups_in_a_row + len(wave)
-        with around_envs():
-            require_some_whole_episodes(blow_ups_in_a_row)
-        episodes += whole
+            played = _play_side_by_side(policy, vector, own, rng, longest) if own else []
+        episodes += [episode for theirs in group.gather(played) for episode in theirs]
     return episodes
 
 
@@ -149,14 +175,8 @@ def fitted(vector: Vector, policy: Policy) -> Vector:
 
 def require_fit(policy: Policy, spaces: Spaces) -> None:
     """A policy that has seen no env keeps to its data's actions, which the env need only allow."""
-    own = policy._actor.own_spaces
-    if policy.info.get("without_env") and own.action_shape == spaces.action_shape:
-        extremes = np.array([own.action_low, own.action_high])
-        if not is_outside(extremes, spaces).any():
-            spaces = dataclasses.replace(
-                spaces, action_low=own.action_low, action_high=own.action_high
-            )
-    own.require_same(spaces)
+    own, is_from_data = policy._actor.own_spaces, any(map(policy.info.get, FROM_DATA))
+    own.require_same(narrowed(spaces, own) if is_from_data else spaces)
 
 
 def noting_values(policy: Policy) -> tuple[Policy, list[float]]:
@@ -168,15 +188,25 @@ def noting_values(policy: Policy) -> tuple[Policy, list[float]]:
 
 
 def reports_success(policy: Policy, vector: Vector) -> bool:
-    return Score.of(play(policy, vector, itertools.count(), 1)).success_rate is not None
+    for seed in itertools.count():
+        require_some_whole_episodes(seed)
+        if not (episode := play(policy, vector, iter([seed]), 1)[0]).broken:
+            break
+    if episode.cut:
+        raise InputError("until_success needs episodes that end; give the env a time limit.")
+    return Score.of([episode]).success_rate is not None
 
 
 def _play_side_by_side(
-    policy: Policy, vector: Vector, seeds: Sequence[int], rng: np.random.Generator | None
+    policy: Policy,
+    vector: Vector,
+    seeds: Sequence[int],
+    rng: np.random.Generator | None,
+    longest: int,
 ) -> list[Episode]:
-    running = np.arange(len(seeds))
-    rewards, succeeded = np.zeros(len(seeds)), np.zeros(len(seeds), dtype=bool)
-    ended: dict[int, Episode] = {}
+    running, rewards = np.arange(len(seeds)), np.zeros(len(seeds))
+    succeeded, assisted = np.zeros((2, len(seeds)), dtype=bool)
+    ended = [Episode(0.0, 0, np.nan, broken=True)] * len(seeds)  # Unless the reset goes well.
     interrupts.check()
     observation = vector.reset(running.tolist(), seeds)
     going_on, memory = observation.is_sane(), policy._actor.blank_memory(len(seeds))
@@ -188,15 +218,17 @@ def _play_side_by_side(
         )
         interrupts.check()
         outcome = vector.step(running.tolist(), vector.spaces.to_env_action(action))
-        observation, length = outcome.observation, length + 1
-        rewards[running] += outcome.reward
+        observation, length, broken = outcome.observation, length + 1, outcome.broken
+        rewards[running] += np.where(broken, 0, outcome.reward)
         succeeded[running] |= outcome.success == 1
-        over = outcome.terminated | outcome.truncated
-        over |= vector.time_limit is None and length >= LONGEST_UNLIMITED_EPISODE
-        for row in np.flatnonzero(over & ~outcome.broken):
+        assisted[running] |= infos.takeovers(outcome.info)
+        over = outcome.terminated | outcome.truncated | broken
+        going_on = ~over & (vector.time_limit is not None or length < longest)
+        for row in np.flatnonzero(~going_on):
             env = running[row]
             successes = outcome.success[row].item(), succeeded[env].item()
-            ending = bool(outcome.terminated[row]), outcome.info[row] or {}
-            ended[env] = Episode(rewards[env].item(), length, *successes, *ending)
-        going_on = ~(over | outcome.broken)
-    return [ended[env] for env in sorted(ended)]
+            info = {} if broken[row] else outcome.info[row] or {}
+            ending = bool(outcome.terminated[row] and not broken[row]), info
+            flaws = assisted[env].item(), bool(broken[row]), not over[row]
+            ended[env] = Episode(rewards[env].item(), length, *successes, *ending, *flaws)
+    return [one.as_the_policys() for one in ended]

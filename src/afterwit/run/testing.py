@@ -28,9 +28,10 @@ def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
             verdict = confirmation.verdict(
                 hits, len(confirming), target, counters.confirmations + 1
             )
+            verdict = verdict if not any(episode.cut for episode in confirming) else False
         counters.confirmations += 1
     if verdict:
         counters.solved, counters.confirming_episodes = True, confirming
-    counters.test_episodes += len(episodes) + len(confirming)
+    counters.test_episodes += sum(not episode.broken for episode in episodes + confirming)
     counters.test_episodes_started = next(numbers) - 1
     return Score.of(confirming if verdict else episodes + confirming)

@@ -1,9 +1,9 @@
 """Watching a policy, in a window or as a video."""
 
 import contextlib
-import dataclasses
 import itertools
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,11 +35,11 @@ def play(
 
     Args:
         policy: A `Policy`, or anything that `load` takes.
-        env: The env, in any form that `train` takes; by default the one that it was trained on.
+        env: The env, in any form that `train` takes; by default that of its run's tests.
         video: An .mp4 or .gif file to write, in place of a window.
         episodes: How many episodes to play.
         seed: Episode i starts from `env.reset(seed=1_000_000 * seed + i)`.
-        env_kwargs: Arguments for `gymnasium.make`; by default those of training.
+        env_kwargs: Arguments for `gymnasium.make`, on top of the run's own for that env.
         network: Your own network, if the model was trained with one.
         trust: Import the env's module even if it came with the model file.
     """
@@ -50,7 +50,7 @@ def play(
     if (asked := (env_kwargs or {}).get("render_mode", mode)) != mode:
         raise InputError(f"render_mode {asked!r} would have no effect, because this needs {mode}.")
     policy = models.as_policy(policy, network)
-    source = models.env_of(policy.info, env, env_kwargs, trust=trust)
+    source = models.source_of(policy, env, env_kwargs, trust=trust)
     seeds, played = itertools.count(first_seed), []
     with contextlib.ExitStack() as stack:
         scene = stack.enter_context(rendering.opened(source, mode))
@@ -66,6 +66,6 @@ def play(
                 played += scoring.play(policy, vector, seeds, 1)
     if not played:
         return None
-    cut_short = len(played) < count
-    dropped = next(seeds) - first_seed - len(played) - cut_short
-    return dataclasses.replace(Score.of(played), dropped_episodes=dropped)
+    for remark in (score := Score.of(played)).remarks.values():
+        warnings.warn(remark, stacklevel=2)
+    return score

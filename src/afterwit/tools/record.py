@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,10 @@ from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
 from afterwit.envs.step_results import success_of
 from afterwit.envs.vectors import observation_moments
-from afterwit.envs.vectors.vector import GymVector
+from afterwit.envs.vectors.vector import GymVector, valid_action
 from afterwit.formats.policy import Policy
 from afterwit.run import models
-from afterwit.run.scoring import LONGEST_UNLIMITED_EPISODE, Score, require_fit
+from afterwit.run.scoring import LONGEST_EPISODE, Score, require_fit
 
 _MOST_MISSES_IN_A_ROW = 100
 Controller = Callable[[Any], Any]
@@ -46,16 +47,17 @@ def record(
 ) -> Score:
     """Writes demonstrations to a file, and returns their score.
 
-    After Ctrl-C or an error, the file holds the episodes that were finished.
+    After Ctrl-C or an error, the file holds the episodes that were finished. Where a person takes
+    over, it holds their actions. An episode that blows up is left out, with a warning.
 
     Args:
         policy: Anything that `evaluate` takes, or a function from an observation to an action. Its
             `reset()`, if it has one, is called when an episode starts.
-        env: The env, in any form that `train` takes; by default the one that it was trained on.
+        env: The env, in any form that `train` takes; by default that of its run's tests.
         out: The .npz file to write. It must not exist yet.
         episodes: How many episodes to write.
         seed: Episode i starts from `env.reset(seed=1_000_000 * seed + i)`.
-        env_kwargs: Arguments for `gymnasium.make`; by default those of training.
+        env_kwargs: Arguments for `gymnasium.make`, on top of the run's own for that env.
         network: Your own network, if the model was trained with one.
         stochastic: Sample the actions from the policy.
         only_successes: Write only successful episodes, and play on until there are enough.
@@ -73,12 +75,13 @@ def record(
         source, controller = models.source_for(env, env_kwargs, {}), policy
     else:
         policy = models.as_policy(policy, network)
-        source = models.env_of(policy.info, env, env_kwargs, trust=trust)
+        source = models.source_of(policy, env, env_kwargs, trust=trust)
         controller = _Acting(
             dataclasses.replace(policy), np.random.default_rng(first) if stochastic else None
         )
 
     kept: list[Recording] = []
+    outcomes, blow_ups = list[Episode](), 0
     with source.opened() as opened, contextlib.ExitStack() as stack:
         one, misses = single(opened, "record"), 0
         if isinstance(policy, Policy):
@@ -86,18 +89,25 @@ def record(
             stack.enter_context(observation_moments.held_at(policy.info, GymVector([one], False)))
         try:
             for number in itertools.count(first):
-                episode = _play(controller, one, number)
-                if episode is not None and (not only_successes or _outcome(episode).success == 1):
-                    kept, misses = [*kept, episode], 0
+                episode, outcome = _play(controller, one, number)
+                blow_ups += outcome.broken
+                if not outcome.broken and (outcome.success == 1 or not only_successes):
+                    kept, outcomes, misses = [*kept, episode], [*outcomes, outcome], 0
+                elif outcome.cut:
+                    raise Error(f"The env did not end an episode in {outcome.length:,} steps.")
                 elif (misses := misses + 1) >= _MOST_MISSES_IN_A_ROW:
                     fault = "without success" if only_successes else "with NaN or infinity"
                     raise Error(f"{misses} episodes in a row ended {fault}; {len(kept)} were kept.")
-                if len(kept) == count:
+                if len(kept) == count or outcome.cut:
                     break
         finally:
             if kept:
                 recording.write(path, kept)
-    return Score.of(list(map(_outcome, kept)))
+    score = Score.of([one.as_the_policys() for one in outcomes])
+    left_out = [f"{blow_ups:,} more episodes blew up, and are left out."] if blow_ups else []
+    for remark in (*score.remarks.values(), *left_out):
+        warnings.warn(remark, stacklevel=2)
+    return score
 
 
 @dataclasses.dataclass
@@ -115,46 +125,30 @@ class _Acting:
         self.policy.reset()
 
 
-def _play(controller: Controller, env: Env, seed: int) -> Recording | None:
-    """None if the simulation blows up."""
+def _play(controller: Controller, env: Env, seed: int) -> tuple[Recording, Episode]:
     spaces = Spaces.of(env)
     observation, info = env.reset(seed=seed)
     seen, actions, rewards, notes = [copy.deepcopy(observation)], [], [], []
     getattr(controller, "reset", lambda: None)()
-    for _ in range(time_limit(env) or LONGEST_UNLIMITED_EPISODE):
+    for _ in range(time_limit(env) or LONGEST_EPISODE):
         if isinstance(controller, _Acting):
             source = controller.policy._actor.spaces.action_mask
             controller.action_mask = masks.given(source, env, info)
-        actions.append(_valid(controller(copy.deepcopy(seen[-1])), spaces))
+        actions.append(valid_action(controller(copy.deepcopy(seen[-1])), spaces, "The controller"))
         observation, reward, terminated, truncated, info = env.step(copy.copy(actions[-1]))
         seen.append(copy.deepcopy(observation))  # Envs reuse their buffers.
         rewards.append(np.asarray(reward, float).item())
         notes.append(infos.plain_copy(info))
-        if not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1])):
-            return None
-        if terminated or truncated:
+        if infos.is_takeover(info):
+            actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
+        broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))
+        if over := terminated or truncated or broken:
             break
+    successes = [np.nan] if broken else list(map(success_of, notes))
+    flags = successes[-1], 1 in successes, bool(terminated)
+    flaws = any(map(infos.is_takeover, notes)), broken, not over
     ending = recording.TERMINATED if terminated else recording.TRUNCATED
-    return Recording(recording.columns(seen), actions, rewards, ending, notes)
-
-
-def _valid(action: Any, spaces: Spaces) -> Any:
-    """Continuous actions are clipped to the bounds, so the file holds what the env was given."""
-    try:
-        flat = np.asarray(action, np.float64).reshape(spaces.action_width)
-    except (TypeError, ValueError):
-        flat = np.full(spaces.action_width, np.nan)
-    clipped = flat.clip(*spaces.action_bounds)
-    is_no_choice = not spaces.has_real_actions and (flat != clipped.round()).any()
-    if is_no_choice or not np.isfinite(flat).all():
-        raise InputError(f"The controller gave {action!r}, which is not an action of this env.")
-    valid = clipped.astype(spaces.action_dtype).reshape(spaces.action_shape)
-    return valid[()] if spaces.discrete_actions else valid
-
-
-def _outcome(episode: Recording) -> Episode:
-    successes = [success_of(info) for info in episode.infos or ()]
-    flags = successes[-1], 1 in successes, episode.ending == recording.TERMINATED
-    return Episode(
-        sum(episode.rewards), len(episode.rewards), *flags, list(episode.infos or [{}])[-1]
+    return (
+        Recording(recording.columns(seen), actions, rewards, ending, notes),
+        Episode(sum(rewards), len(rewards), *flags, notes[-1], *flaws),
     )

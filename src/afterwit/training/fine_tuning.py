@@ -2,20 +2,30 @@
 
 import contextlib
 import dataclasses
+import os
+from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 import jax
 import numpy as np
 
 from afterwit.additions.features import ExtraFeatures
+from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
+from afterwit.core.spaces.actions import action_fields
+from afterwit.core.steps import Observation
 from afterwit.drivers.driver import Driver
+from afterwit.envs.make import AnyEnv, EnvSource, single
 from afterwit.formats import trees
 from afterwit.formats.policy import Policy
 from afterwit.networks.actor import Actor
+from afterwit.networks.heads import BOUNDED
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Weights
+from afterwit.run import models
+from afterwit.run.scoring import FROM_DATA
 
 # The settings that give a policy's weights their meaning, and those that give values theirs.
 _OF_THE_POLICY = (
@@ -26,6 +36,46 @@ _OF_Q_HEADS = ("dueling", "head_layers", "head_norm")
 _OF_VALUES = ("logistic_critic", "normalise_returns", "discriminator_rate")
 _HEADS_OWN = ("value", "deviation", "state_deviation", "head_state")  # A new head may add these.
 _SAME_LAYER = {"action": "head_action", "head_action": "action"}  # Logits rank actions as Q does.
+_LARGEST_SHIFT = 0.005  # Of an action under a new head, as a share of half its range.
+
+
+def load(model: str | os.PathLike[str], values: Mapping[str, Any]) -> Policy:
+    network = values.get("network")
+    return models.load(model, network=network if code.is_function(network) else None)
+
+
+def action_bounds(policy: Policy) -> dict[str, Any]:
+    """For params.json. A policy from data alone has the data's extremes as its bounds."""
+    spaces, is_from_data = policy._actor.spaces, any(map(policy.info.get, FROM_DATA))
+    return {"action_bounds": [spaces.action_low, spaces.action_high]} if is_from_data else {}
+
+
+def within_bounds(source: EnvSource, about: Mapping[str, Any]) -> EnvSource:
+    """The env with a run's `action_bounds`. Under others, its weights would mean other actions."""
+    if "action_bounds" not in about:
+        return source
+
+    def make() -> AnyEnv:
+        env, (low, high) = source.make(), np.array(about["action_bounds"])
+        space: Any = getattr(env, "single_action_space", env.action_space)
+        own = action_fields(space)
+        if np.array_equal([own["action_low"], own["action_high"]], [low, high]):
+            return env
+        if low.size != np.prod(space.shape) or not all(
+            space.contains(side.reshape(space.shape).astype(space.dtype)) for side in (low, high)
+        ):
+            return env  # Which `start_from` then refuses.
+        env = gym.Wrapper(single(env, "an init that was trained on data alone"))
+        low, high = low.reshape(space.shape), high.reshape(space.shape)
+        if isinstance(space, gym.spaces.Box):
+            env.action_space = gym.spaces.Box(low.astype("f4"), high.astype("f4"), space.shape)
+        elif space.shape:
+            env.action_space = gym.spaces.MultiDiscrete(high - low + 1, start=low)
+        else:
+            env.action_space = gym.spaces.Discrete(int(high - low) + 1, start=int(low))
+        return env
+
+    return EnvSource(make() if source.is_instance else make, goal_in_info=source.goal_in_info)
 
 
 def network_settings(policy: Policy) -> dict[str, Any]:
@@ -39,6 +89,10 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         for n, v in (vars(network.settings) | vars(preprocessor.settings)).items()
         if n in taken
     }
+    if not network.spaces.discrete_actions:
+        of_head = "tanh" if network.head in BOUNDED else "linear"
+        output = network.settings.action_output
+        values["action_output"] = of_head if output == "auto" else output
     values["scale_images"] = bool(values["scale_images"])
     return values | {
         "goal_direction": bool(preprocessor.goal_precision),
@@ -62,7 +116,7 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     saved.spaces.require_same(own.spaces)
     for name, theirs in network_settings(policy).items():
         is_shared = name not in idle and (name not in _OF_Q_HEADS or own.network.head == "q_values")
-        if is_shared and theirs is not None and values[name] != theirs:
+        if is_shared and theirs is not None and values[name] != theirs and name != "action_output":
             raise _unfit(f"its {name} is {theirs}, not {values[name]}")
     if "deviation" in saved.weights:
         settings.mark_idle("init has a deviation", "initial_deviation")
@@ -84,7 +138,23 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     has_new_values = "value" in weights and weights["value"] is own.weights["value"]
     if has_new_values or (extras is None and "critics" in driver.model_extras()):
         notices.append("init has no values that fit this run, so only its policy is taken over.")
-    driver.start_from(dataclasses.replace(own, moments=saved.moments, weights=weights), extras)
+    own = dataclasses.replace(own, moments=saved.moments, weights=weights)
+    if (own.network.head, own.network.settings) != (saved.network.head, saved.network.settings):
+        _require_same_actions(own, saved)
+    if any(map(policy.info.get, FROM_DATA)):
+        notices.append("init was trained on data alone, so actions stay within that data's range.")
+    driver.start_from(own, extras)
+
+
+def _require_same_actions(own: Actor, saved: Actor) -> None:
+    rng, blank = np.random.default_rng(0), own.spaces.zeros(32)
+    numbers = (rng.uniform(0, 1, part.shape).astype(part.dtype) for part in blank[:3])
+    seen = Observation._make([*numbers, blank.pixels])
+    new, old = (actor.choose(seen, actor.blank_memory(32), None)[0] for actor in (own, saved))
+    if not own.spaces.discrete_actions:
+        new, old = new.clip(-1, 1), old.clip(-1, 1)
+    if np.abs(new - old).max() > _LARGEST_SHIFT:
+        raise _unfit("it would choose other actions")
 
 
 def _transferred(own: Actor, saved: Weights, keeps_values: bool) -> Weights:

@@ -2,19 +2,18 @@
 
 import contextlib
 import dataclasses
-import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from afterwit.algorithms.learner import OptimiserSettings
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
-from afterwit.core import code
-from afterwit.core.errors import InputError, describe
+from afterwit.core import sharing
+from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.data.demonstrations import DemoSettings
@@ -24,8 +23,7 @@ from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
 from afterwit.ranks import launch
 from afterwit.ranks.group import Group
-from afterwit.run import eval_env as eval_envs
-from afterwit.run import models
+from afterwit.run import env_choice, models
 from afterwit.run.counters import Counters
 from afterwit.run.loop import Loop
 from afterwit.run.recorder import Recorder
@@ -62,25 +60,34 @@ class Run:
 
 
 @dataclasses.dataclass(frozen=True)
+class Resuming:
+    changed: Mapping[str, Any]  # Old and new values.
+    new_arguments: list[str] | None  # The names that `env_kwargs` changes, if it was given.
+    rewinds: bool
+    extends: bool  # It was given a budget again.
+    may_unpickle: bool
+
+
+@dataclasses.dataclass(frozen=True)
 class Job:
     """A run, in a form that can be sent to other ranks."""
 
     algorithm: Algorithm
     source: EnvSource
+    eval_source: EnvSource | None
     settings: Settings
     about: Mapping[str, Any]
     path: Path | None
     callback: Callback | None
     quiet: bool
+    notices: list[str]
     joins: bool = False  # A launcher's other processes, if any.
-    resumes: bool = False
-    rewinds: bool = False
-    extends: bool = False  # It was given a budget again.
-    may_unpickle: bool = True
-    eval_source: EnvSource | None = None
-    changed: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Old and new values.
+    resuming: Resuming | None = None
 
     def start(self) -> Run:
+        if not (self.callback is None or callable(self.callback)):
+            kind = type(self.callback).__name__
+            raise InputError(f"callback must be a function of a Report, not {kind}.")
         ranks = self.settings[RunSettings].ranks
         sources = [self.source, *filter(None, [self.eval_source])]
         if ranks is None and any(source.is_instance for source in sources):
@@ -92,85 +99,69 @@ class Job:
             for spec in specs:
                 if spec and spec.id not in gym.registry:
                     register_again(spec)
-            with contextlib.ExitStack() as stack:
-                return self._run(stack, group)
+            try:
+                with contextlib.ExitStack() as stack:
+                    return self._run(stack, group)
+            except Error as error:  # Gymnasium quotes an env's arguments.
+                error.args = (sharing.without_secrets(error.args[0], self.about),)
+                raise
 
-        return launch.run(
-            work, ranks, (self.about, self.settings.savable(), self.path), joins=self.joins
-        )
+        about = {name: v for name, v in self.about.items() if not name.endswith("env_function")}
+        command = about, self.settings.savable(), self.path
+        return launch.run(work, ranks, command, joins=self.joins)
 
     def _run(self, stack: contextlib.ExitStack, group: Group) -> Run:
-        path, settings, header = self.path, logged_data.with_samples(self.settings), None
-        if path is not None and group.leads:
-            if not self.resumes:
-                folder.require_free(path)
-            else:
-                stack.enter_context(folder.locked(path))
-                if not folder.has_no_checkpoint(path):
-                    header = Checkpoint(path / folder.CHECKPOINT, rewind=self.rewinds).header()
-        if header := group.gather(header)[0]:
-            counters = Counters(**header["tally"])
-            settings = self._with_budget(settings, header["params"]["steps"], counters)
-        else:
-            counters = Counters(log_bytes=0)
+        path, resuming, header = self.path, self.resuming, None
+        rewinds, changed = (resuming.rewinds, resuming.changed) if resuming else (False, {})
+        if path and group.leads and not resuming:
+            folder.require_free(path)
+        elif path and group.leads:
+            stack.enter_context(folder.locked(path))
+            if not folder.has_no_checkpoint(path):
+                header = Checkpoint(path / folder.CHECKPOINT, rewind=rewinds).header()
+        header = group.gather(header)[0]
+        counters = Counters.of(header) if header else Counters(log_bytes=0)
+        parts, logged = self._build(stack, group, counters, header)
 
-        # A run's own copy of its demos makes it independent of the original, where that is seen.
-        demos, copy = vars(settings[DemoSettings]), path and path / folder.DEMOS
-        if header and copy and demos["demos"] and copy.is_file():
-            settings = settings.replace(demos=str(copy))
-        if not self.may_unpickle:
-            settings = settings.replace(unpickle_demos=False)
-        schedule = {"schedule": settings.savable()["schedule"]}
-        settings = schedules.following(settings, counters)
-        source, tested = self.source, self.eval_source
-        kept = path / folder.DATA if path and self.resumes and "data" not in self.changed else None
-        if logged := LoggedData.of(settings, source, self.about, kept):
-            source, settings = logged.source, logged.settings
-            tested = tested and dataclasses.replace(tested, goal_in_info=source.goal_in_info)
-        parts = Parts.build(stack, self.algorithm, source, settings, group, tested)
-        parts.notices += logged.data.notes if logged and not header else ()
-        if not header and self.about["init"] is not None:
-            start = load_init(self.about["init"], settings.values())
-            fine_tuning.start_from(parts.driver, start, parts.settings, parts.notices)
-            parts.collector.moments.start_from(start.info)
-        parts.notices += (idle := parts.settings.notices())
-        for notice in idle if self.quiet and group.leads else ():  # Never ignored in silence.
-            warnings.warn(notice, stacklevel=1)
-        if not self.resumes and group.leads:
+        if not resuming and group.leads:
             path = folder.create(path, self.about["algorithm"], self.source.id)
             stack.enter_context(folder.locked(path))
             folder.require_free(path)  # Another process may have come first.
         path = group.gather(path)[0]
         assert path is not None
-        checkpoint = Checkpoint(path / folder.CHECKPOINT, group, rewind=self.rewinds)
-        if header:
+        checkpoint = Checkpoint(path / folder.CHECKPOINT, group, rewind=rewinds)
+        if header and resuming:
             with headers.reading(path / folder.CHECKPOINT):
-                _restore(parts, checkpoint, header, counters, self.changed)
+                _restore(parts, checkpoint, header, counters, resuming)
+        if counters.has_callback and not self.callback:
+            parts.notices.append(
+                "This run had a callback, and goes on without it; to keep it, resume from Python "
+                "with callback."
+            )
+        counters.has_callback = self.callback is not None
 
-        own = {n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.lacks}
-        params = {**self.about, **own, **demos, **schedule, "versions": versions()}
-        params |= logged.about if logged else {}
-        if self.changed:
-            params["changes"] = [
-                *params.get("changes", []),
-                {"steps": counters.steps, **self.changed},
-            ]
-            parts.notices.append(f"Changed {changes.in_words(self.changed)}.")
-        own_settings, recorder = parts.settings[RunSettings], None
+        private = self._params(parts, logged)
+        if changed:
+            private["changes"] = [*private.get("changes", []), {"steps": counters.steps, **changed}]
+            parts.notices.append(f"Changed {changes.in_words(sharing.shareable(changed))}.")
+        params, own, recorder = sharing.shareable(private), parts.settings[RunSettings], None
         if group.leads:
+            sharing.remember_paths(private)
             folder.begin(path, params)
             if parts.driver.demonstrations and not header:
                 parts.driver.demonstrations.save(path / folder.DEMOS)
             if logged and logged.is_copied and not header:
                 logged.data.save(path / folder.DATA)
+            source, hidden = logged.source if logged else self.source, [private, str(path)]
             recorder = Recorder(
-                path, params, own_settings, counters, source, self.callback, self.quiet
+                path, params, own, counters, source, self.callback, self.quiet, hidden
             )
         playing = parts.driver, parts.collector, parts.test_envs, group
         loop = Loop(
             *playing,
-            own_settings,
+            own,
             params,
+            {name: private[name] for name in env_choice.NAMES if name in private},
             counters,
             Saver(parts.driver, parts.collector, counters, group, params, path, checkpoint),
             parts.notices,
@@ -179,34 +170,66 @@ class Job:
             parts.settings[OptimiserSettings].rate,
         )
         loop.run()
-        solved = None if own_settings.until_success is None else counters.solved
-        return Run(
-            loop.policy(),
-            path,
-            counters.steps,
-            solved,
-            group.leads,
-            counters.confirmed,
-            loop.stop_reason(),
+        solved = None if own.until_success is None else counters.solved
+        ending = solved, group.leads, counters.confirmed, loop.stop_reason()
+        return Run(loop.policy(), path, counters.steps, *ending)
+
+    def _build(
+        self, stack: contextlib.ExitStack, group: Group, counters: Counters, header: Any
+    ) -> tuple[Parts, LoggedData | None]:
+        """`header` is that of the checkpoint, if the run goes on from one."""
+        settings, data = logged_data.with_samples(self.settings), None
+        if (resuming := self.resuming) and self.path:
+            if header:
+                settings = self._with_budget(settings, header["params"]["steps"], counters)
+            # A run's own copies make it independent of the originals.
+            if header and settings[DemoSettings].demos and (self.path / folder.DEMOS).is_file():
+                settings = settings.replace(demos=str(self.path / folder.DEMOS))
+            data = None if "data" in resuming.changed else self.path / folder.DATA
+            settings = settings if resuming.may_unpickle else settings.replace(unpickle_demos=False)
+        settings = schedules.following(settings, counters)
+        source, tested = (
+            one and fine_tuning.within_bounds(one, self.about)
+            for one in (self.source, self.eval_source)
         )
+        assert source is not None
+        if logged := LoggedData.of(settings, source, self.about, data):
+            source, settings = logged.source, logged.settings
+            tested = tested and dataclasses.replace(tested, goal_in_info=source.goal_in_info)
+        parts = Parts.build(stack, self.algorithm, source, settings, group, tested)
+        recorded = logged or parts.driver.demonstrations
+        parts.notices += [*self.notices, *(recorded.data.notes if recorded and not header else ())]
+        if not header and self.about["init"] is not None:
+            start = fine_tuning.load(self.about["init"], settings.values())
+            fine_tuning.start_from(parts.driver, start, parts.settings, parts.notices)
+            parts.collector.moments.start_from(start.info)
+        parts.notices += parts.settings.notices()
+        return parts, logged
+
+    def _params(self, parts: Parts, logged: LoggedData | None) -> dict[str, Any]:
+        """The settings as they were resolved, but for those that `_build` put stand-ins in."""
+        own = {n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.lacks}
+        own |= vars(self.settings[DemoSettings]) | {"schedule": self.settings.savable()["schedule"]}
+        if demos := parts.driver.demonstrations:
+            own["demos_checksum"] = demos.data.checksum()
+        return {**self.about, **own, "versions": versions(), **(logged.about if logged else {})}
 
     def _with_budget(self, settings: Settings, old: int, counters: Counters) -> Settings:
-        new = settings[RunSettings].steps
+        assert self.resuming
+        new, changed = settings[RunSettings].steps, self.resuming.changed
         if new != old:
             if new < counters.steps:
                 raise InputError(
                     f"steps is the new total, and the run already has {counters.steps:,}."
                 )
             counters.change_budget(old)
-        changed = self.changed.keys()
         counters.solved &= "until_success" not in changed
         counters.is_out_of_time &= "max_seconds" not in changed
-        before = {**self.about, **{name: old for name, (old, _) in self.changed.items()}}
-        if eval_envs.tested_on(before) != eval_envs.tested_on(self.about):
-            counters.best = None  # Earlier tests were of another task.
-        if "env_kwargs" in changed:
-            counters.env_attributes = {}
-        if self.extends and new > counters.steps:
+        before = {**self.about, **{name: old for name, (old, _) in changed.items()}}
+        before = {name: value for name, value in before.items() if value is not None}
+        if not sharing.matches(env_choice.tested_on(before), env_choice.tested_on(self.about)):
+            counters.best, counters.is_endless = None, False  # Earlier tests were of another task.
+        if self.resuming.extends and new > counters.steps:
             if counters.solved:
                 counters.solved, settings = False, settings.replace(until_success=None)
             if counters.is_out_of_time:
@@ -219,12 +242,13 @@ def _restore(
     checkpoint: Checkpoint,
     header: Mapping[str, Any],
     counters: Counters,
-    changed: Mapping[str, Any],
+    resuming: Resuming,
 ) -> None:
-    collector = parts.collector
+    collector, changed = parts.collector, resuming.changed
     Spaces.from_json(header["spaces"]).require_same(collector.vector.spaces)
     try:
         state = checkpoint.restore(parts.driver.replay)
+        state.setdefault("envs/assisted", np.zeros(collector.vector.size, bool))  # It came later.
         optional = version_1.OPTIONAL if header["version"] == 1 else ()
         trees.restore(parts.driver, state, optional)
         collector.started, collector.dropped = counters.episodes_started, counters.episodes_dropped
@@ -232,9 +256,18 @@ def _restore(
     except InputError:
         raise
     except (KeyError, ValueError) as error:
-        what = f"the change of {changes.in_words(changed)}" if changed else "this env"
+        what = changes.in_words(sharing.shareable(changed))
+        what = f"the change of {what}" if changed else "this env"
         raise InputError(f"The checkpoint does not fit {what} ({describe(error)}).") from None
-    parts.training_envs._restore(counters.env_attributes)
+    new = resuming.new_arguments or ()
+    counters.env_changes = [one for one in counters.env_changes if one[1] not in new]
+    with collector.moments.held():
+        faults = dict.fromkeys(parts.training_envs._restore(counters.env_changes))
+    for fault in faults:
+        said = f"What the callback did to the envs cannot be done again: {fault}"
+        if resuming.new_arguments is None:
+            raise InputError(f"{said} To go on without it, pass env_kwargs, even if empty.")
+        parts.notices.append(said)
     reason = collector.resume_episodes()
     if "envs/counts" not in state and collector.started:
         reason = "The checkpoint holds no episodes under way"
@@ -245,8 +278,3 @@ def _restore(
             "never stopped."
         )
     parts.notices += models.version_changes(header["params"])
-
-
-def load_init(model: str | os.PathLike[str], values: Mapping[str, Any]) -> Policy:
-    network = values.get("network")
-    return models.load(model, network=network if code.is_function(network) else None)

@@ -1,7 +1,5 @@
 """Starting and resuming runs. All input is checked before anything is written."""
 
-import dataclasses
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,17 +9,9 @@ from afterwit.algorithms.learner import Learner
 from afterwit.config import algorithms, learner_fields
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
-from afterwit.config.sources import (
-    ABOUT_THE_RUN,
-    IF_ANY,
-    OF_A_LEARNER,
-    read_config,
-    resolve,
-    with_later_settings,
-)
-from afterwit.core import code
-from afterwit.core.errors import InputError, describe
-from afterwit.core.steps import Episode
+from afterwit.config.sources import ABOUT_THE_RUN, IF_ANY, read_config, resolve, with_later_settings
+from afterwit.core import code, sharing
+from afterwit.core.errors import InputError
 from afterwit.envs import games
 from afterwit.envs.make import EnvLike, EnvSource
 from afterwit.formats import folder, headers
@@ -29,15 +19,17 @@ from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.trust import check, remember
 from afterwit.goals.task import GoalTask
 from afterwit.ranks import launch
-from afterwit.run import eval_env as eval_envs
-from afterwit.run import models
+from afterwit.run import env_choice
 from afterwit.run.counters import Counters
 from afterwit.run.report import Callback
 from afterwit.training import changes, fine_tuning, logged_data, schedules
-from afterwit.training.job import Job, load_init
+from afterwit.training.job import Job, Resuming
 from afterwit.training.job import Run as Run
 
 PathLike = str | os.PathLike[str]
+# A run that differs from its config only in these is the same variant.
+_INCIDENTAL = {"seed", "workers", "device", "log_formats", "info_keys", "checkpoint_seconds"}
+_INCIDENTAL |= {"save_interval", "video_interval", "video_length"}
 
 
 def train(
@@ -66,8 +58,9 @@ def train(
         out: The run folder; by default a new one under runs/.
         preset: A named set of settings, such as "paper".
         config: A TOML file of settings, or a run's params.json.
-        env_kwargs: Arguments for `gymnasium.make`.
-        init: A model whose network, weights and normalisers the run starts from.
+        env_kwargs: Arguments for `gymnasium.make`, on top of any that `config` has for this env.
+        init: A model whose network, weights and normalisers the run starts from; by default
+            that of `config`, and "" for none.
         callback: Gets a `Report` at each row of the logs, and stops the run by returning True.
         quiet: Show no progress on the terminal.
         trust: Let `config` import code that came with it, and unpickle demonstrations.
@@ -79,45 +72,51 @@ def train(
     if joins := settings.get("ranks") == launch.LAUNCHER:
         del settings["ranks"]
     settings = schedules.moved_to_schedule(settings)
-    from_file: dict[str, Any] = {}
+    own_env: dict[str, Any] = {"env": env if isinstance(env, str) else None}
+    if not isinstance(env, str | None):
+        own_env["env_function"] = code.identity(env)
+    from_file, notices = {}, list[str]()
     if config is not None:
-        from_file = headers.Params(read_config(Path(config)), Path(config), trust=trust)
-        replaced = {"env", "learner", *settings, *([] if env_kwargs is None else ["env_kwargs"])}
-        used = {name: value for name, value in from_file.items() if name not in replaced}
-        check(Path(config), used, trust=trust, env=env)
-        _check_eval_env(Path(config), from_file, trust, eval_env or env)
-        if not trust:
-            from_file.pop("unpickle_demos", None)  # If there are pickles, their reader says so.
-    remember({**settings, "env": env, "learner": algorithm})
-    remember({"env": eval_env})
-    of_file = [from_file.pop(name, None) for name in ("eval_env", "eval_env_kwargs")]
-    eval_env = of_file[0] if eval_env is None else eval_env
-    eval_kwargs = _as_json_object(
-        (of_file[1] or {}) if eval_env_kwargs is None else eval_env_kwargs
-    )
-    chosen = algorithms.find(algorithm, {**from_file, **settings})
-    chosen, settings = learner_fields.applied(chosen, settings)
-    about = _about_the_learner(algorithm, chosen.learner)
-    of_init = (
-        None
-        if init is None
-        else fine_tuning.network_settings(load_init(init, {**from_file, **settings}))
-    )
-    file_kwargs = from_file.pop("env_kwargs", {})
-    env = logged_data.no_env if env is None else env
-    source = EnvSource(env, _as_json_object(file_kwargs if env_kwargs is None else env_kwargs))
+        replaced = {"env", "learner", *settings, *["eval_env"] * (eval_env is not None)}
+        from_file, notices = _config_for(Path(config), own_env, replaced, trust, env)
+    remember({**settings, "env": env, "eval_env": eval_env, "learner": algorithm})
+    saved = {n: from_file.pop(n) for n in (*env_choice.NAMES, "init") if n in from_file}
+    about = env_choice.of_a_run(saved | own_env, env_kwargs, eval_env, eval_env_kwargs)
+    about["init"] = (saved.get("init") if init is None else str(init)) or None
+    fields = (from_file.pop("learner_fields", None) or {}) if isinstance(algorithm, str) else {}
+    used = {n: v for n, v in (fields | from_file).items() if n not in (*settings, *IF_ANY)}
+    sharing.require_whole(used | {"init": about["init"]})
+    sharing.require_whole(about["env_kwargs"], "env_kwargs")
+
+    chosen = algorithms.find(algorithm, from_file | settings)
+    chosen, from_file = learner_fields.applied(learner_fields.applied(chosen, fields)[0], from_file)
+    given, (chosen, settings) = settings, learner_fields.applied(chosen, settings)
+    about = _about_the_learner(algorithm, chosen.learner) | about
+    about["preset"] = preset or ("versions" in from_file and from_file.get("preset")) or None
+    start = about["init"] and fine_tuning.load(about["init"], from_file | settings)
+    of_init = fine_tuning.network_settings(start) if start else None
+    if start and env is not None:
+        about |= fine_tuning.action_bounds(start)
+    source = EnvSource(logged_data.no_env if env is None else env, about["env_kwargs"])
     source, resolved = source.prepared(
         resolve(about["algorithm"], chosen, source, preset, from_file, settings, of_init)
     )
-    tested = eval_envs.source_of(source, eval_env, eval_kwargs)
-    if tested and "eval_episodes" not in {**from_file, **settings}:  # A vector env implies none.
-        episodes = resolved[RunSettings].eval_episodes or RunSettings.eval_episodes
-        resolved = resolved.replace(eval_episodes=episodes)
-    about |= {"env": source.id, "env_kwargs": source.kwargs, **eval_envs.about(tested, eval_kwargs)}
-    about |= {"preset": preset, "init": None if init is None else str(init)}
+    if "eval_env" in about and "eval_episodes" not in from_file | settings:
+        episodes = resolved[RunSettings].eval_episodes  # A vector env implies none.
+        resolved = resolved.replace(eval_episodes=episodes or RunSettings.eval_episodes)
+    if settings.get("label"):
+        about["own_label"] = True
+    elif from_file.get("label"):
+        old, new = fields | from_file | saved, given | resolved.savable() | about
+        compared = (given.keys() | saved.keys()) & (old.keys() - _INCIDENTAL)
+        compared |= {"eval_env"} if "versions" in old else set()
+        if not all(sharing.matches(old.get(n), new.get(n)) for n in compared):
+            resolved = resolved.replace(label="")  # Or a table would pool it with its config's run.
+    tested = _test_env(about | resolved.savable(), eval_env)
     path = None if out is None else Path(out)
-    job = Job(chosen, source, resolved, about, path, _checked(callback), quiet, joins)
-    return dataclasses.replace(job, eval_source=tested).start()
+    return Job(
+        chosen, source, tested, resolved, about, path, callback, quiet, notices, joins
+    ).start()
 
 
 def resume(
@@ -154,7 +153,8 @@ def resume(
         trust: Let the run import code that came with it, and unpickle demonstrations.
         learner: The `Learner` of your own that the run was given, if any.
         task: The `GoalTask` that the run was given as an object, if any.
-        env_kwargs: New arguments for the training env, on top of the run's own.
+        env_kwargs: New arguments for the training env, on top of the run's own. A secret among
+            those is not saved, and must be given again.
         eval_env_kwargs: New arguments for the test env, on top of the run's own.
         eval_env: A new test env, or the run's own if that has no id.
         **settings: New values of any that the checkpoint does not depend on.
@@ -165,29 +165,29 @@ def resume(
         if folder.has_no_checkpoint(path) and (path / folder.PARAMS).is_file():
             return read_config(path / folder.PARAMS)
         header = Checkpoint(path / folder.CHECKPOINT, rewind=rewind).header()
-        _require_numbers(Counters(**header["tally"]), header["params"]["steps"])
+        Counters.of(header)
         return dict(header["params"])
 
     file = path / (folder.PARAMS if folder.has_no_checkpoint(path) else folder.CHECKPOINT)
     with headers.reading(file):
-        params = headers.Params(launch.read_params(params_on_disk, path), file, trust=trust)
-        about = {name: params[name] for name in ABOUT_THE_RUN}
-        about |= {name: params[name] for name in IF_ANY if name in params}
-    if isinstance(env, str) and params["env"] not in (None, env):
+        params = sharing.restored(launch.read_params(params_on_disk, path))
+        params = headers.Params(params, file, trust=trust)
+        before = {name: params[name] for name in ABOUT_THE_RUN}
+        before |= {name: params[name] for name in IF_ANY if name in params}
+    if isinstance(env, str) and params["env"] and not env_choice.is_same(env, params["env"]):
         raise InputError(f"This run is on {params['env']}; to carry it over to {env}, use init.")
+    saved = {name: value for name, value in params.items() if name not in before}
+    saved |= {name: settings.pop(name) for name in sharing.withheld(saved) if name in settings}
+    functions = {"network": network, "hindsight": hindsight, "task": task}
+    named = functions | {"learner": learner, "env": env, "eval_env": eval_env}
+    replaced = {*settings, "unpickle_demos", *(name for name in named if named[name] is not None)}
+    check(file, {n: params[n] for n in params.keys() - replaced}, trust=trust, env=env)
     if "learner" in params:
-        about |= {name: params.get(name) for name in OF_A_LEARNER}
-        chosen = _own_learner(learner, about, file, trust)
+        chosen, settings = _own_learner(learner, before, settings)
     elif learner is not None:
         raise InputError(f"This run is {params['algorithm']}'s, so it takes no learner.")
     else:
         chosen = algorithms.find(params["algorithm"].partition(":")[0], params)
-    saved = {name: value for name, value in params.items() if name not in about}
-    functions = {"network": network, "hindsight": hindsight, "task": task}
-    unnamed = {name: saved.get(name) for name, again in functions.items() if again is None}
-    unnamed |= {name: saved.get(name) for name in ("schedule", "curriculum") - settings.keys()}
-    check(file, unnamed, trust=trust, env=env)
-    _check_eval_env(file, params, trust, eval_env or env)
     for name, again in functions.items():
         if again is not None and again != saved.get(name):
             if name not in saved:
@@ -202,29 +202,55 @@ def resume(
     saved |= {name: v for name, v in {"steps": steps, "device": device}.items() if v is not None}
     resolved, changed = changes.applied(chosen, with_later_settings(chosen, saved), settings)
 
+    about = {n: v for n, v in before.items() if n not in env_choice.NAMES}
+    about |= env_choice.of_a_run(before, env_kwargs, eval_env, eval_env_kwargs)
+    for name in ("env_kwargs", "eval_env", "eval_env_kwargs"):
+        if not sharing.matches(before.get(name, {}), about.get(name, {})):
+            changed[name] = [before.get(name), about.get(name)]
     if env is None and params.get("without_env"):
         env = logged_data.no_env
-    source, before = models.env_of(params, env), dict(about)
-    if env_kwargs:
-        for name in env_kwargs.keys() & games.TWINS.values() if source.game else ():
+    source = env_choice.source(about | saved, env, for_tests=False)
+    for name in _differing(*changed.get("env_kwargs", [{}, {}])) if source.game else ():
+        if name in games.TWINS.values():
             raise InputError(f"{name} prepares this run's game, and cannot be changed.")
-        about["env_kwargs"] = {**source.kwargs, **_as_json_object(env_kwargs)}
-        source = dataclasses.replace(source, kwargs=about["env_kwargs"])
-    is_new_id = isinstance(eval_env, str) and eval_env != about.get("eval_env")
-    eval_kwargs = {} if is_new_id else about.get("eval_env_kwargs", {})
-    eval_kwargs = eval_kwargs | _as_json_object(eval_env_kwargs or {})
-    tested = eval_envs.source_of(source, eval_env or about.get("eval_env"), eval_kwargs)
-    about |= eval_envs.about(tested, eval_kwargs)
-    changed |= {n: [before.get(n), v] for n, v in about.items() if v != before.get(n, {})}
+    needed = resolved.savable() | {"init": about["init"]}
+    if file.name == folder.CHECKPOINT:  # It has begun, and may have its own copy of its data.
+        has_copy = (path / folder.DATA).exists() or (path / folder.DEMOS).exists()
+        needed |= dict.fromkeys(["init", "data", "demos"] if has_copy else ["init"])
+    sharing.require_whole(needed)
+    new_arguments = None if env_kwargs is None else _differing(before["env_kwargs"], env_kwargs)
+    resuming = Resuming(changed, new_arguments, rewind, steps is not None, trust)
+    tested = _test_env(about | saved, eval_env)
+    return Job(
+        chosen, source, tested, resolved, about, path, callback, quiet, [], False, resuming
+    ).start()
 
-    job = Job(chosen, source, resolved, about, path, _checked(callback), quiet)
-    job = dataclasses.replace(job, may_unpickle=trust, eval_source=tested, changed=changed)
-    return dataclasses.replace(job, resumes=True, rewinds=rewind, extends=steps is not None).start()
+
+def _config_for(
+    file: Path, own_env: Mapping[str, Any], replaced: set[str], trust: bool, env: Any
+) -> tuple[dict[str, Any], list[str]]:
+    """What the file says that holds for a run on `own_env`, and notices of what does not."""
+    values = dict(headers.Params(sharing.restored(read_config(file)), file, trust=trust))
+    notices = []
+    if "versions" in values:  # A run's params.json, which names its own env.
+        theirs, function = values.pop("env", None), own_env.get("env_function")
+        is_same = theirs == own_env["env"] and values.get("env_function", function) == function
+        if not (is_same or env_choice.is_same(own_env["env"], theirs)):
+            left = [n for n in env_choice.NAMES if values.pop(n, None) and "function" not in n]
+            notices += [f"The config is that of another env, so its {n} is not used." for n in left]
+            values["label"] = ""
+    if not trust:
+        values.pop("unpickle_demos", None)  # If there are pickles, their reader says so.
+    check(file, {name: values[name] for name in values.keys() - replaced}, trust=trust, env=env)
+    return values, notices
 
 
-def _check_eval_env(file: Path, values: Mapping[str, Any], trust: bool, named: Any) -> None:
-    tested = {"env": values.get("eval_env"), "env_kwargs": values.get("eval_env_kwargs")}
-    check(file, tested, trust=trust, env=named)
+def _test_env(params: Mapping[str, Any], given: EnvLike | None) -> EnvSource | None:
+    return env_choice.source(params, given) if "eval_env" in params else None
+
+
+def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [name for name in new if name not in old or not sharing.matches(old[name], new[name])]
 
 
 def _about_the_learner(algorithm: str | Learner, learner: Learner) -> dict[str, Any]:
@@ -236,50 +262,22 @@ def _about_the_learner(algorithm: str | Learner, learner: Learner) -> dict[str, 
 
 
 def _own_learner(
-    given: Learner | None, about: Mapping[str, Any], file: Path, trust: bool
-) -> Algorithm:
-    if given is None:
-        if not code.is_function(about["learner"]):
-            raise InputError(
-                f"This run's learner, {about['algorithm']}, is your own; pass it as learner."
-            )
-        check(file, {"learner": about["learner"]}, trust=trust)
-    chosen = algorithms.find(given or about["learner"])
-    if given is None:
-        chosen, _ = learner_fields.applied(chosen, about["learner_fields"] or {})
+    given: Learner | None, about: Mapping[str, Any], settings: dict[str, Any]
+) -> tuple[Algorithm, dict[str, Any]]:
+    """Also returns the settings without those that fill in a withheld field."""
+    if given is None and not code.is_function(about["learner"]):
+        raise InputError(
+            f"This run's learner, {about['algorithm']}, is your own; pass it as learner."
+        )
+    chosen, fields = algorithms.find(given or about["learner"]), about.get("learner_fields") or {}
+    again = {name: settings[name] for name in settings.keys() & fields.keys() - chosen.names}
+    if given is None:  # A withheld field needs no asking for if the learner has its own value.
+        own = {n: v for n, v in vars(chosen.learner).items() if n in sharing.withheld(fields) and v}
+        sharing.require_whole(values := fields | own | again)
+        chosen, _ = learner_fields.applied(chosen, values)
     now = _about_the_learner(chosen.learner, chosen.learner)
     for name in ("algorithm", "learner_fields"):
-        if now[name] != about[name]:
-            raise InputError(f"This run's learner has {about[name]}, not {now[name]}.")
-    return chosen
-
-
-def _require_numbers(counters: Counters, budget: Any) -> None:
-    counts = [
-        vars(counters)[name] for name, v in vars(Counters()).items() if isinstance(v, int | float)
-    ]
-    logged = [v for row in (*counters.rows, *counters.unreported_metrics) for v in row.values()]
-    logged += [v for one in counters.unreported_episodes for v in Episode(*one)[:3]]
-    for value in (budget, counters.log_bytes or 0, *counts, *logged, *(counters.best or ())):
-        if not isinstance(value, int | float):
-            raise TypeError(f"{value!r} is no number")
-
-
-def _checked(callback: Callback | None) -> Callback | None:
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be a function of a Report, not {type(callback).__name__}.")
-    return callback
-
-
-def _as_json_object(env_kwargs: Any) -> dict[str, Any]:
-    """The model file remembers them as JSON, so they must survive that."""
-    try:
-        if not isinstance(env_kwargs, Mapping):
-            raise TypeError(f"they are a {type(env_kwargs).__name__}")
-        json.dumps(dict(env_kwargs))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"env_kwargs must be names with JSON values ({describe(error)}); "
-            "for anything else, pass a function that builds the env."
-        ) from None
-    return dict(env_kwargs)
+        if not sharing.matches(about.get(name), now[name]):
+            has, other = sharing.shareable([about.get(name), now[name]])
+            raise InputError(f"This run's learner has {has}, not {other}.")
+    return chosen, {name: value for name, value in settings.items() if name not in again}

@@ -159,7 +159,7 @@ class CompiledDriver(Driver):
         infos = [
             {key: values[row] for key, values in info.items()} for row in range(len(totals[0]))
         ]
-        return list(map(Episode._make, zip(*totals, infos, strict=True)))
+        return [Episode(*one) for one in zip(*totals, infos, strict=True)]
 
 
 def _in_32_bits(tree: Any) -> Any:

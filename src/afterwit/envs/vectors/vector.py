@@ -25,6 +25,16 @@ class Outcome(NamedTuple):
     broken: Array
     info: Array
 
+    def executed(self, action: Array, spaces: Spaces) -> tuple[Array, Array]:
+        """The policy's flat actions with a person's in their place, and where that is."""
+        if not self.info.any() or not (is_persons := infos.takeovers(self.info)).any():
+            return action, np.zeros(len(action), bool)
+        action = action.copy()
+        for row in np.flatnonzero(is_persons & ~self.broken):
+            theirs = valid_action(infos.persons_action(self.info[row]), spaces, "A takeover")
+            action[row] = spaces.from_env_action(np.asarray(theirs))
+        return action, is_persons
+
 
 class Vector(Protocol):
     """Envs that never reset by themselves, so no last observation is lost.
@@ -115,10 +125,24 @@ class GymVector:
             if not broken and self.spaces.flatten([raw], each=True).is_sane().all():
                 raise
             success = np.nan
-        is_kept = self._keep_info or scalars[1] or scalars[2]
+        is_kept = self._keep_info or scalars[1] or scalars[2] or infos.NORMALISED_REWARD in info
         mask = None if scalars[1] else masks.given(self.spaces.action_mask, self._envs[env], info)
-        kept = infos.plain_copy(info) if is_kept else None
+        kept = infos.plain_copy(info) if is_kept or infos.is_takeover(info) else None
         return raw, mask, *scalars, success, broken, kept
+
+
+def valid_action(action: Any, spaces: Spaces, giver: str) -> Any:
+    """In the env's shape and type. Continuous actions are clipped to its bounds."""
+    try:
+        flat = np.asarray(action, np.float64).reshape(spaces.action_width)
+    except (TypeError, ValueError):
+        flat = np.full(spaces.action_width, np.nan)
+    clipped = flat.clip(*spaces.action_bounds)
+    is_no_choice = not spaces.has_real_actions and (flat != clipped.round()).any()
+    if is_no_choice or not np.isfinite(flat).all():
+        raise InputError(f"{giver} gave {action!r}, which is not an action of this env.")
+    valid = clipped.astype(spaces.action_dtype).reshape(spaces.action_shape)
+    return valid[()] if spaces.discrete_actions else valid
 
 
 def reset_safely(env: Env, spaces: Spaces, seed: int) -> Observation:
