@@ -12,7 +12,6 @@ from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.data import faults, layouts, recording
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
-from afterwit.data.faults import is_outside as is_outside
 from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.envs.step_results import success_of
