@@ -5,7 +5,8 @@ from gymnasium import spaces
 
 import afterwit
 from afterwit.core.spaces import Spaces
-from afterwit.envs import masks
+from afterwit.envs import masks, trial
+from afterwit.envs.make import EnvSource
 from extras import require
 from vec_envs import VecEnv
 
@@ -136,3 +137,77 @@ def test_each_choice_of_a_multi_discrete_has_its_part_of_the_mask():
     state = own.flatten([[0]], each=True, masks=[(np.int8([0, 1]), np.int8([1, 0, 1]))]).state[0]
     rng = np.random.default_rng(0)
     assert {tuple(own.random_action(rng, state)) for _ in range(30)} == {(1, 0), (1, 2)}
+
+
+class Dials(gym.Env):
+    """Each of two dials has one allowed position, which it gives in the form `form`."""
+
+    action_space = spaces.MultiDiscrete([3, 3])
+
+    def __init__(self, form, key=None):
+        self.form, self.key = form, key
+        self.observation_space = spaces.Dict(age=spaces.Box(0, 9, (1,)))
+        if key:
+            self.observation_space["action_mask"] = key
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        assert (action == self.allowed).all(), "illegal"
+        return self.observe(), 0.0, False, False, {}
+
+    def observe(self):
+        self.allowed = self.np_random.integers(3, size=2)
+        self.rows = np.eye(3, dtype=np.uint8)[self.allowed]
+        if self.form in ("action_masks", "action_mask"):  # It exists only after a reset.
+            setattr(self, self.form, self.rows.ravel().tolist())
+        return {"age": np.zeros(1, "f4")} | ({"action_mask": self.rows} if self.key else {})
+
+
+class WithProperty(Dials):
+    action_masks = property(lambda self: list(self.rows))
+
+
+FORMS = {
+    "bytes": lambda: Dials("", spaces.Box(0, 1, (2, 3), np.uint8)),
+    "choices": lambda: Dials("", spaces.MultiDiscrete(np.full((2, 3), 2))),
+    "attribute": lambda: Dials("action_masks"),
+    "singular": lambda: Dials("action_mask"),
+    "property": lambda: WithProperty(""),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", [None, gym.vector.SyncVectorEnv, VecEnv])
+def test_a_mask_is_obeyed_in_every_form(form, kind):
+    with EnvSource(kind([FORMS[form]] * 2) if kind else FORMS[form]).opened() as env:
+        played = trial.play(env, 0, 2, 5, mask=masks.find(env, None))
+    assert len(played.steps.reward) == 10 and not played.spaces.images
+    assert played.steps.observation.state[:, -6:].sum(axis=1).tolist() == [2] * 10
+
+
+def test_a_model_that_took_a_mask_for_an_image_still_fits_its_env():
+    old, new = (Spaces.of(FORMS["bytes"](), source) for source in ("none", "observation"))
+    assert (len(old.images), old.state_width, new.state_width) == (1, 1, 7)
+    old.require_same(new)
+
+
+@pytest.mark.parametrize("container", [tuple, list, lambda parts: np.array(parts, object)])
+def test_choices_of_unequal_sizes_may_come_in_any_sequence(container):
+    own = Spaces.of(Doors(actions=spaces.MultiDiscrete([2, 3])), "info")
+    mask = container([np.int8([0, 1]), [True, False, True]])
+    assert own.flatten([[0]], each=True, masks=[mask]).state.tolist() == [[0, 0, 1, 1, 0, 1]]
+
+
+def test_a_copy_is_stepped_to_find_a_mask_that_reset_leaves_out():
+    assert masks.find(Doors("late"), None, may_step=True) == "info"
+    assert masks.find(robot := Doors("late"), None) == "none" and robot.age == 0
+
+
+def test_the_info_comes_before_a_method_that_needs_a_state():
+    taxi = gym.make(next(name for name in gym.registry if name.startswith("Taxi-v")))
+    assert masks.find(taxi, None) == "info"
+    with pytest.raises(afterwit.InputError, match="from no arguments"):
+        masks.given("method", taxi, {})

@@ -7,8 +7,11 @@ import importlib
 import importlib.metadata
 import re
 import sys
+import sysconfig
+import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -19,9 +22,10 @@ from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
 from afterwit.envs import games, jax_names, kitchen, meta_world
-from afterwit.envs.adapters import NumPyVector, adapted
+from afterwit.envs.adapters import NumPyVector, adapted, layers
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
+from afterwit.envs.own_rewards import with_own_rewards
 
 Env = gym.Env[Any, Any]
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
@@ -86,7 +90,11 @@ class EnvSource:
                 env.close()
 
     def make(self) -> AnyEnv:
-        return self.with_goal(self._make())
+        env = self._make()
+        if isinstance(env, gym.Env) and kitchen.is_kitchen(env):
+            env = kitchen.WithSuccess(env)
+        env = self.with_goal(env)
+        return with_own_rewards(env) if isinstance(env, gym.Env) else env
 
     def with_goal(self, env: AnyEnv) -> AnyEnv:
         if not self.goal_in_info or goal_shape(single_spaces(env)[0]) is not None:
@@ -112,11 +120,7 @@ class EnvSource:
                 "if there is only one, pass the env itself."
             )
         self._made[id(env.unwrapped)] = env.unwrapped
-        return (
-            kitchen.WithSuccess(env)
-            if isinstance(env, gym.Env) and kitchen.is_kitchen(env)
-            else env
-        )
+        return env
 
 
 def single(env: AnyEnv, user: str) -> Env:
@@ -129,15 +133,18 @@ def single(env: AnyEnv, user: str) -> Env:
 
 
 def time_limit(env: AnyEnv) -> int | None:
-    """The steps after which a TimeLimit wrapper cuts an episode, if there is one."""
-    if isinstance(env, NumPyVector):
-        return env.time_limit
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)
+    """The steps after which a wrapper, or a vector itself, cuts an episode, if one does."""
+    chain = layers(env)
+    # ManiSkill's wrapper is no TimeLimit, but has its attribute.
+    limits = [vars(one).get("_max_episode_steps") for one in chain if isinstance(one, gym.Wrapper)]
+    if isinstance(env, NumPyVector) and not any(limits):
+        if env.members_have("_max_episode_steps"):
+            return max(env.get_attr("_max_episode_steps"), key=lambda limit: limit or 0)  # type: ignore[no-any-return]
+        holders = (holder for one in chain for holder in (one, getattr(one, "spec", None)))
+        names = ("max_episode_steps", "max_episode_length")  # The second is Isaac Lab's.
+        limits = [getattr(holder, name, None) for holder in holders for name in names]
+        limits = list(filter(None, limits))[:1]
+    return min(map(int, filter(None, limits)), default=None)
 
 
 def method(env: AnyEnv, name: str) -> Any:
@@ -145,6 +152,15 @@ def method(env: AnyEnv, name: str) -> Any:
     if isinstance(env, gym.vector.VectorEnv):
         return adapted(env).method(name)
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def located(error: BaseException) -> str:
+    """An env's exception and where it was raised: in a library, and last in the user's own code."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_file()]
+    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    places = dict.fromkeys(f"{f.filename}:{f.lineno} in {f.name}" for f in frames[-1:] + own[-1:])
+    return f"{describe(error)}, at {', from '.join(places)}"
 
 
 def versions() -> dict[str, str]:
@@ -202,7 +218,7 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> Env:
     try:
         return gym.make(name, **kwargs)
     except Exception as error:
-        raise InputError(f"Could not build {name} ({describe(error)}).") from error
+        raise InputError(f"Could not build {name} ({located(error)}).") from error
 
 
 def _require_current(name: str) -> None:

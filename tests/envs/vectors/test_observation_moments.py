@@ -108,7 +108,8 @@ def pooled(env, gather=lambda own: [own]):
 
 def test_other_ranks_count_unless_their_moments_are_not_finite():
     def with_others(own):
-        return [own, *([own[0]._replace(mean=own[0].mean + more)] for more in (2, np.inf))]
+        (one,) = own["observation"]
+        return [own, *({"observation": [one._replace(mean=one.mean + x)]} for x in (2, np.inf))]
 
     alone, together = pooled(normalised), pooled(normalised, with_others)
     assert together["mean"] == pytest.approx(np.add(alone["mean"], 1))
@@ -117,7 +118,7 @@ def test_other_ranks_count_unless_their_moments_are_not_finite():
 
 
 def test_an_env_or_a_header_that_does_not_fit_is_named(run):
-    with pytest.warns(UserWarning, match="no such wrapper"):
+    with pytest.raises(afterwit.InputError, match="no such wrapper"):
         afterwit.evaluate(run.policy, Ramp, episodes=1)
     for change, words in [({"mean": [0], "var": [1]}, "shape"), ({"var": "wide"}, "damaged")]:
         info = {KEY: run.policy.info[KEY] | change}

@@ -49,7 +49,7 @@ class Spaces:
             for part, space in parts_of(observations)
             if goals is None or part.path[0] not in GOAL_KEYS
         ]
-        return cls(
+        spaces = cls(
             state=tuple(part for part, space in parts if not is_image(space)),
             goal_shape=goals,
             images=tuple(part for part, space in parts if is_image(space)),
@@ -57,6 +57,7 @@ class Spaces:
             goal_members=() if goals is None else members(observations["desired_goal"]),
             **action_fields(actions),
         )
+        return spaces._with_plain_mask() if action_mask == "observation" else spaces
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Spaces":
@@ -92,6 +93,19 @@ class Spaces:
     @property
     def mask_width(self) -> int:
         return 0 if self.action_mask == "none" else sum(self.action_classes)
+
+    @property
+    def observes_mask(self) -> bool:
+        return any(part.key == MASK_KEY for part in (*self.state, *self.images))
+
+    def _with_plain_mask(self) -> "Spaces":
+        """An observation's mask as numbers of the state: neither an image nor one-hot."""
+        if not self.observes_mask:
+            return self
+        own = [Part(p.path, p.shape) for p in (*self.state, *self.images) if p.key == MASK_KEY]
+        state, images = ([p for p in g if p.key != MASK_KEY] for g in (self.state, self.images))
+        state = sorted(state + own, key=lambda part: part.path)
+        return dataclasses.replace(self, state=tuple(state), images=tuple(images))
 
     @functools.cached_property
     def goal_groups(self) -> list[list[Part]]:
@@ -157,9 +171,8 @@ class Spaces:
         rows = np.ones((len(masks), self.mask_width))
         for row, mask in enumerate(masks):
             try:
-                if mask is not None:  # Gymnasium has an array for each choice of a MultiDiscrete.
-                    flat = np.hstack(mask) if isinstance(mask, tuple) else mask
-                    rows[row] = np.array(flat, float).reshape(self.mask_width)
+                if mask is not None:
+                    rows[row] = _flat(mask).reshape(self.mask_width)
             except (TypeError, ValueError):
                 rows[row] = np.nan
             if not ((rows[row] == 0) | (rows[row] == 1)).all():
@@ -217,9 +230,8 @@ class Spaces:
 
     def require_same(self, other: "Spaces") -> None:
         """Refuses an env (`other`) that a model made for these spaces does not fit."""
-        for mine, theirs in zip(
-            self._summary(self.unread), other._summary(self.unread), strict=True
-        ):
+        summaries = (one._with_plain_mask()._summary(self.unread) for one in (self, other))
+        for mine, theirs in zip(*summaries, strict=True):
             if mine != theirs:
                 raise InputError(f"The model was made for {mine}, but the env has {theirs}.")
 
@@ -246,6 +258,14 @@ def single_spaces(env: Any) -> tuple[Any, Any]:
     if isinstance(env, gym.vector.VectorEnv):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
+
+
+def _flat(mask: Any) -> Array:
+    """The choices of a MultiDiscrete may each have a sequence, of its own length."""
+    try:
+        return np.array(mask, float).ravel()
+    except ValueError:
+        return np.concatenate([np.array(part, float).ravel() for part in mask])
 
 
 def _joined(parts: list[Array]) -> Array:

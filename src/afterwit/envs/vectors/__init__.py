@@ -61,8 +61,8 @@ def make_vector(
             if not source.id:  # An id always builds the same env; a function may not.
                 fill()
             if are_stock(envs):
-                for spare in envs[1:]:
-                    spare.close()
+                for copy in envs[1:]:
+                    copy.close()
                 return kind(first, size)
         fill()
         return GymVector(envs, keep_info, mask=mask)

@@ -13,6 +13,7 @@ import numpy as np
 
 from afterwit.core import sharing
 from afterwit.core.errors import InputError, describe
+from afterwit.envs.adapters import adapted
 from afterwit.envs.vectors.vector import GymVector, Vector
 
 # A method, a name, and the arguments and keywords as JSON. Those are None if it cannot hold them.
@@ -113,7 +114,7 @@ class TrainingEnvs:
     def _users_vectors(self) -> list[Any]:
         if not self._vector.borrowed or isinstance(self._vector, GymVector):
             return []
-        return self._vector.apply(lambda env, _: getattr(env.unwrapped, "_venv", env.unwrapped))
+        return self._vector.apply(lambda env, _: getattr(env.unwrapped, "venv", env.unwrapped))
 
     def _ask(self, *request: Any) -> tuple[Any, ...]:
         if self._changes is None:
@@ -141,7 +142,7 @@ def _answers(request: bytes, is_new: bool, first: int, env: Any, index: int) -> 
     try:
         if isinstance(env, gym.vector.VectorEnv):
             args = [[args[0]] * env.num_envs] if method == "set_attr" and not is_for_each else args
-            return list(getattr(env.unwrapped, method)(name, *args, **kwargs) or [None])
+            return list(getattr(adapted(env), method)(name, *args, **kwargs))
         if method == "set_attr":
             if is_new:  # So a misspelt name is refused. A restored one may first appear in reset().
                 env.get_wrapper_attr(name)

@@ -18,7 +18,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
     """Writes a policy, or anything that `load` takes, as ONNX. Returns the file's path.
 
     Its inputs are float32 batches of raw observations, and its first output is the action. If the
-    policy was trained behind NormalizeObservation, the model does that wrapper's work too.
+    policy was trained behind NormalizeObservation or VecNormalize, the model does their work too.
 
     Args:
         policy: A `Policy`, or anything that `load` takes.
@@ -33,14 +33,20 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     policy = models.as_policy(policy, network)
     require_finite(arrays_of(policy._actor))
-    if (normalisation := Normalisation.of(policy.info)) and not normalisation.clip:
-        normalisation = None
+    normalisation, acting = Normalisation.of(policy.info), Acting(policy._actor, None)
+    if KEY in policy.info and not normalisation.clip:
+        normalisation = Normalisation.of({})
         warnings.warn(
             "The ONNX model leaves out NormalizeObservation, because other wrappers change its "
             f"output. Give the model what they return; policy.info[{KEY!r}] has the moments.",
             stacklevel=2,
         )
-    acting = Acting(policy._actor, normalisation)
-    model = to_onnx(acting, acting.inputs, acting.outputs)
+    keys = [part.key for part in policy._actor.own_spaces.parts]
+
+    def from_raw(*arrays: Any) -> Any:
+        seen = [normalisation(part, key) for part, key in zip(arrays, keys, strict=False)]
+        return acting(*seen, *arrays[len(keys) :])
+
+    model = to_onnx(from_raw, acting.inputs, acting.outputs)
     files.write_whole(path, model.SerializeToString())
     return path
