@@ -3,8 +3,12 @@
 Their own auto-resets lose an episode's last observation or repeat one start, so none is used.
 """
 
-from typing import Any
+import functools
+import math
+import sys
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -12,8 +16,17 @@ import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
 from afterwit.core.errors import InputError
+from afterwit.core.settings import whole_number
+from afterwit.jax_envs.functional import KEY
 
 _EPISODE_LENGTH = 1000  # Of Brax's and Playground's own training scripts.
+_FOR_TRAINING = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
+# Brax's and Playground's, and where each keeps its batch of models.
+_RANDOMISERS = {
+    "DomainRandomizationVmapWrapper": "_sys_v",
+    "BraxDomainRandomizationVmapWrapper": "_mjx_model_v",
+}
+_ROW = "randomised_model"  # In a state's info.
 _Base = FuncEnv[Any, Any, Any, Any, Any, Any, Any]
 
 
@@ -52,17 +65,28 @@ class Gymnax(_Base):
 class Brax(_Base):
     """Also for Playground, whose states have the same fields."""
 
-    def __init__(self, env: Any, episode_length: int | None = None) -> None:
+    def __init__(self, env: Any) -> None:
+        _let_brax_take_mujoco_4()
+        # Playground leaves these two of its config to the training script's EpisodeWrapper.
         config = getattr(env, "_config", {})
-        self.max_episode_steps = episode_length or config.get("episode_length", _EPISODE_LENGTH)
-        while type(env).__name__.endswith(("AutoResetWrapper", "EpisodeWrapper", "VmapWrapper")):
+        length = config.get("episode_length", _EPISODE_LENGTH)
+        self._repeat = config.get("action_repeat", 1)
+        while type(env).__name__ in _FOR_TRAINING:
             if "episode_length" in vars(env):
-                if env.action_repeat != 1:
-                    raise InputError("An EpisodeWrapper's action_repeat must be 1.")
-                self.max_episode_steps = env.episode_length
+                length, self._repeat = env.episode_length, env.action_repeat
             env = env.env
-        self._env = env
-        shapes = jax.eval_shape(self.observation, jax.eval_shape(env.reset, _KEY), _KEY)
+        self._repeat = whole_number("action_repeat", self._repeat, least=1)
+        self.max_episode_steps = math.ceil(length / self._repeat)
+        self._env = _Randomised(env) if type(env).__name__ in _RANDOMISERS else env
+        inner = env.env if type(env).__name__ in _RANDOMISERS else env
+        while inner is not None:
+            if (name := type(inner).__name__).endswith(_FOR_TRAINING):
+                raise InputError(
+                    f"afterwit batches and resets the env itself, and cannot take {name} out of "
+                    "it; put your own wrappers inside the library's, or leave those out."
+                )
+            inner = vars(inner).get("env")
+        shapes = jax.eval_shape(self.observation, jax.eval_shape(self._env.reset, KEY), KEY)
         boxes = jax.tree.map(lambda part: gym.spaces.Box(-np.inf, np.inf, part.shape), shapes)
         self.observation_space = gym.spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
         self.action_space = gym.spaces.Box(-1, 1, (env.action_size,))
@@ -74,10 +98,20 @@ class Brax(_Base):
         return self._env.reset(rng)
 
     def transition(self, state: Any, action: Any, rng: Any, params: Any = None) -> Any:
-        return self._env.step(state, action)
+        """As in Brax, the repeats' rewards add up, and the last says if the episode has ended."""
+
+        def step(state: Any, _: None) -> tuple[Any, Any]:
+            state = self._env.step(state, action)
+            return state, state.reward
+
+        state, first = step(state, None)  # It may give the state other types, which scan forbids.
+        if self._repeat == 1:
+            return state
+        state, others = jax.lax.scan(step, state, length=self._repeat - 1)
+        return eqx.tree_at(lambda state: state.reward, state, first + others.sum())
 
     def observation(self, state: Any, rng: Any, params: Any = None) -> Any:
-        """Playground's privileged state is meant for critics, and a real robot lacks it."""
+        """Playground's privileged state is meant for critics, and a real robot has none."""
         if isinstance(state.obs, dict):
             return {name: part for name, part in state.obs.items() if name != "privileged_state"}
         return state.obs
@@ -92,7 +126,56 @@ class Brax(_Base):
         return dict(state.metrics)
 
 
-_KEY = np.zeros(2, np.uint32)
+class _Randomised:
+    """The library's wrapper keeps a model for each row of a batch. Here each episode draws one."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper, self._models = (
+            wrapper,
+            vars(wrapper).get(_RANDOMISERS[type(wrapper).__name__]),
+        )
+        if self._models is None:
+            raise InputError(f"This version of {type(wrapper).__name__} is not supported.")
+        zero_for_each: Any = jax.vmap(lambda _: 0, (wrapper._in_axes,))
+        self._count = len(zero_for_each(self._models))
+
+    def reset(self, rng: Any) -> Any:
+        rng, other = jax.random.split(rng)
+        row = jax.random.randint(other, (), 0, self._count)
+        return self._call(row, "reset", rng)
+
+    def step(self, state: Any, action: Any) -> Any:
+        info = dict(state.info)
+        row = info.pop(_ROW)
+        return self._call(row, "step", state.replace(info=info), action)
+
+    def _call(self, row: Any, name: str, *arguments: Any) -> Any:
+        def take(axis: int | None, values: Any) -> Any:
+            return values if axis is None else jnp.take(values, row, axis)
+
+        axes = self._wrapper._in_axes
+        model = jax.tree.map(take, axes, self._models, is_leaf=lambda axis: axis is None)
+        with self._wrapper.v_env_fn(model):
+            state = getattr(self._wrapper.env, name)(*arguments)
+        return state.replace(info=state.info | {_ROW: row})
+
+
+def _let_brax_take_mujoco_4() -> None:
+    """At each reset, Brax checks that a model's geoms share one solmix, which MuJoCo 4 dropped."""
+    mjcf: Any = sys.modules.get("brax.io.mjcf")
+    if mjcf and not isinstance(mjcf.validate_model, functools.partial):
+        mjcf.validate_model = functools.partial(_WithSolmix.validate, mjcf.validate_model)
+
+
+class _WithSolmix(NamedTuple):
+    model: Any
+
+    @staticmethod
+    def validate(original: Any, model: Any) -> None:
+        original(model if hasattr(model, "geom_solmix") else _WithSolmix(model))
+
+    def __getattr__(self, name: str) -> Any:
+        return np.ones(1) if name == "geom_solmix" else getattr(self.model, name)
 
 
 def _from_gymnax(space: Any) -> gym.Space[Any]:

@@ -17,7 +17,7 @@ from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import LARGEST_NUMBER, Observation
 from afterwit.maths.moments import Tensor
 
-_KEY = np.zeros(2, np.uint32)  # Keys are plain arrays here, so that a checkpoint can hold them.
+KEY = np.zeros(2, np.uint32)  # Keys are plain arrays here, so that a checkpoint can hold them.
 
 
 class Transition(NamedTuple):
@@ -52,10 +52,10 @@ class JaxEnv:
         self._transition = jax.jit(functools.partial(self._call, "transition", **self.params))
         self.state_info = jax.jit(functools.partial(self._call, "state_info", **self.params))
         # So that any fault shows before a run starts.
-        state, observation = jax.eval_shape(self.reset, _KEY)
+        state, observation = jax.eval_shape(self.reset, KEY)
         jax.eval_shape(self.flatten, observation)
-        info = jax.eval_shape(self.step, state, self._blank_action(), _KEY)[1].info
-        self.has_masks = MASK_KEY in {*info, *(part.key for part in self.spaces.state)}
+        info = jax.eval_shape(self.step, state, self._blank_action(), KEY)[1].info
+        self.has_masks = MASK_KEY in info or self.spaces.observes_mask
 
     def env_action(self, action: Tensor) -> Tensor:
         """From a flat action, in the widest type that JAX has."""
@@ -80,8 +80,8 @@ class JaxEnv:
     def _reset(self, key: Tensor) -> tuple[Any, Any]:
         keys = jax.random.split(key)
         state = self._call("initial", keys[0], **self.params)
-        later = jax.eval_shape(self._transition, state, self._blank_action(), _KEY)
-        if jax.tree.map(jnp.shape, state) != jax.tree.map(lambda leaf: leaf.shape, later):
+        later = jax.eval_shape(self._transition, state, self._blank_action(), KEY)
+        if _layout(state) != _layout(later):
             raise InputError(
                 "The env's transition() must return a state of the structure and shapes that "
                 "initial() returns."
@@ -136,7 +136,12 @@ def zeros(like: Any, *leading: int) -> Any:
 
 
 def blank_states(env: JaxEnv, count: int) -> Any:
-    return zeros(jax.eval_shape(env.reset, _KEY)[0], count)
+    return zeros(jax.eval_shape(env.reset, KEY)[0], count)
+
+
+def _layout(tree: Any) -> Any:
+    """Two trees cannot be compared as they are, since a static field may hold an array."""
+    return jax.tree.structure(tree), [leaf.shape for leaf in jax.tree.leaves(tree)]
 
 
 def _read(part: Part, observation: Any) -> Tensor:

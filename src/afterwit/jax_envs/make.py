@@ -14,6 +14,7 @@ from gymnasium.experimental.functional import FuncEnv
 from afterwit.core import code, cores
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.envs import jax_names
+from afterwit.envs.make import located
 from afterwit.jax_envs import adapters
 from afterwit.jax_envs.functional import JaxEnv
 from afterwit.jax_envs.host import HostEnv
@@ -49,7 +50,7 @@ def _built(name: str, kwargs: str, limit: str) -> JaxEnv:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"Could not build {name} ({describe(error)}).") from error
+        raise InputError(f"Could not build {name} ({located(error)}).") from error
 
 
 def _make(name: str, kwargs: dict[str, Any]) -> Any:

@@ -50,7 +50,7 @@ def translate(graph: Graph, equation: Any, operands: Sequence[str]) -> list[str]
     shapes, results = [variable.aval.shape for variable in equation.invars], []
     for index, variable in enumerate(equation.outvars):
         call = _Call(name, operands, shapes, equation.params, variable.aval, index)
-        # Parts that an env lacks are empty arrays, which runtimes handle badly.
+        # Parts that an env does not have are empty arrays, which runtimes handle badly.
         results.append((_zeros if 0 in call.result.shape else _RULES[name])(graph, call))
     return results
 
@@ -93,6 +93,10 @@ def _stack(graph: Graph, call: _Call) -> str:
     axis = call.params["axis"]
     layers = [graph.node("Unsqueeze", x, graph.constant([axis])) for x in call.operands]
     return graph.node("Concat", *layers, axis=axis)
+
+
+def _unstack(graph: Graph, call: _Call) -> str:
+    return graph.node("Gather", call.x, graph.constant(call.index), axis=call.params["axis"])
 
 
 def _slice(graph: Graph, call: _Call) -> str:
@@ -262,4 +266,5 @@ _RULES: dict[str, Callable[[Graph, _Call], str]] = {
     "stack": _stack,
     "tile": lambda g, call: g.node("Tile", call.x, g.constant(call.params["reps"])),
     "transpose": lambda g, call: g.transpose(call.x, call.params["permutation"]),
+    "unstack": _unstack,
 }
