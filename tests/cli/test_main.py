@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import afterwit
 from afterwit.cli.main import main
 from afterwit.run.loop import Loop
 from toy_envs import QUICK
+from written_runs import write_run
 
 FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
 TRAIN = ["train", "her", "toy_envs:Point-v0", *FLAGS]
@@ -146,9 +148,23 @@ def test_ctrl_c_saves_and_the_printed_command_resumes(tmp_path):
     assert any((Path(os.environ["XDG_CACHE_HOME"]) / "afterwit" / "jax").iterdir())
 
 
-def test_help_loads_neither_jax_nor_mujoco():
-    command = [sys.executable, "-X", "importtime", "-m", "afterwit", "--help"]
-    result = subprocess.run(command, capture_output=True, check=True, text=True)
-    assert "train" in result.stdout
-    assert "jax" not in result.stderr
-    assert "mujoco" not in result.stderr
+@pytest.mark.parametrize(
+    "words", ["--help", "check -h", "sweep -h", "bench --list", "table . --y return"]
+)
+def test_a_command_that_trains_nothing_needs_no_jax_and_no_reader(words, tmp_path):
+    write_run(tmp_path / "a", [1])
+    write_run(tmp_path / "b", [1], eval_env="FetchPush-v4", eval_env_kwargs={"hard": True})
+    reader, closed = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-X", "importtime", "-m", "afterwit", *words.split()]
+    result = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
+    os.close(closed)
+    assert result.returncode == 0
+    assert all(line.startswith("import time:") for line in result.stderr.splitlines())
+    assert not re.search(r"\| +(jax|mujoco)\b", result.stderr)
+
+
+def test_a_path_reaches_the_terminal_as_text(tmp_path, capsys):
+    write_run(tmp_path / "run", [1])
+    assert main(["plot", str(tmp_path), "--out", str(tmp_path / "\x1b[2J.svg")]) == 0
+    assert capsys.readouterr().out.endswith("\\x1b[2J.svg\n")

@@ -65,6 +65,7 @@ def test_real_logs(name, episodes, steps, mean, reports, last):
         HEADER + '"r","l","t"\n"-1,5","1000","2,25"\n"1234,5","20","13,5"\n',
         HEADER + "r\tl\tt\n-1,5\t1000\t2,25\n1234,5\t20\t13,5\n",
         HEADER + "r;l;t\n-1.5;1000;2.25\n1234.5;20;13.5\n",
+        *(MONITOR.replace("-1.5", negative) for negative in ("(1.5)", "1.5-")),
         HEADER + "R , L , T\n-1.5 , 1000 , 2.25\n1234.5 , 20 , 13.5\n",
     ],
 )

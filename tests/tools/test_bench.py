@@ -1,21 +1,19 @@
 import importlib.util
 import json
-import os
-import signal
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import gymnasium_robotics
+import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import afterwit
 from afterwit.cli.main import main
 from afterwit.core.errors import InputError
 from afterwit.envs import meta_world
 from afterwit.envs.make import EnvSource
-from afterwit.tools import jobs
-from afterwit.tools.jobs import Job, run_jobs
+from afterwit.tools import bench
 from afterwit.tools.scores import Scores
 from afterwit.tools.suites import Task, read_suite, shipped
 from extras import require
@@ -26,8 +24,6 @@ PUSH = "bench Fetch1M --only push --seeds 4 --steps 20k"
 
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
-    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(Path(p).resolve()) for p in paths if p))
     monkeypatch.chdir(tmp_path)
 
 
@@ -39,28 +35,30 @@ def write_finished(out, finals):
         (folder / "bench-settings.json").write_text("{}")
 
 
-def replace_python(monkeypatch, script):
-    Path("python").write_text(f"#!/bin/sh\n{script}\n")
-    Path("python").chmod(0o700)
-    monkeypatch.setattr(sys, "executable", "./python")
+def end_each_job_with(monkeypatch, outcome):
+    def run_jobs(waiting, _):
+        while waiting:
+            yield waiting.pop(0), outcome
+
+    monkeypatch.setattr(bench, "run_jobs", run_jobs)
 
 
-def test_a_suite_trains_and_carries_on(monkeypatch):
+def test_a_suite_trains_and_carries_on_and_keeps_no_secret():
     Path("mine.toml").write_text(
-        'algorithm = "a2c"\nseeds = 1\nenvs = ["CartPole-v1"]\n[settings]\nhidden = 8\n'
-        "eval-episodes = 1\nenv_kwargs = { max_episode_steps = 5 }\n"
+        'algorithm = "a2c"\nseeds = 1\nenvs = ["Guarded-v0"]\n[settings]\nhidden = 8\n'
+        "eval-episodes = 1\nenv_kwargs = { max_episode_steps = 5, password = 'open-sesame' }\n"
     )
+    gym.register("Guarded-v0", lambda password: {"open-sesame": CartPoleEnv}[password]())
     assert main(["bench", "mine.toml", "--steps", "80"]) == 0
     out = Path("runs/bench-mine")
-    assert json.loads((out / "CartPole-v1/a2c-0/params.json").read_text())["hidden"] == 8
+    assert json.loads((out / "Guarded-v0/a2c-0/params.json").read_text())["hidden"] == 8
     (scores,) = json.loads((out / "scores.json").read_text())
     assert (scores["steps"], scores["measure"], scores["values"]) == (80, "return", [5])
     assert (out / "curves.png").is_file()
 
-    replace_python(monkeypatch, 'echo "$@"')
     assert main(["bench", "mine.toml", "--steps", "160"]) == 0
-    run = out.absolute() / "CartPole-v1" / "a2c-0"
-    assert (run / "output.txt").read_text().endswith(f"-m afterwit resume {run} --steps=160\n")
+    assert "Resuming from 80 steps" in (out / "Guarded-v0/a2c-0/output.txt").read_text()
+    assert not [file for file in out.rglob("*.*") if b"sesame" in file.read_bytes()]
 
 
 def test_a_run_that_has_used_its_seconds_is_finished(capsys):
@@ -112,12 +110,14 @@ def test_runs_of_another_experiment_are_not_taken_over(capsys):
     assert "not trained with these settings" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("finished", "code", "exit_code"), [([], 2, 2), ([0.5], 1, 1)])
-def test_failed_runs_fail_the_benchmark(finished, code, exit_code, monkeypatch, capsys):
-    replace_python(monkeypatch, f"echo afterwit: error: It broke.; exit {code}")
+@pytest.mark.parametrize(
+    ("finished", "kind", "exit_code"), [([], InputError, 2), ([0.5], afterwit.Error, 1)]
+)
+def test_failed_runs_fail_the_benchmark(finished, kind, exit_code, monkeypatch, capsys):
+    end_each_job_with(monkeypatch, kind("It broke."))
     write_finished("out", finished)
     assert main([*PUSH.split(), "--out", "out", "--cores", "1"]) == exit_code
-    assert capsys.readouterr().out.count("It broke.") == (1 if code == 2 else 3)
+    assert capsys.readouterr().out.count("It broke.") == (1 if kind is InputError else 3)
 
 
 def test_variants_of_one_algorithm_have_their_own_folders_and_rows():
@@ -135,7 +135,13 @@ def test_variants_of_one_algorithm_have_their_own_folders_and_rows():
 
     envs = ["A-v0", {"env": "A-v0", "settings": {"hidden": [8]}}]
     plain, narrow = read_suite({"algorithm": "her", "steps": 1, "envs": envs}, {})
-    assert (plain.name, narrow.flags()) == ("her", {"hidden": "8,", "label": "her, hidden=8,"})
+    assert (plain.name, narrow.settings) == ("her", {"hidden": [8], "label": "her, hidden=8,"})
+
+    envs = [
+        {"env": "A-v0", "settings": {"env_kwargs": {"n": n, "token": "abc"}}} for n in np.arange(2)
+    ]
+    first, _ = read_suite({"algorithm": "her", "steps": 1, "envs": envs}, {})
+    assert first.name == 'her, env_kwargs={"n": 0, "token": "<withheld>"}'
 
 
 def test_an_env_may_have_its_own_values():
@@ -161,6 +167,13 @@ def test_an_env_may_have_its_own_values():
         ("missing.toml", "", "Could not read missing.toml"),
         ("Fetch --only Pong", "", "No env of Fetch fits 'Pong'"),
         ("Fetch --seeds 0", "", "seeds must be at least 1"),
+        ("Fetch --seeds 1e9", "", "seeds must be at most 1,000"),
+        (
+            "s.toml --algorithm a,b --steps 1",
+            "seeds = 999\nenvs = ['A','B','C','D','E','F']",
+            "10,000 runs",
+        ),
+        pytest.param("s.toml", "#" * 1_000_001, "is larger than", id="a large file"),
         ("Fetch --cores 9999", "", "cores must be at most"),
         ("Fetch --tolerance 0.1", "", "no effect"),
         ("Fetch --list --cores 1", "", "no effect"),
@@ -188,7 +201,7 @@ def test_the_shipped_suites_are_listed(capsys):
 
 
 def test_every_env_of_a_shipped_suite_can_be_built():
-    """One env of each class is built. `benchmarks.shipped_suites` builds and trains all."""
+    """One env of each class is built. The benchmark checks/shipped-suites builds all."""
     roms, by_class = require("ale_py.roms"), {}
     gym.register_envs(gymnasium_robotics)
     require("metaworld")
@@ -207,28 +220,3 @@ def test_every_env_of_a_shipped_suite_can_be_built():
     for env in by_class.values():
         with EnvSource(env).opened() as built:
             assert built.unwrapped.spec.id == env.rpartition(":")[2]
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux pins processes")
-def test_jobs_get_cores_of_their_own():
-    before = os.sched_getaffinity(0)
-    cores = jobs.choose_cores(min(2, len(before)))
-    command = [sys.executable, "-c", "import os; print(*os.sched_getaffinity(0))"]
-    ended = list(run_jobs([Job(command, Path(f"{core}.txt")) for core in cores], cores))
-    assert [code for _, code in ended] == [0] * len(cores)
-    assert [int(Path(f"{core}.txt").read_text()) for core in cores] == cores
-    assert os.sched_getaffinity(0) == before
-
-
-def test_ctrl_c_lets_running_jobs_save_and_starts_no_more():
-    script = (
-        "import os, signal, sys, time\n"
-        "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), sys.exit('saved')))\n"
-        f"os.kill(os.getppid(), {signal.SIGINT})\n"
-        "time.sleep(60)"
-    )
-    waiting = [Job([sys.executable, "-c", script], Path(name)) for name in "ab"]
-    with pytest.raises(KeyboardInterrupt, match="carries on"):
-        list(run_jobs(waiting, jobs.choose_cores(1)))
-    assert Path("a").read_text() == "saved\n"
-    assert not Path("b").exists()

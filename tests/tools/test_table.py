@@ -185,3 +185,11 @@ def test_a_heading_is_no_formula(tmp_path):
     (tmp_path / "progress.csv").write_text("steps,eprewmean,@A1\n1,2,3\n")
     afterwit.table(tmp_path, tmp_path / "out.csv", info_keys=["@A1"])
     assert list(pd.read_csv(tmp_path / "out.csv"))[-3:] == ["'@A1", "'@A1_low", "'@A1_high"]
+
+
+@pytest.mark.parametrize(("params", "cut"), [('{"eval_env": "B-v0"}', ""), ("{}", "2")])
+def test_trainings_success_does_not_stand_in_for_that_of_the_tests(tmp_path, params, cut):
+    names = "total/steps,train/success_rate,test/mean_return,test/cut_episodes"
+    (tmp_path / "progress.csv").write_text(f"{names}\n10,1,-7,{cut}\n")
+    (tmp_path / "params.json").write_text(params)
+    assert list(afterwit.table(tmp_path).loc[0, ["measure", "iqm"]]) == ["return", -7]

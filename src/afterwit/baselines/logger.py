@@ -12,6 +12,7 @@ from typing import Any, ClassVar, ParamSpec, TypeVar
 
 from afterwit.baselines.common.misc_util import mpi_rank
 from afterwit.baselines.common.mpi_util import mpi_weighted_mean
+from afterwit.baselines.events import read_scalars
 from afterwit.baselines.log_writers import CSVOutputFormat as CSVOutputFormat
 from afterwit.baselines.log_writers import HumanOutputFormat as HumanOutputFormat
 from afterwit.baselines.log_writers import JSONOutputFormat as JSONOutputFormat
@@ -21,7 +22,6 @@ from afterwit.baselines.log_writers import SeqWriter as SeqWriter
 from afterwit.baselines.log_writers import TensorBoardOutputFormat as TensorBoardOutputFormat
 from afterwit.baselines.log_writers import make_output_format as make_output_format
 from afterwit.core.errors import InputError
-from afterwit.logs.events import read_scalars
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,13 +2,17 @@
 
 import argparse
 import dataclasses
+import functools
 import inspect
 import typing
 from typing import Any, Literal
 
 from afterwit.cli import short_help
+from afterwit.cli.parser import Parser
 from afterwit.config import stable_baselines3
 from afterwit.core.errors import InputError, unknown
+
+_FORMATTER = functools.partial(argparse.HelpFormatter, max_help_position=29)
 
 
 def algorithms() -> str:
@@ -17,7 +21,7 @@ def algorithms() -> str:
     return f"{', '.join(ALGORITHMS)}, or your own Learner as module:name"
 
 
-def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+def add_settings(parser: Parser, arguments: list[str]) -> None:
     """Adds the settings of the algorithm that `arguments` name. Values stay text."""
     from afterwit.config import learner_fields
     from afterwit.config.algorithms import find
@@ -31,7 +35,7 @@ def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     own = learner_fields.record(algorithm)
     records = (own, *algorithm.records, *others)
     groups: dict[str, Any] = {}
-    taken = {*algorithm.lacks, *(action.dest for action in parser._actions)}
+    taken = {*algorithm.lacks, *(action.dest for action in parser.actions.values())}
     for record in records:
         heading = inspect.cleandoc(record.__doc__ or "").partition("\n")[0]
         for field in dataclasses.fields(record):
@@ -39,36 +43,40 @@ def add_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
                 taken.add(field.name)
                 if heading not in groups:
                     groups[heading] = parser.add_argument_group(heading)
-                _add_flag(groups[heading], field, preset.get(field.name, field.default))
+                _add_flag(parser, groups[heading], field, preset.get(field.name, field.default))
     parser.epilog = f"The defaults in [brackets] are {called}'s. Some adapt to the env."
     if "sizing" in algorithm.names:
         parser.epilog += " On a goal task, sizing fits some to the env."
-    short_help.add(parser, called, (own, *algorithm.learner.records))
+    parser.add_argument("--help-all", action="help", help="show every flag and setting, by topic")
+    parser.formatter_class = _FORMATTER
+    if {"-h", "--help"} & set(arguments):
+        short_help.show(parser, called, (own, *algorithm.learner.records))
 
 
-def add_any_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+def add_any_settings(parser: Parser, arguments: list[str]) -> None:
     """For a command that only learns its algorithm from a file, and checks the names then."""
     for flag in (word.partition("=")[0].replace("_", "-") for word in arguments):
-        if flag.startswith("--") and flag.strip("-") and flag not in parser._option_string_actions:
+        if flag.startswith("--") and flag.strip("-") and flag not in parser.actions:
             name = flag.removeprefix("--no-").lstrip("-").replace("-", "_")
+            hidden: dict[str, Any] = dict.fromkeys(["help", "default"], argparse.SUPPRESS)
             if flag.startswith("--no-"):
-                parser.add_argument(flag, dest=name, action="store_false", help=argparse.SUPPRESS)
+                parser.add_argument(flag, dest=name, action="store_false", **hidden)
             else:
-                parser.add_argument(flag, dest=name, nargs="?", const=True, help=argparse.SUPPRESS)
+                parser.add_argument(flag, dest=name, nargs="?", const=True, **hidden)
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> dict[str, Any]:
+def parse(parser: Parser, arguments: list[str]) -> dict[str, Any]:
     """Parses, taking --batch_size for --batch-size, and suggests the nearest to an unknown flag."""
     spelled = []
     for word in arguments:
         if word.startswith("--") and word != "--":
             flag, equals, value = word.partition("=")
-            if flag.replace("_", "-") not in parser._option_string_actions:
-                known = {action.dest for action in parser._actions}
+            if flag.replace("_", "-") not in parser.actions:
+                known = {action.dest for action in parser.actions.values()}
                 hint = "gamma" in known and stable_baselines3.hint(
                     flag[2:].replace("-", "_"), known
                 )
-                raise hint or unknown("setting", flag, parser._option_string_actions)
+                raise hint or unknown("setting", flag, (n for n in parser.actions if n[0] == "-"))
             word = flag.replace("_", "-") + equals + value
         spelled.append(word)
     options, extra = parser.parse_known_args(spelled)
@@ -77,19 +85,19 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> dict[str, An
     return vars(options)
 
 
-def _add_flag(group: Any, field: "dataclasses.Field[Any]", default: Any) -> None:
+def _add_flag(parser: Parser, group: Any, field: "dataclasses.Field[Any]", default: Any) -> None:
     description, name = field.metadata["help"], field.name.replace("_", "-")
     if default is None:
         shown = "auto" if "auto " in description.lower() else "none"
     else:
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
     text = f"{description} [{shown or 'none'}]".replace("%", "%%")
-    shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
+    shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS, "group": group}
     if field.type in (bool, bool | None):
-        group.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **shared)
-        group.add_argument(f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared)
+        parser.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **shared)
+        parser.add_argument(f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared)
     elif typing.get_origin(field.type) is tuple:
-        group.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
+        parser.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
     else:
         kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
         choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
@@ -99,12 +107,12 @@ def _add_flag(group: Any, field: "dataclasses.Field[Any]", default: Any) -> None
                 "NAME",
                 text.replace(". ", f". It is one of {metavar.replace('|', ', ')}. ", 1),
             )
-        group.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
+        parser.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
 
 
-def _first_positional(parser: argparse.ArgumentParser, arguments: list[str]) -> str | None:
+def _first_positional(parser: Parser, arguments: list[str]) -> str | None:
     """Found before the settings' flags exist, all of which take a value but for --no-NAME."""
-    bare = [flag for flag, action in parser._option_string_actions.items() if action.nargs == 0]
+    bare = [flag for flag, action in parser.actions.items() if action.nargs == 0]
     is_value = False
     for word in arguments:
         flag = word.replace("_", "-")

@@ -1,9 +1,14 @@
 """The afterwit command. It only parses and prints; values are checked where Python's are."""
 
 import argparse
+import contextlib
+import errno
+import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any, TextIO
 
 import afterwit
 from afterwit.cli import policies, results, runs, sweeps
@@ -27,16 +32,40 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0 done, 1 failed, 2 bad input, 130 interrupted."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+    with (
+        contextlib.redirect_stdout(_Outlet(sys.stdout)),
+        contextlib.redirect_stderr(_Outlet(sys.stderr)),
+        warnings.catch_warnings(),
+    ):
+        warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+        try:
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
-    except afterwit.Error as error:
-        _complain(f"error: {error}")
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Interrupted.", file=sys.stderr)
-        return 130
+        except afterwit.Error as error:
+            _complain(f"error: {error}")
+            return 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt as interruption:
+            print(printable(str(interruption)) or "Interrupted.", file=sys.stderr)
+            return 130
+
+
+class _Outlet:
+    """A stream whose reader may go, as `head` does. The command then does its work in silence."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()  # Or it would fail later, as Python exits.
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is Windows'.
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
 
 
 def _dispatch(arguments: list[str]) -> int:

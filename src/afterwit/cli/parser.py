@@ -12,45 +12,46 @@ MODEL = "a run folder, a model file, or the env id of a shipped policy"
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
+        self.actions: dict[str, argparse.Action] = {}  # By flag, or by a positional's name.
         # An abbreviation that works today would break when a later release adds a flag.
         super().__init__(allow_abbrev=False, **options)
+
+    def add_argument(self, *names: str, group: Any = None, **options: Any) -> argparse.Action:  # type: ignore[override]
+        action: argparse.Action = (group or super()).add_argument(*names, **options)
+        self.actions |= dict.fromkeys(names, action)
+        return action
+
+    def add(self, usage: str, text: str, **options: Any) -> argparse.Action:
+        """Takes "--out DIR", "dir DIR", or a switch, "--quiet". Defaults are left to Python."""
+        name, _, metavar = usage.partition(" ")
+        options |= {"metavar": metavar} if metavar else {"action": "store_true"}
+        return self.add_argument(name, help=text, default=argparse.SUPPRESS, **options)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}; see {self.prog} --help.")
 
 
 def add_env_kwargs(parser: Parser) -> None:
-    parser.add_argument(
-        "--env-kwargs",
-        metavar="JSON",
-        type=json_object,
-        help="arguments for gymnasium.make, as JSON",
-    )
+    parser.add("--env-kwargs JSON", "arguments for gymnasium.make, as JSON", type=json_object)
 
 
-def add_eval_env(parser: Parser) -> None:
-    parser.add_argument("--eval-env", metavar="ENV", help="the env of tests [the training env]")
-    parser.add_argument(
-        "--eval-env-kwargs",
-        metavar="JSON",
-        type=json_object,
-        help="arguments for the env of tests, on top of --env-kwargs if it has the same id",
-    )
+def add_training(parser: Parser) -> None:
+    add_env_kwargs(parser)
+    parser.add("--eval-env ENV", "the env of tests [the training env]")
+    text = "arguments for the env of tests, on top of --env-kwargs if it has the same id"
+    parser.add("--eval-env-kwargs JSON", text, type=json_object)
+    add_trust(parser)
+    parser.add("--quiet", "print no progress while training")
 
 
-def add_measure(parser: argparse.ArgumentParser) -> None:
+def add_measure(parser: Parser) -> None:
     text = "what is scored, which may be an info key or any column [success, if logged]"
-    parser.add_argument("--y", metavar="success|return|KEY", help=text)
-    parser.add_argument("--lower-is-better", action="store_true", help="as for a distance")
+    parser.add("--y success|return|KEY", text)
+    parser.add("--lower-is-better", "as for a distance")
 
 
-def add_quiet(parser: Parser) -> None:
-    parser.add_argument("--quiet", action="store_true", help="print no progress while training")
-
-
-def add_trust(parser: argparse.ArgumentParser) -> None:
-    text = "run the code and pickles that a file names, even if they came with it"
-    parser.add_argument("--trust", action="store_true", help=text)
+def add_trust(parser: Parser) -> None:
+    parser.add("--trust", "run the code and pickles that a file names, even if they came with it")
 
 
 def json_object(text: str) -> dict[str, Any]:

@@ -4,15 +4,8 @@ import shlex
 
 import afterwit
 from afterwit.cli import flags, policies
-from afterwit.cli.parser import (
-    ENV,
-    MODEL,
-    Parser,
-    add_env_kwargs,
-    add_eval_env,
-    add_quiet,
-    add_trust,
-)
+from afterwit.cli.parser import ENV, MODEL, Parser, add_env_kwargs, add_training
+from afterwit.core.errors import printable
 from afterwit.core.settings import whole_number
 
 
@@ -21,24 +14,15 @@ def train(parser: Parser, arguments: list[str]) -> int:
     from afterwit.ranks import launch
 
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
-    parser.add_argument("algorithm", metavar="ALG", help=flags.algorithms())
-    # With nargs="?", a flag between ALG and ENV would leave ENV unread.
-    parser.add_argument("env", metavar="ENV", help=ENV).required = False
-    parser.add_argument("--out", metavar="DIR", help="the run folder [a new one under runs/]")
-    parser.add_argument(
-        "--preset",
-        metavar="NAME",
-        help="a named set of settings, which the algorithm's page in the docs lists",
-    )
-    parser.add_argument(
-        "--config", metavar="FILE", help="a TOML file of settings, or a params.json"
-    )
-    parser.add_argument("--init", metavar="MODEL", help=f"start from the weights of {MODEL}")
-    parser.add_argument("--seeds", metavar="N", help="train N seeds from --seed on, in OUT/seed-K")
-    add_env_kwargs(parser)
-    add_eval_env(parser)
-    add_trust(parser)
-    add_quiet(parser)
+    add = parser.add
+    add("algorithm ALG", flags.algorithms())
+    add("env ENV", ENV).required = False  # With nargs="?", a flag before it would leave it unread.
+    add("--out DIR", "the run folder [a new one under runs/]")
+    add("--preset NAME", "a named set of settings, which the algorithm's page in the docs lists")
+    add("--config FILE", "a TOML file of settings, or a params.json")
+    add("--init MODEL", f"start from the weights of {MODEL}")
+    add("--seeds N", "train N seeds from --seed on, in OUT/seed-K")
+    add_training(parser)
     flags.add_settings(parser, arguments)
     options = flags.parse(parser, arguments)
     if launch.is_launchers_child():
@@ -50,22 +34,20 @@ def train(parser: Parser, arguments: list[str]) -> int:
     seeds = range(first, first + whole_number("seeds", count, least=1))
     runs = afterwit.train_seeds(algorithm, env, seeds=seeds, **options)
     parent = shlex.quote(str(runs[0].dir.parent))
-    print(f"Trained {len(runs)} seeds. See them with: afterwit plot {parent}")
+    print(printable(f"Trained {len(runs)} seeds. See them with: afterwit plot {parent}"))
     return int(any(run.solved is False for run in runs))
 
 
 def resume(parser: Parser, arguments: list[str]) -> int:
     """Continue a run from its checkpoint."""
-    parser.add_argument("dir", metavar="DIR", help="the run folder")
-    parser.add_argument("--steps", metavar="N", help="a new total budget, in env steps")
-    parser.add_argument("--device", metavar="auto|cpu|gpu", help="where to learn from now on")
-    parser.add_argument("--rewind", action="store_true", help="go back to the save before the last")
-    parser.add_argument("--env", help="the run's own env, to allow the import of its module")
-    parser.add_argument("--task", metavar="MODULE:NAME", help="the run's own GoalTask")
-    add_env_kwargs(parser)
-    add_eval_env(parser)
-    add_trust(parser)
-    add_quiet(parser)
+    add = parser.add
+    add("dir DIR", "the run folder")
+    add("--steps N", "a new total budget, in env steps")
+    add("--device auto|cpu|gpu", "where to learn from now on")
+    add("--rewind", "go back to the save before the last")
+    add("--env ENV", "the run's own env, to allow the import of its module")
+    add("--task MODULE:NAME", "the run's own GoalTask")
+    add_training(parser)
     parser.epilog = "It also takes new values of train's settings, such as --learning-rate."
     flags.add_any_settings(parser, arguments)
     options = flags.parse(parser, arguments)
@@ -74,16 +56,16 @@ def resume(parser: Parser, arguments: list[str]) -> int:
 
 def check(parser: Parser, arguments: list[str]) -> int:
     """Say whether an env or logged data will train, and how to fix it if not."""
-    parser.add_argument("env", metavar="ENV", nargs="?", help=ENV)
-    parser.add_argument("--data", metavar="PATH", help="logged episodes to check, as for train")
+    parser.add("env ENV", ENV, nargs="?")
+    parser.add("--data PATH", "logged episodes to check, as for train")
     add_env_kwargs(parser)
-    parser.add_argument("--task", metavar="MODULE:NAME", help="a GoalTask, as for train")
-    parser.add_argument("--tolerance", metavar="X", help="distance within which a goal is met")
+    parser.add("--task MODULE:NAME", "a GoalTask, as for train")
+    parser.add("--tolerance X", "distance within which a goal is met")
     options = flags.parse(parser, arguments)
     checkup = afterwit.check(**options)
     warned = any(finding.verdict == "warning" for finding in checkup.findings)
     outlook = "It will run, but see the warnings." if warned else "It will train."
-    print(f"{checkup}\n\n{outlook if checkup.ok else 'Fix the failures first.'}")
+    print(printable(f"{checkup}\n\n{outlook if checkup.ok else 'Fix the failures first.'}"))
     return 0 if checkup.ok else 1
 
 
@@ -102,5 +84,5 @@ def _conclude(run: "afterwit.Run") -> int:
             policies.print_score(run.confirmed)
     else:
         print(f"The budget ended at {done} without reaching {100 * target:g}% success.")
-    print(f"Model: {run.dir / 'model.safetensors'}\nCurve: {run.dir / 'curve.png'}")
+    print(printable(f"Model: {run.dir / 'model.safetensors'}\nCurve: {run.dir / 'curve.png'}"))
     return 1 if run.solved is False else 0

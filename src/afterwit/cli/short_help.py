@@ -1,12 +1,11 @@
 """`--help` shows an algorithm's dozen main settings on one screen, and `--help-all` the rest."""
 
 import argparse
-import copy
-import functools
 import re
 from collections.abc import Iterable
 from typing import Any
 
+from afterwit.cli.parser import Parser
 from afterwit.core import settings
 
 _DOZEN = 12
@@ -35,37 +34,24 @@ _MAIN = {
     "gail": "demos demo_episodes steps seed optimiser pretrain_steps rollout_steps gamma "
     "entropy_weight discriminator_rate discriminator_updates gradient_penalty",
 }
-_FORMATTER = functools.partial(argparse.HelpFormatter, max_help_position=29)
 
 
-def add(parser: argparse.ArgumentParser, called: str, own_records: Iterable[type]) -> None:
+def show(parser: Parser, called: str, own_records: Iterable[type]) -> None:
     """An algorithm that has no list of main settings shows its own first, then its family's."""
     own = [name for record in own_records for name in settings.names(record)][: _DOZEN // 2]
     wanted = _MAIN.get(called, f"steps seed {' '.join(own)} {_ACTOR_CRITIC} {_ON_POLICY} {_OTHER}")
-
-    class ShortHelp(argparse.Action):
-        def __call__(self, *_: Any, **__: Any) -> None:
-            print(_short(parser, called, wanted.split()), end="")
-            parser.exit()
-
-    full = parser._option_string_actions["--help"]
-    short = ShortHelp(full.option_strings, argparse.SUPPRESS, 0, help="show the main settings")
-    parser._option_string_actions |= dict.fromkeys(full.option_strings, short)
-    full.help = short.help
-    parser.add_argument("--help-all", action="help", help="show every flag and setting, by topic")
-    parser.formatter_class = _FORMATTER
-
-
-def _short(parser: argparse.ArgumentParser, called: str, wanted: list[str]) -> str:
-    shown = {a.dest: a for a in parser._actions if a.help != argparse.SUPPRESS}
-    main = [name for name in dict.fromkeys(wanted) if name in shown][:_DOZEN]
-    formatter = _FORMATTER(parser.prog)
-    formatter.add_usage(parser.usage, [], [])
-    formatter.start_section(f"The main settings of {called}; some [defaults] adapt to the env")
-    for name in (*(name for name in _ALWAYS if name in shown), *main):
-        action = copy.copy(shown[name])
-        action.help = re.sub(r"\. .*(?= \[)", ".", action.help or "")  # Its first sentence.
-        formatter.add_argument(action)
-    formatter.add_argument(parser._option_string_actions["--help-all"])
-    formatter.end_section()
-    return formatter.format_help()
+    shown = {a.dest: a for a in parser.actions.values() if a.help != argparse.SUPPRESS}
+    main = [name for name in dict.fromkeys(wanted.split()) if name in shown][:_DOZEN]
+    short = Parser(usage=parser.usage, formatter_class=parser.formatter_class, add_help=False)
+    title = f"The main settings of {called}; some [defaults] adapt to the env"
+    group = short.add_argument_group(title)
+    for action in (shown[name] for name in (*_ALWAYS, *main, "help_all")):
+        text = re.sub(r"\. .*(?= \[)", ".", action.help or "")  # Its first sentence.
+        form: Any = (
+            {"metavar": action.metavar, "nargs": action.nargs}
+            if action.metavar
+            else {"action": "help"}
+        )
+        group.add_argument(*action.option_strings or [action.dest], help=text, **form)
+    short.print_help()
+    short.exit()

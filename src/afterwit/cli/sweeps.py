@@ -1,37 +1,35 @@
 """The command that searches settings."""
 
-import argparse
 import json
 
 import afterwit
 from afterwit.cli import flags
-from afterwit.cli import parser as shared
+from afterwit.cli.parser import ENV, Parser, add_measure, add_training
+from afterwit.core import sharing
 from afterwit.core.errors import printable
 
 
-def sweep(parser: shared.Parser, arguments: list[str]) -> int:
+def sweep(parser: Parser, arguments: list[str]) -> int:
     """Search settings with Optuna, and rerun the best on fresh seeds."""
     parser.usage = "afterwit sweep ALG ENV --space FILE --trials N [--SETTING VALUE ...]"
-    parser.argument_default = argparse.SUPPRESS
-    add = parser.add_argument
-    add("algorithm", metavar="ALG", help="as for train")
-    add("env", metavar="ENV", help=shared.ENV)
-    add("--space", metavar="FILE", required=True, help="a TOML file of the settings to search")
-    add("--trials", metavar="N", help="how many trials there are in all [20]")
-    add("--seeds", metavar="N", help="on how many fresh seeds the best trial is rerun [3]")
-    add("--out", metavar="DIR", help="the sweep's folder [runs/sweep-ALG-ENV]")
-    add("--cores", metavar="N", help="how many trials run at once [one for each free core]")
-    shared.add_measure(parser)
-    shared.add_env_kwargs(parser)
-    shared.add_eval_env(parser)
-    shared.add_trust(parser)
-    shared.add_quiet(parser)
+    add = parser.add
+    add("algorithm ALG", "as for train")
+    add("env ENV", ENV).required = False
+    add("--space FILE", "a TOML file of the settings to search", required=True)
+    add("--trials N", "how many trials there are in all [20]")
+    add("--seeds N", "on how many fresh seeds the best trial is rerun [3]")
+    add("--out DIR", "the sweep's folder [runs/sweep-ALG-ENV]")
+    add("--cores N", "how many trials run at once [one for each free core]")
+    add_measure(parser)
+    add_training(parser)
     parser.epilog = "Any other flag of train, such as --steps, holds for every trial."
     flags.add_any_settings(parser, arguments)
-    found = afterwit.sweep(**flags.parse(parser, arguments))
+    options = {"env": None} | flags.parse(parser, arguments)
+    found = afterwit.sweep(**options)
 
     from afterwit.tools.table.table_formats import render
 
-    print(printable(f"Best settings, in {found.dir / 'best.json'}: {json.dumps(found.best)}"))
+    best = json.dumps(sharing.shareable(found.best))
+    print(printable(f"Best settings, in {found.dir / 'best.json'}: {best}"))
     print(f"On fresh seeds:\n{render(found.table, 'text')}", end="")
     return 0

@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "none", "null", "na", "#n/a"], math.nan)
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
+    ["", "none", "null", "na", "n/a", "#n/a"], math.nan
+)
 _NUMBER = r"[+-]?(\d+|[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+)({decimal}\d*)?([eE][+-]?\d+)?"
 _SPELLINGS = {
     ".": re.compile(_NUMBER.format(groups=",", decimal=r"\.")),
@@ -25,6 +27,8 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
 def value(cell: str, mark: str = ".") -> float | str:
     """A number, NaN for a missing one, or else the text."""
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if text.endswith((")", "-")):  # As accountants write a negative number.
+        text = re.sub(r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2", text)
     if (mark == "," or "," in text or " " in text) and _SPELLINGS[mark].fullmatch(text):
         text = re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", ".")
     try:

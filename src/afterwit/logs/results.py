@@ -84,12 +84,12 @@ def _is_copy(folder: Path, is_in_a_run: bool) -> bool:
 def read_run(folder: Path, *, monitor: bool = True, progress: bool = True) -> Result:
     paths = sorted(path for path in folder.iterdir() if monitor and _is_monitor(path.name))
     episodes, env = _merge_monitors(paths)
-    params = _read_object(folder / "params.json")
+    params = read_object(folder / "params.json")
     reports = _reports(folder, params.get("log_formats")) if progress else pd.DataFrame()
     in_name = _ZOO_FOLDER.fullmatch(folder.resolve().name) if not params else None
     env = params.get("env") or params.get("env_name") or env or (in_name and in_name[1])
     ranks = {path.name.split(".")[0] for path in paths}
-    metadata = _read_object(folder / "metadata.json")
+    metadata = read_object(folder / "metadata.json")
     return Result(
         str(folder), episodes, reports, metadata, params, str(env) if env else None, len(ranks)
     )
@@ -145,7 +145,7 @@ def _read_if_possible(path: Path, *required: str) -> tuple[pd.DataFrame, dict[st
         return pd.DataFrame(columns=list(required)), {}
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path)) if path.exists() else {}
         if isinstance(content, dict):

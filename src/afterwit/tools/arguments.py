@@ -1,16 +1,41 @@
-"""What the tools that take a policy and write a file check before they begin."""
+"""What the tools check before they begin."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from afterwit.core.errors import InputError, describe
+from afterwit.core.settings import whole_number
 
 if TYPE_CHECKING:  # It imports JAX, which table does without.
     from afterwit.formats.policy import Policy
 
 PolicyLike: TypeAlias = "Policy | str | os.PathLike[str]"
+MOST_SEEDS = 1000
+
+
+def count(name: str, value: Any, most: int) -> int:
+    if (number := whole_number(name, value, least=1)) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {number:,}.")
+    return number
+
+
+def as_json(user: str, values: Any) -> Any:
+    """With NumPy's numbers and arrays as Python's, and paths as text."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, range) and not value[100_000:]:
+            return list(value)
+        return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+    try:
+        return json.loads(json.dumps(values, default=plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{user} takes only what JSON can hold; name code as module:name ({describe(error)})."
+        ) from None
 
 
 def output_file(name: str, value: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:

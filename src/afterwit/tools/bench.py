@@ -2,42 +2,37 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
+from afterwit.core import sharing
 from afterwit.core.errors import Error, InputError, printable
-from afterwit.core.files import read_text, write_whole
+from afterwit.core.files import append, write_whole
 from afterwit.core.settings import build, setting
 from afterwit.formats import folder
 from afterwit.logs.progress import STEPS
-from afterwit.logs.results import read_run
-from afterwit.tools import scores
+from afterwit.logs.results import read_object, read_run
+from afterwit.tools import carrying_on, scores
 from afterwit.tools.jobs import Job, choose_cores, run_jobs
 from afterwit.tools.plot import plot
 from afterwit.tools.suites import Task, check_code, read_suite
 from afterwit.tools.table import table
 
 _ASKED = "bench-settings.json"
-_OUTPUT = "output.txt"
 _FIGURE = "curves.png"
-_BAD_INPUT = 2
+Runs = Mapping[Path, tuple[Task, int]]  # With their seeds.
 
 
 @dataclasses.dataclass(frozen=True)
-class BenchSettings:
-    """Benchmark"""
-
-    cores: int | None = setting(None, "How many cores to use; by default the free ones.", least=1)
-    tolerance: float = setting(
-        0.05, "Share of an earlier score that may be lost without a warning.", least=0
-    )
+class _Options:
+    cores: int | None = setting(None, "How many cores to use.", least=1)
+    tolerance: float = setting(0.05, "The share of an earlier score that may be lost.", least=0)
     trust: bool = setting(False, "Run code and pickles that came with the suite or its runs.")
 
 
@@ -51,7 +46,7 @@ def bench(
     only: str | Sequence[str] = (),
     cores: int | None = None,
     compare: str | os.PathLike[str] | None = None,
-    tolerance: float = BenchSettings.tolerance,
+    tolerance: float = _Options.tolerance,
     trust: bool = False,
 ) -> pd.DataFrame:
     """Trains a suite over seeds, and returns the `table` of its runs. The same call carries on.
@@ -70,40 +65,22 @@ def bench(
         tolerance: The share of an earlier score that may be lost.
         trust: Run code and pickles that came with the suite or its runs.
     """
-    given = {"algorithm": algorithm, "steps": steps, "seeds": seeds}
-    changes = {name: value for name, value in given.items() if value is not None}
-    suite = suite if isinstance(suite, Mapping) else os.fspath(suite)
-    tasks = read_suite(suite, changes, only.split(",") if isinstance(only, str) else only)
-    settings = build(BenchSettings, {"cores": cores, "tolerance": tolerance, "trust": trust})
-    if isinstance(suite, str):
-        check_code(suite, tasks, trust=trust)
-    path = usual_folder(suite if isinstance(suite, str) else "suite") if out is None else Path(out)
-    if not run(tasks, path, None if compare is None else Path(compare), settings):
-        raise Error(f"A run in {path} failed or has no score, or a score regressed.")
-    return table([path / task.folder(seed) for task in tasks for seed in range(task.seeds)])
-
-
-def usual_folder(suite: str) -> Path:
-    return Path(f"runs/bench-{Path(suite).stem.lower()}")
-
-
-def run(tasks: Sequence[Task], out: Path, compare: Path | None, settings: BenchSettings) -> bool:
-    """Returns whether every run finished and no score regressed."""
-    # So wide that no cell is ever folded or cut.
-    console = Console(markup=False, highlight=False, emoji=False, width=10_000)
-    earlier = [] if compare is None else scores.load(compare)
-    if compare is not None and not any(one.is_for(task) for one in earlier for task in tasks):
+    tasks = read_suite(suite, {"algorithm": algorithm, "steps": steps, "seeds": seeds}, only)
+    options = build(_Options, {"cores": cores, "tolerance": tolerance, "trust": trust})
+    if not isinstance(suite, Mapping):
+        check_code(Path(suite), tasks, trust=options.trust)
+    name = "suite" if isinstance(suite, Mapping) else Path(suite).stem.lower()
+    out = Path(f"runs/bench-{name}" if out is None else out)
+    earlier = [] if compare is None else scores.load(Path(compare))
+    asked = {(task.env, task.name, task.steps) for task in tasks}
+    if compare is not None and asked.isdisjoint(one.task for one in earlier):
         raise InputError(f"{compare} has no score for any of these envs, algorithms and steps.")
     runs = {out / task.folder(seed): (task, seed) for task in tasks for seed in range(task.seeds)}
-    jobs = [
-        job
-        for path, (task, seed) in runs.items()
-        if (job := _job(task, seed, path, settings.trust))
-    ]
-    cores = choose_cores(settings.cores)
+    due = [path for path, (task, _) in runs.items() if not _is_finished(task, path)]
+    chosen = choose_cores(options.cores)
     with folder.locked(folder.create(out, "bench", None)):
-        console.print(f"Runs to train: {len(jobs)} of {len(runs)}, in {out}. Cores: {len(cores)}.")
-        failed = _train(jobs, runs, cores, console)
+        _say(f"Runs to train: {len(due)} of {len(runs)}, in {out}. Cores: {len(chosen)}.")
+        failed = _train(due, runs, chosen, options.trust)
         finished = [path for path in runs if path not in failed]
         found = []
         for task in tasks:
@@ -111,68 +88,64 @@ def run(tasks: Sequence[Task], out: Path, compare: Path | None, settings: BenchS
             if one := scores.Scores.of(task, own):
                 found.append(one)
             else:
-                console.print(printable(f"{task.name} on {task.env} has no score."))
+                _say(f"{task.name} on {task.env} has no score.")
         if not found:
             raise Error("No run has a score.")
         scores.save(found, out / scores.FILE)
         plot(finished, out / _FIGURE)
-    console.print("", scores.table(found, earlier, settings.tolerance), "")
-    console.print(f"Scores: {out / scores.FILE}\nCurves: {out / _FIGURE}")
-    pairs = [(one, one.among(earlier)) for one in found]
-    regressed = any(old and new.is_worse_than(old, settings.tolerance) for new, old in pairs)
-    return not failed and not regressed and len(found) == len(tasks)
+    _say(f"\n{scores.table(found, earlier, options.tolerance)}")
+    _say(f"Scores: {out / scores.FILE}\nCurves: {out / _FIGURE}")
+    if failed or len(found) < len(tasks):
+        raise Error(f"A run in {out} failed or has no score.")
+    if any(one.is_worse_than(one.among(earlier), options.tolerance) for one in found):
+        raise Error(f"A score in {out} regressed.")
+    return table(finished)
 
 
-def _job(task: Task, seed: int, path: Path, trust: bool = False) -> Job | None:
-    """What takes a run to the end of its budget, unless it is there."""
-    if (path / folder.PARAMS).exists() or (path / folder.CHECKPOINT).exists():
-        if not (path / _ASKED).exists() or read_text(path / _ASKED) != _settings_text(task):
-            raise InputError(f"{path} was not trained with these settings; choose another out.")
-        run = read_run(path, monitor=False)
-        done = run.progress[STEPS].max() if STEPS in run.progress else 0
-        limit = run.params.get("max_seconds")
-        if done and limit and run.progress["total/seconds"].max() >= limit:
-            return None
-        if done >= task.steps:
-            if run.params.get("steps") != task.steps:
-                raise InputError(f"{path} is past {task.steps:,} steps; choose another out.")
-            return None
-        arguments = ["resume", str(path.absolute())]
-    else:
-        flags = [f"--{name}={value}" for name, value in task.flags().items()]
-        arguments = ["train", task.algorithm, task.env, f"--seed={seed}", f"--out={path}", *flags]
-    arguments += ["--trust"] * trust
-    command = [sys.executable, "-m", "afterwit", *arguments, f"--steps={task.steps}"]
-    return Job(command, path / _OUTPUT)
+def _is_finished(task: Task, path: Path) -> bool:
+    """Refuses a run that is not the task's."""
+    if not carrying_on.has_begun(path):
+        return False
+    saved = sharing.shareable(read_object(path / _ASKED)) if (path / _ASKED).exists() else None
+    if saved != sharing.shareable(task.settings):
+        raise InputError(f"{path} was not trained with these settings; choose another out.")
+    run = read_run(path, monitor=False)
+    done = run.progress[STEPS].max() if STEPS in run.progress else 0
+    limit = run.params.get("max_seconds")
+    if done and limit and run.progress["total/seconds"].max() >= limit:
+        return True
+    if done >= task.steps != run.params.get("steps"):
+        raise InputError(f"{path} is past {task.steps:,} steps; choose another out.")
+    return bool(done >= task.steps)
 
 
-def _train(
-    jobs: Sequence[Job], runs: dict[Path, tuple[Task, int]], cores: Sequence[int], console: Console
-) -> set[Path]:
+def _train(due: Sequence[Path], runs: Runs, cores: Sequence[int], trust: bool) -> set[Path]:
     """Returns the folders of the runs that did not finish."""
-    unfinished = {job.log.parent for job in jobs}
-    for path in unfinished:
-        task, _ = runs[path]
+    unfinished, waiting, refusals = set(due), [], []
+    for path in due:
+        task, seed = runs[path]
         folder.create(path, task.algorithm, task.env)
-        write_whole(path / _ASKED, _settings_text(task).encode())
-    waiting, refusals = list(jobs), []
+        write_whole(path / _ASKED, json.dumps(sharing.shareable(task.settings)).encode())
+        options = task.options() | {"seed": seed, "trust": trust}
+        arguments = task.algorithm, task.env, path, options, task.steps
+        waiting.append(Job(functools.partial(carrying_on.train, *arguments), path / "output.txt"))
     with contextlib.closing(run_jobs(waiting, cores)) as endings:
-        for job, code in endings:
-            path = job.log.parent
-            if code == 0:
+        for job, outcome in endings:
+            task, _ = runs[path := job.log.parent]
+            if not isinstance(outcome, BaseException):
                 unfinished.remove(path)
-                console.print(f"[{len(runs) - len(unfinished)}/{len(runs)}] {path}")
+                _say(f"[{len(runs) - len(unfinished)}/{len(runs)}] {path}")
                 continue
-            last_line = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            reason = printable(last_line.removeprefix("afterwit: error: "))
-            console.print(f"Failed with exit code {code}, see {job.log}: {reason}")
-            if code == _BAD_INPUT and not (path / folder.CHECKPOINT).exists():
-                refusals.append(reason)  # The task's other seeds would be refused alike.
-                waiting[:] = [j for j in waiting if runs[j.log.parent][0] is not runs[path][0]]
+            _say(f"Failed, see {job.log}: {outcome}")
+            append(job.log, sharing.scrubbed(f"{outcome}\n", task.options()))
+            if isinstance(outcome, InputError) and not carrying_on.has_begun(path):
+                refusals.append(outcome)  # The task's other seeds would be refused alike.
+                waiting[:] = [one for one in waiting if runs[one.log.parent][0] is not task]
     if refusals and len(unfinished) == len(runs):
-        raise InputError(refusals[0])
+        raise refusals[0]
     return unfinished
 
 
-def _settings_text(task: Task) -> str:
-    return json.dumps(task.settings, sort_keys=True, default=str)
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe must not cost the runs.
+        print(printable(text), flush=True)

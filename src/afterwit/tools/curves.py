@@ -10,7 +10,7 @@ from afterwit.core.errors import InputError, unknown
 from afterwit.core.steps import Array
 from afterwit.logs import columns
 from afterwit.logs.progress import UPDATES
-from afterwit.logs.results import Result
+from afterwit.logs.results import Folders, Result, load_results
 from afterwit.maths.smoothing import moving_average
 
 AXES = ("steps", "time", "epochs", "updates")
@@ -45,6 +45,12 @@ class Curve:
         return dataclasses.replace(self, y=moving_average(self.y, 2 * radius + 1))
 
 
+def require_runs(dirs: Folders) -> list[Result]:
+    if not (results := load_results(dirs)):
+        raise InputError("Found no progress or monitor file in or under these folders.")
+    return results
+
+
 def curve(result: Result, x: str, y: str) -> Curve | None:
     """Prefers tests to training episodes. `y` is a measure, or any column of either log."""
     reports, episodes = result.progress, result.monitor
@@ -54,6 +60,10 @@ def curve(result: Result, x: str, y: str) -> Curve | None:
         (episodes_x, _column(episodes, [columns.EPISODES.get(y, y)])),
         (reports_x, _column(reports, columns.TRAINING.get(y, [f"train/{y}"]))),
     ]
+    if y == "success" and reports.tail(1).get("test/cut_episodes", pd.Series()).any():
+        return None  # Earlier tests, or training, would stand in for a rate that is not known.
+    if "eval_env" in result.params and y in (*MEASURES, *(result.params.get("info_keys") or ())):
+        del sources[1:]  # Training was on another task.
     for xs, ys in sources:
         if xs is not None and ys is not None and (known := np.isfinite(xs + ys)).any():
             order = np.argsort(xs[known], kind="stable")

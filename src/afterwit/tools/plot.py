@@ -10,7 +10,7 @@ import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
@@ -21,10 +21,19 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from afterwit.core import settings
-from afterwit.core.errors import InputError, describe, printable, unknown
+from afterwit.core.errors import InputError, describe, printable
 from afterwit.core.files import write_whole
-from afterwit.logs.results import Folders, Result, load_results
-from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve, is_offline, not_logged
+from afterwit.logs.results import Folders, Result
+from afterwit.tools.curves import (
+    AXES,
+    MEASURES,
+    Curve,
+    aligned,
+    curve,
+    is_offline,
+    not_logged,
+    require_runs,
+)
 from afterwit.tools.labels import env_name, labels
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -50,7 +59,9 @@ _STYLE: dict[Any, Any] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class _Smoothing:
+class _Options:
+    x: Literal["steps", "time", "epochs", "updates"] | None = settings.setting(None, "The x axis.")
+    average: Literal["median", "mean"] = settings.setting("median", "Over seeds.")
     smooth: float = settings.setting(0.05, "The window, as a share of a run.", least=0, most=1)
 
 
@@ -69,7 +80,7 @@ def plot(
     x: str | None = None,
     y: str | None = None,
     average: str = "median",
-    smooth: float = _Smoothing.smooth,
+    smooth: float = _Options.smooth,
     one_panel: bool = False,
     title: str | None = None,
 ) -> Figure:
@@ -85,22 +96,15 @@ def plot(
         one_panel: Put all envs on one panel.
         title: A heading for the figure.
     """
-    smooth = settings.build(_Smoothing, {"smooth": smooth}).smooth
-    if x is not None and x not in AXES:
-        raise unknown("x", str(x), AXES)
-    if average not in _AVERAGES:
-        raise unknown("average", str(average), _AVERAGES)
+    options = settings.build(_Options, {"x": x, "average": average, "smooth": smooth})
     if out is not None and Path(out).suffix.lower() not in _FORMATS:
         raise InputError(f"out must end in .png, .svg or .pdf, and {out} does not.")
-    roots = [dirs] if isinstance(dirs, str | os.PathLike) else list(dirs)
-    results = load_results(roots)
-    if not results:
-        raise InputError(f"Found no progress or monitor file under {', '.join(map(str, roots))}.")
+    results = require_runs(dirs)
     if y is not None and not any(curve(run, axis, y) for run in results for axis in AXES):
         raise not_logged("y", str(y), results)
-    panels = _panels(results, x, y, one_panel)
+    panels = _panels(results, options.x, y, one_panel)
     with mpl.rc_context(_STYLE):
-        figure = _draw(panels, average, smooth, title)
+        figure = _draw(panels, average, options.smooth, title)
         if out is not None:
             _save(figure, Path(out))
     return figure

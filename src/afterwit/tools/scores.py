@@ -6,15 +6,13 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.table import Table
-
-from afterwit.core.errors import InputError, describe, printable
+from afterwit.core.errors import InputError, describe
 from afterwit.core.files import read_text, write_whole
 from afterwit.logs.results import Result
 from afterwit.maths.estimates import change_interval, interquartile_mean, interval
 from afterwit.tools.curves import MEASURES, curve
 from afterwit.tools.suites import Task
-from afterwit.tools.table.table_formats import number
+from afterwit.tools.table.table_formats import aligned, number
 
 FILE = "scores.json"
 
@@ -43,15 +41,17 @@ class Scores:
     def middle(self) -> float:
         return float(interquartile_mean(self.values))
 
-    def is_for(self, task: "Task | Scores") -> bool:
-        name = task.name if isinstance(task, Task) else task.algorithm
-        return (self.env, self.algorithm, self.steps) == (task.env, name, task.steps)
+    @property
+    def task(self) -> tuple[str, str, int]:
+        return self.env, self.algorithm, self.steps
 
     def among(self, earlier: Sequence["Scores"]) -> "Scores | None":
-        return next((e for e in earlier if e.is_for(self) and e.measure == self.measure), None)
+        return next((e for e in earlier if (e.task, e.measure) == (self.task, self.measure)), None)
 
-    def is_worse_than(self, earlier: "Scores", tolerance: float) -> bool:
+    def is_worse_than(self, earlier: "Scores | None", tolerance: float) -> bool:
         """Whether it fell by more than the share `tolerance`, and by more than seeds differ."""
+        if earlier is None:
+            return False
         change = change_interval(earlier.values, self.values)
         is_clear = change is None or change[1] < 0
         return is_clear and earlier.middle - self.middle > tolerance * abs(earlier.middle)
@@ -71,33 +71,38 @@ def load(path: Path) -> list[Scores]:
     text = read_text(path)
     try:
         scores = [
-            Scores(r["env"], r["algorithm"], r["steps"], r["measure"], [*map(float, r["values"])])
+            Scores(
+                str(r["env"]),
+                str(r["algorithm"]),
+                int(r["steps"]),
+                r["measure"],
+                [*map(float, r["values"])],
+            )
             for r in json.loads(text)
         ]
         if not all(one.values and math.isfinite(sum(one.values)) for one in scores):
             raise ValueError("a task's values are missing or not finite")
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, OverflowError, TypeError, RecursionError) as error:
         raise InputError(f"{path} holds no benchmark's scores ({describe(error)}).") from None
     return scores
 
 
-def table(scores: Sequence[Scores], earlier: Sequence[Scores], tolerance: float) -> Table:
-    shown = Table("env", "algorithm", "measure", "seeds", "IQM", "95% interval", box=None)
-    for heading in ("earlier", "") if earlier else ():
-        shown.add_column(heading)
+def table(scores: Sequence[Scores], earlier: Sequence[Scores], tolerance: float) -> str:
+    rows = [
+        ["env", "algorithm", "measure", "seeds", "IQM", "95% interval", "earlier" * bool(earlier)]
+    ]
     for one in scores:
         cells = [one.env, one.algorithm, one.measure, str(len(one.values)), *_estimate(one.values)]
-        if before := one.among(earlier):
-            cells += [number(before.middle), "REGRESSION" * one.is_worse_than(before, tolerance)]
-        shown.add_row(*map(printable, cells))
+        before = one.among(earlier)
+        verdict = " REGRESSION" * one.is_worse_than(before, tolerance)
+        rows.append([*cells, number(before.middle) + verdict if before else ""])
     # Returns are in each env's own unit, so only success rates are pooled.
     for algorithm in dict.fromkeys(one.algorithm for one in scores):
         rates = [s.values for s in scores if (s.algorithm, s.measure) == (algorithm, "success")]
         if len(rates) > 1:
-            shown.add_row(
-                f"{len(rates)} envs together", algorithm, "success", "", *_estimate(*rates)
-            )
-    return shown
+            together = f"{len(rates)} envs together"
+            rows.append([together, algorithm, "success", "", *_estimate(*rates), ""])
+    return aligned(rows)
 
 
 def _estimate(*tasks: Sequence[float]) -> list[str]:

@@ -3,40 +3,43 @@
 import contextlib
 import contextvars
 import functools
-import pickle
-import sys
+import hashlib
+import itertools
+import json
+import os
+import shlex
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import gymnasium as gym
+import numpy as np
 
 from afterwit.algorithms.learner import Learner
 from afterwit.config.run_settings import RunSettings
-from afterwit.core import cores, interrupts
-from afterwit.core.errors import Error, InputError, describe
+from afterwit.config.sources import read_config
+from afterwit.core import code, cores, files, interrupts, sharing
+from afterwit.core.errors import InputError
 from afterwit.core.settings import build, whole_number
 from afterwit.drivers.compiled import batching
 from afterwit.envs import jax_names
-from afterwit.envs.make import EnvLike, EnvSource, register_again
+from afterwit.envs.make import EnvLike, EnvSource
 from afterwit.formats import folder
 from afterwit.networks import runtime
 from afterwit.ranks import launch
-from afterwit.tools import jobs
-from afterwit.training.runs import PathLike, Run, train
+from afterwit.tools import carrying_on, jobs
+from afterwit.tools.arguments import MOST_SEEDS
+from afterwit.training.runs import PathLike, Run
 
-MOST_SEEDS = 1000
-_START = "import sys; sys.path[:] = sys.argv[2:]; from afterwit.tools import seeds; seeds.serve()"
+_UNFINISHED = ".unfinished"  # Holds a digest of the call, until all of its seeds have ended.
 Work = Callable[[], Run]
 Tell = Callable[[Run], None]
 
 
 def train_seeds(
     algorithm: str | Learner,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     seeds: Iterable[int],
     out: PathLike | None = None,
@@ -46,7 +49,8 @@ def train_seeds(
     """Trains each of `seeds` into OUT/seed-K, and returns the runs in that order.
 
     On a JAX env the seeds run as one program. Otherwise each runs in a process of its own, as many
-    at a time as there are cores, and each of those has its own copy of any callback.
+    at a time as there are cores, and each of those has its own copy of any callback. If it is cut
+    short, the same call with the same `out` carries on.
 
     Args:
         algorithm: As for `train`.
@@ -56,54 +60,88 @@ def train_seeds(
         quiet: Print no line as each seed ends.
         **options: Any other arguments of `train`, but `seed`.
     """
-    numbers, source = _checked(seeds), EnvSource(env)
+    numbers, source = _checked(seeds), None if env is None else EnvSource(env)
     if "seed" in options:
         raise InputError("train_seeds takes seeds, so seed would have no effect.")
-    if source.is_instance:
+    if source and source.is_instance:
         raise InputError("seeds need copies of the env; pass a function that returns a new one.")
     if options.get("ranks") == launch.LAUNCHER:
         raise InputError("seeds cannot be trained under an MPI launcher; give each a job.")
     name = algorithm if isinstance(algorithm, str) else type(algorithm).__name__
-    parent = Path(out) if out is not None else folder.create(None, name, source.id)
-    works: list[Work] = []
-    for seed in numbers:
-        folder.require_free(path := parent / f"seed-{seed}")
-        own: dict[str, Any] = {"seed": seed, "out": path, "quiet": True}
-        works.append(functools.partial(train, algorithm, env, **options, **own))
+    digest = _digest(algorithm, env, options)
+    env_id = source.id if source else None
+    parent = folder.create(None, name, env_id) if out is None else Path(out)
+    paths = {parent / f"seed-{seed}": options | {"seed": seed, "quiet": True} for seed in numbers}
+    train = functools.partial(carrying_on.train, algorithm, env)
+    works: list[Work] = [functools.partial(train, path, own) for path, own in paths.items()]
+    is_new, has_begun = out is None or not parent.exists(), any(map(carrying_on.has_begun, paths))
+    is_jax = jax_names.is_jax_id(env) if isinstance(env, str) else jax_names.is_jax_env(env)
+    # The seeds of one program keep in step, and those that were cut short may not be.
+    needs_processes = has_begun or options.get("driver") == "host" or options.get("ranks")
 
     def tell(run: Run) -> None:
         ending = {None: "", True: ", solved", False: ", not solved"}[run.solved]
-        if not quiet:
-            print(f"{run.dir}: {run.steps:,} steps{ending}", file=sys.stderr)
+        jobs.say(f"{run.dir}: {run.steps:,} steps{ending}", quiet)
 
-    if not quiet:
-        print(f"Training {len(works)} seeds in {parent}", file=sys.stderr)
     try:
-        is_jax = jax_names.is_jax_id(env) if isinstance(env, str) else jax_names.is_jax_env(env)
-        if is_jax and options.get("driver") != "host" and not options.get("ranks"):
-            with contextlib.suppress(batching.NotCompiled):
-                return _as_one_program(works, build(RunSettings, options).device, tell)
-        return _in_processes(works, gym.registry.get(source.id or ""), tell)
+        with _marked(list(paths), digest):
+            verb = "Resuming" if has_begun else "Training"
+            jobs.say(f"{verb} {len(works)} seeds in {parent}", quiet)
+            if is_jax and not needs_processes:
+                with contextlib.suppress(batching.NotCompiled):
+                    return _as_one_program(works, build(RunSettings, options).device, tell)
+            return _in_processes(works, tell)
     except KeyboardInterrupt:
-        raise interrupts.Interrupted(
-            f"Interrupted. Continue each run in {parent} with afterwit resume."
-        ) from None
+        where = f" with --out {shlex.quote(str(parent))}" * (out is None)
+        raise interrupts.Interrupted(f"Interrupted. The same command{where} carries on.") from None
     finally:
         with contextlib.suppress(OSError):  # Bad input leaves no empty folder behind.
-            if out is None:
+            if is_new:
                 parent.rmdir()
 
 
 def _checked(seeds: Iterable[int]) -> list[int]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
         raise InputError(f"seeds must be a list or a range, such as range(8), not {seeds!r}.")
-    numbers = [
-        whole_number("seed", one, least=0)
-        for one, _ in zip(seeds, range(MOST_SEEDS + 1), strict=False)
-    ]
+    first = itertools.islice(seeds, MOST_SEEDS + 1)
+    numbers = [whole_number("seed", one, least=0) for one in first]
     if not 0 < len(numbers) <= MOST_SEEDS or len(set(numbers)) < len(numbers):
         raise InputError(f"seeds must be from 1 to {MOST_SEEDS:,} different numbers.")
     return numbers
+
+
+def _digest(algorithm: Any, env: Any, options: Mapping[str, Any]) -> str:
+    """The same whenever a script or a command makes the same call."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, np.ndarray | np.generic):
+            return files.checksum({"": np.asarray(value)})
+        return str(value) if isinstance(value, os.PathLike) else code.identity(value)
+
+    config = read_config(Path(options["config"])) if options.get("config") else None
+    call = [algorithm, env, config, {**options, "callback": None, "trust": None}]
+    plain = sharing.shareable(json.loads(json.dumps(call, default=text, skipkeys=True)))
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
+
+
+@contextlib.contextmanager
+def _marked(paths: list[Path], digest: str) -> Iterator[None]:
+    """Only a call that was cut short may take up its runs; a finished one may be of older code."""
+    for path in paths:
+        if not (path / _UNFINISHED).exists() or files.read_text(path / _UNFINISHED) != digest:
+            folder.require_free(path)
+    has_finished = False
+    try:
+        for path in paths:
+            files.write_whole(folder.create(path, "", None) / _UNFINISHED, digest.encode())
+        yield
+        has_finished = True
+    finally:
+        for path in paths:
+            with contextlib.suppress(OSError):
+                if has_finished or not (path / folder.PARAMS).exists():
+                    (path / _UNFINISHED).unlink()
+                    path.rmdir()
 
 
 def _as_one_program(works: list[Work], device: str, tell: Tell) -> list[Run]:
@@ -130,45 +168,15 @@ def _as_one_program(works: list[Work], device: str, tell: Tell) -> list[Run]:
     return [run for run in runs if run]
 
 
-def _in_processes(works: list[Work], spec: Any, tell: Tell) -> list[Run]:
-    """The user's script may have registered the env's `spec`, and the processes do not run it."""
-    with tempfile.TemporaryDirectory(prefix="afterwit-") as scratch:
-        files = [Path(scratch) / str(number) for number in range(len(works))]
-        waiting = []
-        for file, work in zip(files, works, strict=True):
-            try:
-                file.write_bytes(cloudpickle.dumps((spec, work)))
-            except (TypeError, pickle.PicklingError) as error:
-                raise InputError(
-                    f"The env or an option cannot be sent to another process ({describe(error)})."
-                ) from None
-            command = [sys.executable, "-c", _START, str(file), *sys.path]
-            waiting.append(jobs.Job(command, file.with_suffix(".log")))
-
-        runs, said = {}, set[str]()
-        ending = jobs.run_jobs(waiting, jobs.choose_cores(cores.available()))
-        with contextlib.closing(ending):
-            for job, code in ending:
-                if (text := job.log.read_text(errors="replace")) not in said:
-                    said.add(text)
-                    print(text, end="", file=sys.stderr)
-                if not (result := job.log.with_suffix(".result")).exists():
-                    raise Error(f"The process of a seed ended with the code {code}.")
-                if isinstance(outcome := pickle.loads(result.read_bytes()), BaseException):
-                    raise outcome
-                runs[job.log.with_suffix("")] = outcome
-                tell(outcome)
-        return [runs[file] for file in files]
-
-
-def serve() -> None:
-    """What the process of a seed runs. Any other error leaves its traceback in the log."""
-    file = Path(sys.argv[1])
-    spec, work = pickle.loads(file.read_bytes())
-    if spec and spec.id not in gym.registry:
-        register_again(spec)
-    try:
-        outcome = work()
-    except (Error, KeyboardInterrupt) as error:
-        outcome = error
-    file.with_suffix(".result").write_bytes(cloudpickle.dumps(outcome))
+def _in_processes(works: list[Work], tell: Tell) -> list[Run]:
+    with contextlib.ExitStack() as stack:
+        log = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="afterwit-")), "log")
+        relay, runs = stack.enter_context(jobs.relaying(log)), {}
+        waiting = [jobs.Job(work, log) for work in works]
+        endings = jobs.run_jobs(waiting, jobs.choose_cores(cores.available()), relay)
+        for job, outcome in stack.enter_context(contextlib.closing(endings)):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            runs[job.call] = outcome
+            tell(outcome)
+    return [runs[work] for work in works]

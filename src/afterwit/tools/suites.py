@@ -1,26 +1,34 @@
 """Benchmark suites: which algorithms to train on which envs, for how long and how often."""
 
+import collections
 import contextlib
 import dataclasses
 import fnmatch
+import itertools
 import json
+import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from afterwit.core import sharing
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import read_text
 from afterwit.core.settings import whole_number
 from afterwit.formats.trust import check
+from afterwit.tools.arguments import MOST_SEEDS, as_json, count
 
 _TASK_KEYS = ("algorithm", "seeds", "steps", "settings", "variants")
 _USUAL_SEEDS = 3
+_MOST_RUNS = 10_000
+_LARGEST_FILE = 1_000_000
 _KWARGS = ("env_kwargs", "eval_env_kwargs")
 # A suite decides these itself, or needs them as they are to score a run.
 _NOT_SETTINGS = ("seed", "steps", "out", "quiet", "until_success", "log_formats", "trust")
+_NOT_SETTINGS += ("algorithm", "env", "seeds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +47,13 @@ class Task:
         """Where a run goes, within the benchmark's folder."""
         return Path(*(re.sub(r"[^\w-]", "_", s) for s in (self.env, f"{self.name}-{seed}")))
 
-    def flags(self) -> dict[str, str]:
-        """The settings as they are written on the command line."""
-        return {name: _flag_value(value) for name, value in self.settings.items()}
+    def options(self) -> dict[str, Any]:
+        """The settings for `train`. An env's arguments may be JSON text, as on the command line."""
+        options = dict(self.settings)
+        for name in options.keys() & _KWARGS:
+            with contextlib.suppress(TypeError, ValueError, RecursionError):
+                options[name] = json.loads(options[name])
+        return options
 
 
 def shipped() -> dict[str, dict[str, Any]]:
@@ -50,40 +62,39 @@ def shipped() -> dict[str, dict[str, Any]]:
 
 
 def read_suite(
-    suite: str | Mapping[str, Any], changes: Mapping[str, Any], only: Sequence[str] = ()
+    suite: str | os.PathLike[str] | Mapping[str, Any],
+    changes: Mapping[str, Any],
+    only: str | Sequence[str] = (),
 ) -> list[Task]:
     """The tasks of a shipped suite, a TOML file, or a dict of what that would hold.
 
-    `changes` replace the suite's own values, and `only` keeps the envs that fit a pattern.
+    `changes` that are not None replace the suite's values; `only` keeps envs that fit a pattern.
     """
-    table, suite = (_table(suite), suite) if isinstance(suite, str) else (suite, "The suite")
+    name = "The suite" if isinstance(suite, Mapping) else os.fspath(suite)
+    table = as_json("A suite", dict(suite) if isinstance(suite, Mapping) else _table(name))
     _require_known(table, ("description", "envs", *_TASK_KEYS))
     if not isinstance(table.get("envs"), list) or not table["envs"]:
-        raise InputError(f'{suite} must list its envs, as in envs = ["FetchPush-v4"].')
-    tasks = [task for entry in table["envs"] for task in _tasks(table, entry, changes)]
-    tasks = [_told_apart(task, tasks) for task in tasks]
-    folders = [task.folder(0) for task in tasks]
-    for index, task in enumerate(tasks):
-        if folders[index] in folders[:index]:
-            raise InputError(f"{suite} has {task.name} on {task.env} twice.")
+        raise InputError(f'{name} must list its envs, as in envs = ["FetchPush-v4"].')
+    changes = {key: value for key, value in changes.items() if value is not None}
+    listed = (task for entry in table["envs"] for task in _tasks(table, entry, changes))
+    tasks = list(itertools.islice(listed, _MOST_RUNS + 1))
+    if sum(task.seeds for task in tasks) > _MOST_RUNS:
+        raise InputError(f"{name} has more than {_MOST_RUNS:,} runs, which is the most.")
+    tasks = list(_told_apart(tasks))
+    folders = collections.Counter(task.folder(0) for task in tasks)
+    for task in (task for task in tasks if folders[task.folder(0)] > 1):
+        raise InputError(f"{name} has {task.name} on {task.env} twice.")
+    only = only.replace(",", " ").split() if isinstance(only, str) else only
     for pattern in only:
         if not any(_fits(task, pattern) for task in tasks):
-            raise InputError(f"No env of {suite} fits {pattern!r}.")
+            raise InputError(f"No env of {name} fits {pattern!r}.")
     return [task for task in tasks if not only or any(_fits(task, pattern) for pattern in only)]
 
 
-def check_code(suite: str, tasks: Sequence[Task], *, trust: bool) -> None:
-    """A task becomes a command, whose words count as the user's, so its file is checked first."""
+def check_code(suite: Path, tasks: Sequence[Task], *, trust: bool) -> None:
+    """A task becomes a call, whose arguments count as the user's, so its file is checked first."""
     for task in tasks:
-        values: dict[str, Any] = {**task.flags(), "env": task.env}
-        with contextlib.suppress(ValueError, RecursionError):  # The command refuses these.
-            values["env_kwargs"] = [json.loads(values.get(name, "{}")) for name in _KWARGS]
-        check(Path(suite), {"env": values.get("eval_env")}, trust=trust)
-        if task.settings.get("unpickle_demos") and not trust:
-            raise InputError(
-                f"{suite} sets unpickle_demos, which can run any code; to allow it, pass --trust."
-            )
-        check(Path(suite), values, trust=trust)
+        check(suite, {**task.options(), "env": task.env, "algorithm": task.algorithm}, trust=trust)
 
 
 def _table(suite: str) -> dict[str, Any]:
@@ -94,12 +105,12 @@ def _table(suite: str) -> dict[str, Any]:
     if not Path(suite).suffix and not Path(suite).is_file():
         raise unknown("suite", suite, named)
     try:
-        return tomllib.loads(read_text(Path(suite)))
+        return tomllib.loads(read_text(Path(suite), _LARGEST_FILE))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{suite} is not TOML ({describe(error)}).") from None
 
 
-def _tasks(table: Mapping[str, Any], entry: Any, changes: Mapping[str, Any]) -> list[Task]:
+def _tasks(table: Mapping[str, Any], entry: Any, changes: Mapping[str, Any]) -> Iterator[Task]:
     own = entry if isinstance(entry, dict) else {"env": entry}
     _require_known(own, ("env", *_TASK_KEYS))
     values = {"seeds": _USUAL_SEEDS, **table, **own, **changes}
@@ -108,13 +119,12 @@ def _tasks(table: Mapping[str, Any], entry: Any, changes: Mapping[str, Any]) -> 
             isinstance(v, dict) for v in variants.values()
         ):
             raise InputError("variants must give each label a table of settings.")
-        tasks = []
         for label, variant in variants.items():
             keys = {key: variant[key] for key in variant.keys() & {"algorithm", "seeds", "steps"}}
             rest = {name: value for name, value in variant.items() if name not in keys}
             settings = _settings(own) | _settings({"settings": rest}) | {"label": label}
-            tasks += _tasks(table, own | keys | {"settings": settings, "variants": {}}, changes)
-        return tasks
+            yield from _tasks(table, own | keys | {"settings": settings, "variants": {}}, changes)
+        return
     if not isinstance(env := own.get("env"), str) or not env:
         raise InputError(f"Each of envs must be an id, or a table with env = ID, not {entry!r}.")
     for name in ("algorithm", "steps"):
@@ -125,25 +135,28 @@ def _tasks(table: Mapping[str, Any], entry: Any, changes: Mapping[str, Any]) -> 
         algorithms = algorithms.replace(",", " ").split()
     if not (algorithms and isinstance(algorithms, list) and set(map(type, algorithms)) == {str}):
         raise InputError(f"algorithm must be a name or a list of them, not {algorithms!r}.")
-    steps, seeds = (whole_number(name, values[name], least=1) for name in ("steps", "seeds"))
-    settings = _settings(table) | _settings(own)
-    tasks = [Task(env, algorithm, steps, seeds, settings) for algorithm in algorithms]
-    if len(tasks) > 1 and "label" in settings:
-        return [_labelled(task, f"{task.algorithm}, {task.name}") for task in tasks]
-    return tasks
+    steps = whole_number("steps", values["steps"], least=1)
+    seeds, settings = count("seeds", values["seeds"], MOST_SEEDS), _settings(table) | _settings(own)
+    for algorithm in algorithms:
+        is_shared = len(algorithms) > 1 and "label" in settings
+        label = {"label": f"{algorithm}, {settings['label']}"} if is_shared else {}
+        yield Task(env, algorithm, steps, seeds, settings | label)
 
 
-def _told_apart(task: Task, tasks: Sequence[Task]) -> Task:
+def _told_apart(tasks: Sequence[Task]) -> Iterator[Task]:
     """Variants with no label are named by what differs."""
-    twins = [one for one in tasks if (one.env, one.name) == (task.env, task.name)]
-    own = task.flags().items()
-    differing = [f"{n}={v}" for n, v in own if any(one.flags().get(n) != v for one in twins)]
-    is_named = "label" in task.settings or not differing
-    return task if is_named else _labelled(task, ", ".join([task.algorithm, *differing]))
-
-
-def _labelled(task: Task, label: str) -> Task:
-    return dataclasses.replace(task, settings={**task.settings, "label": label})
+    shown = [{n: _text(v) for n, v in sharing.shareable(task.options()).items()} for task in tasks]
+    common: dict[tuple[str, str], set[tuple[str, str]]] = {}
+    for task, own in zip(tasks, shown, strict=True):
+        common.setdefault((task.env, task.name), set(own.items())).intersection_update(own.items())
+    for task, own in zip(tasks, shown, strict=True):
+        differing = [
+            f"{n}={v}" for n, v in own.items() if (n, v) not in common[task.env, task.name]
+        ]
+        if differing and "label" not in task.settings:
+            label = ", ".join([task.algorithm, *differing])
+            task = dataclasses.replace(task, settings={**task.settings, "label": label})
+        yield task
 
 
 def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,10 +171,10 @@ def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _flag_value(value: Any) -> str:
-    if isinstance(value, list | tuple):
+def _text(value: Any) -> str:
+    if isinstance(value, list):
         return ",".join(map(str, value)) + "," * (len(value) == 1)  # So that it stays a list.
-    return json.dumps(value, default=str) if isinstance(value, dict) else str(value)
+    return json.dumps(value) if isinstance(value, dict) else str(value)
 
 
 def _require_known(table: Mapping[str, Any], keys: Sequence[str]) -> None:

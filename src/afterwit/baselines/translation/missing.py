@@ -45,7 +45,7 @@ _BY_ADVICE = {
         ppo2.run_atari ppo2.run_mujoco trpo_mpi.run_atari trpo_mpi.run_mujoco""",
     "run afterwit train ppo1 ENV": """
         ppo1.run_atari ppo1.run_humanoid ppo1.run_mujoco ppo1.run_robotics""",
-    "run python -m benchmarks.baselines_checks in afterwit's repository": "common.tests",
+    "run python -m benchmarks run baselines in afterwit's repository": "common.tests",
 }
 ADVICE = {
     _PACKAGE + name: f"{_PACKAGE}{name} is not carried over from Baselines; {advice}."

@@ -15,10 +15,10 @@ import pandas as pd
 from afterwit.core import settings
 from afterwit.core.errors import InputError, printable, unknown
 from afterwit.core.files import write_whole
-from afterwit.logs.results import Folders, Result, load_results
+from afterwit.logs.results import Folders, Result
 from afterwit.maths import estimates
 from afterwit.tools.arguments import output_file
-from afterwit.tools.curves import MEASURES, Curve, curve, not_logged
+from afterwit.tools.curves import MEASURES, Curve, curve, not_logged, require_runs
 from afterwit.tools.labels import env_name, labels
 from afterwit.tools.table import table_formats
 
@@ -62,8 +62,7 @@ def table(
     given = {"target": target, "info_keys": info_keys, "lower_is_better": lower_is_better}
     options = settings.build(_Options, given)
     path = None if out is None else output_file("out", out, list(table_formats.BY_SUFFIX))
-    if not (results := load_results(dirs)):
-        raise InputError("Found no progress or monitor file in these folders.")
+    results = require_runs(dirs)
     variants = dict(zip(results, labels(results), strict=True))
     if baseline is not None and baseline not in variants.values():
         raise unknown("baseline", str(baseline), variants.values())
