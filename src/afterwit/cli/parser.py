@@ -16,8 +16,9 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a later release adds a flag.
         super().__init__(allow_abbrev=False, **options)
 
-    def add_argument(self, *names: str, group: Any = None, **options: Any) -> argparse.Action:  # type: ignore[override]
-        action: argparse.Action = (group or super()).add_argument(*names, **options)
+    def add_argument(self, *names: str, group: Any = None, **options: Any) -> argparse.Action:
+        add = group.add_argument if group else super().add_argument
+        action: argparse.Action = add(*names, **options)
         self.actions |= dict.fromkeys(names, action)
         return action
 

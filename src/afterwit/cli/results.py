@@ -19,9 +19,9 @@ def plot(parser: Parser, arguments: list[str]) -> int:
     add("--smooth SHARE", "width of the moving average, as a share of each run [0.05]")
     add("--one-panel", "put all envs on one panel")
     add("--title TEXT", "a heading for the figure")
-    options = {"out": "curves.png"} | flags.parse(parser, arguments)
-    afterwit.plot(**options)
-    print(printable(f"Curves: {options['out']}"))
+    options = flags.parse(parser, arguments)
+    afterwit.plot(out=(out := options.pop("out", "curves.png")), **options)
+    print(printable(f"Curves: {out}"))
     return 0
 
 

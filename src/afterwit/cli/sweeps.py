@@ -24,8 +24,8 @@ def sweep(parser: Parser, arguments: list[str]) -> int:
     add_training(parser)
     parser.epilog = "Any other flag of train, such as --steps, holds for every trial."
     flags.add_any_settings(parser, arguments)
-    options = {"env": None} | flags.parse(parser, arguments)
-    found = afterwit.sweep(**options)
+    options = flags.parse(parser, arguments)
+    found = afterwit.sweep(env=options.pop("env", None), **options)
 
     from afterwit.tools.table.table_formats import render
 

@@ -69,7 +69,7 @@ def run_jobs(
             while (waiting or running) and not stop.is_set():
                 while waiting and free:
                     job, share = waiting.pop(0), free.pop(0)
-                    result = tempfile.TemporaryFile()  # noqa: SIM115
+                    result: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
                     running[_start(job, share, result)] = job, share, result
                 time.sleep(0.05)
                 ended = [process for process in running if process.poll() is not None]

@@ -17,8 +17,8 @@ _IGNORED |= {"device", "diagnostics", "video_interval", "video_length"}
 _IGNORED |= {"first_threshold", "learned_tolerance", "measured", "action_bounds"}
 _IGNORED |= {"label", "own_label", "info_keys", "data_checksum", "demos_checksum"}
 # What is learnt from and tested on. Runs that differ in these stay apart under any label.
-_TASK = ("env", "env_function", "env_kwargs", "data", "demos")
-_TASK += ("eval_env", "eval_env_function", "eval_env_kwargs")
+_TASK = {"env", "env_function", "env_kwargs", "data", "demos"}
+_TASK |= {"eval_env", "eval_env_function", "eval_env_kwargs"}
 _OPTIONAL = {
     *_TASK,
     "changes",

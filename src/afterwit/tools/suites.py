@@ -27,8 +27,8 @@ _MOST_RUNS = 10_000
 _LARGEST_FILE = 1_000_000
 _KWARGS = ("env_kwargs", "eval_env_kwargs")
 # A suite decides these itself, or needs them as they are to score a run.
-_NOT_SETTINGS = ("seed", "steps", "out", "quiet", "until_success", "log_formats", "trust")
-_NOT_SETTINGS += ("algorithm", "env", "seeds")
+_NOT_SETTINGS = {"seed", "steps", "out", "quiet", "until_success", "log_formats", "trust"}
+_NOT_SETTINGS |= {"algorithm", "env", "seeds"}
 
 
 @dataclasses.dataclass(frozen=True)

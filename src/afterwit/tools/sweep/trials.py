@@ -78,7 +78,9 @@ def _rerun(search: Search, path: Path, own: dict[str, Any]) -> None:
         (path / "done").touch()
 
 
-def _in_processes(calls: list[Callable[[], None]], search: Search, cores: Sequence[int]) -> None:
+def _in_processes(
+    calls: Sequence[Callable[[], None]], search: Search, cores: Sequence[int]
+) -> None:
     with jobs.relaying(log := search.out / "output.txt") as relay:
         ended = jobs.run_jobs([jobs.Job(call, log) for call in calls], cores, relay)
         if all(faults := [outcome for _, outcome in ended]):
