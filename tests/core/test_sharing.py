@@ -1,14 +1,16 @@
 """What people share holds no secret, and no path of their machine."""
 
+import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import afterwit
-from afterwit.core import sharing
-from desk import OPEN, train
+from afterwit.core import code, sharing
+from desk import OPEN, TINY, train
 
 
 @pytest.mark.parametrize(
@@ -95,3 +97,19 @@ def test_a_run_resumes_on_another_machine_from_its_own_copy_of_the_data(tmp_path
     shutil.rmtree(logs)
     monkeypatch.setattr(sharing, "cache_folder", lambda: tmp_path / "elsewhere")
     assert afterwit.resume(run, steps=16, quiet=True).steps == 16
+
+
+def test_a_learners_secret_field_is_withheld_and_asked_for(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+
+    @dataclasses.dataclass
+    class Licensed(code.lookup("own_on_policy:Reinforce")):
+        licence_key: str = ""
+
+    monkeypatch.setattr("desk.Licensed", Licensed, raising=False)
+    options = {**TINY, "steps": 16, "quiet": True, "licence_key": "hush-1"}
+    afterwit.train("desk:Licensed", OPEN, out=tmp_path, **options)
+    with pytest.raises(afterwit.InputError, match="needs licence_key again"):
+        afterwit.resume(tmp_path)
+    assert afterwit.resume(tmp_path, steps=32, licence_key="hush-2", quiet=True).steps == 32
+    assert holders(tmp_path, "hush") == []

@@ -12,6 +12,7 @@ import pytest
 import afterwit
 from afterwit.cli.main import main
 from afterwit.core import files
+from afterwit.formats import trust
 
 MODULE = "import pathlib, toy_envs\npathlib.Path('ran').touch()\n"
 FILES = {
@@ -115,6 +116,26 @@ def test_functions_and_arguments_are_held_to_the_same_rule(received, capsys, cha
     for command in ("resume theirs", train, "bench theirs/suite.toml"):
         assert main(command.split()) == 2
         assert "--trust" in capsys.readouterr().err
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"eval_env": ["Pendulum-v1", "theirs.note:Point-v0"]},
+        {"algorithm": "theirs.note:Learner"},
+        {"a_later_setting": [["theirs.note:f"]]},
+        {"eval_env_kwargs": [{"wrapper": "theirs.note:f"}]},
+        {"env_kwargs": '{"wrapper": "theirs.note:f"}'},
+        {"unpickle_demos": [False, True]},
+        {"trust": True},
+    ],
+)
+def test_one_call_covers_every_entry_and_choice_of_a_file(received, values):
+    received()
+    with pytest.raises(afterwit.InputError, match="--trust"):
+        trust.check(Path("theirs/space.toml"), values, trust=False)
+    trust.check(Path("theirs/space.toml"), values, trust=True)
     assert not Path("ran").exists()
 
 

@@ -1,6 +1,8 @@
 """Against the real clients, which write local files and send nothing."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -42,18 +44,41 @@ def test_mlflow_gets_the_settings_and_one_run_across_a_resume(tmp_path):
     (run,) = client.search_runs([client.get_experiment_by_name("study").experiment_id])
     assert (run.info.run_name, run.info.status) == ("mine-3", "FINISHED")
     assert run.data.params["algorithm"] == "her"
+    assert not [value for value in run.data.tags.values() if value.startswith("/")]
     for key, expected in {"test/success_rate": [0.25, 0.5], "mine/level": [1, 2]}.items():
         history = client.get_metric_history(run.info.run_id, key)
         assert {one.step: one.value for one in history} == {100: expected[0], 200: expected[1]}
 
 
-def test_wandb_gets_the_settings_and_one_run_across_a_resume(tmp_path):
+def test_runs_that_start_together_share_one_new_sqlite_store(tmp_path, monkeypatch):
+    mlflow = require("mlflow")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/new.db")
+    script = (
+        "import mlflow, pathlib, sys; from afterwit.logs.trackers import MLflow; print(flush=True); "
+        "input(); (own := pathlib.Path(sys.argv[1])).mkdir(); MLflow(own, {}, 0).close()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    runs = [subprocess.Popen([sys.executable, "-c", script, name], **pipes) for name in "ab"]
+    for run in runs:
+        run.stdout.readline()
+    for run in runs:
+        run.stdin.write(b"\n")
+    assert [run.wait() for run in runs] == [0, 0]
+    client = mlflow.MlflowClient()
+    assert len(client.search_runs([client.get_experiment_by_name("study").experiment_id])) == 2
+
+
+def test_wandb_gets_the_settings_and_one_run_across_a_resume(tmp_path, monkeypatch):
     wandb = require("wandb")
+    monkeypatch.setattr(sys, "argv", [str(tmp_path / "train.py"), "--token=hush"])
     try:
         write_and_resume(tmp_path, "wandb")
     finally:
         wandb.teardown()
     records = [one for file in sorted(tmp_path.rglob("*.wandb")) for one in wandb_records(file)]
+    assert not [one for one in records if "hush" in str(one) or str(tmp_path) in str(one)]
+    files = (file for file in tmp_path.rglob("*") if file.is_file())
+    assert [file.name for file in files if b"hush" in file.read_bytes()] == []
     runs = [one.run for one in records if one.HasField("run")]
     assert len({run.run_id for run in runs}) == 1
     assert (runs[0].display_name, runs[0].run_group) == ("mine-3", "mine")

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import filelock
 
@@ -78,7 +79,7 @@ class MLflow:
         import mlflow
 
         # Runs that start together would each create the store's tables, and its experiment.
-        kind, _, file = mlflow.get_tracking_uri().partition(":///")
+        kind, _, file = unquote(mlflow.get_tracking_uri()).partition(":///")
         is_file = kind.startswith("sqlite")
         with filelock.FileLock(f"{file}.lock") if is_file else contextlib.nullcontext():
             self._client = client = mlflow.MlflowClient()

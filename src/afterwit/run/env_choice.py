@@ -31,13 +31,13 @@ def of_a_run(
     """The entries `NAMES` of params.json, for a run on the env of `saved`."""
     own = {name: saved[name] for name in NAMES if name in saved}
     own["env_kwargs"] = _on_top(own.get("env_kwargs", {}), kwargs)
-    if isinstance(eval_env, str) and not is_same(eval_env, own.get("eval_env", own["env"])):
-        own = {name: value for name, value in own.items() if not name.startswith("eval_")}
-    if isinstance(eval_env, str):
-        own["eval_env"] = eval_env
-    elif eval_env is not None:
-        own.setdefault("eval_env_function", code.identity(eval_env))
-        own |= {"eval_env": code.UNSAVED, "eval_env_kwargs": {}}
+    if eval_env is not None:
+        name = eval_env if isinstance(eval_env, str) else code.UNSAVED
+        if not is_same(name, own.get("eval_env", name)):
+            own = {key: value for key, value in own.items() if not key.startswith("eval_")}
+        own["eval_env"] = name
+        if name == code.UNSAVED:
+            own["eval_env_function"] = code.identity(eval_env)
     eval_kwargs = _on_top(own.pop("eval_env_kwargs", {}), eval_kwargs)
     if eval_kwargs and own.setdefault("eval_env", own["env"]) in (None, code.UNSAVED):
         raise InputError("eval_env_kwargs need an env id; pass them where you build the env.")

@@ -75,7 +75,7 @@ def train(
     own_env: dict[str, Any] = {"env": env if isinstance(env, str) else None}
     if not isinstance(env, str | None):
         own_env["env_function"] = code.identity(env)
-    from_file, notices = {}, list[str]()
+    from_file, notices = dict[str, Any](), list[str]()
     if config is not None:
         replaced = {"env", "learner", *settings, *["eval_env"] * (eval_env is not None)}
         from_file, notices = _config_for(Path(config), own_env, replaced, trust, env)
@@ -209,6 +209,9 @@ def resume(
             changed[name] = [before.get(name), about.get(name)]
     if env is None and params.get("without_env"):
         env = logged_data.no_env
+    if env_kwargs and not isinstance(env, str | None):
+        raise InputError("env_kwargs need an env id; pass them where you build the env.")
+    about |= {"own_label": True} if "label" in changed else {}
     source = env_choice.source(about | saved, env, for_tests=False)
     for name in _differing(*changed.get("env_kwargs", [{}, {}])) if source.game else ():
         if name in games.TWINS.values():
