@@ -54,8 +54,9 @@ def test_runs_that_start_together_share_one_new_sqlite_store(tmp_path, monkeypat
     mlflow = require("mlflow")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/new.db")
     script = (
-        "import mlflow, pathlib, sys; from afterwit.logs.trackers import MLflow; print(flush=True); "
-        "input(); (own := pathlib.Path(sys.argv[1])).mkdir(); MLflow(own, {}, 0).close()"
+        "import mlflow, pathlib, sys; from afterwit.logs.trackers import MLflow; "
+        "print(flush=True); input(); (own := pathlib.Path(sys.argv[1])).mkdir(); "
+        "MLflow(own, {}, 0).close()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     runs = [subprocess.Popen([sys.executable, "-c", script, name], **pipes) for name in "ab"]

@@ -10,6 +10,7 @@ import pytest
 import afterwit
 from afterwit.envs.vectors import training_envs
 from desk import OPEN, Desk, last_row, train
+from vec_envs import VecEnv
 
 
 def promote(report):
@@ -17,15 +18,26 @@ def promote(report):
     report.envs.call("give_raise", by=np.float32(2))
 
 
-def vector():
-    return gym.vector.SyncVectorEnv([Desk] * 2, autoreset_mode="SameStep")
+class Reachable(VecEnv):
+    def env_method(self, name, *arguments, indices=None, **keywords):
+        chosen = self.envs if indices is None else [self.envs[index] for index in indices]
+        return [env.get_wrapper_attr(name)(*arguments, **keywords) for env in chosen]
 
 
-@pytest.mark.parametrize("kind", ["id", "workers", "new vector", "same vector"])
+MAKERS = {
+    "vector": lambda: gym.vector.SyncVectorEnv([Desk] * 2, autoreset_mode="SameStep"),
+    "VecEnv": lambda: Reachable([Desk] * 2),
+}
+
+
+@pytest.mark.parametrize(
+    "kind", ["id", "workers", "new vector", "same vector", "new VecEnv", "same VecEnv"]
+)
 def test_calls_and_arrays_are_there_once_after_resuming(kind, tmp_path):
-    env, seen = vector() if "vector" in kind else OPEN, []
+    make = MAKERS.get(kind.split()[-1], lambda: OPEN)
+    env, seen = make(), []
     train(env, tmp_path, callback=promote, workers=int(kind == "workers"))
-    env = vector() if kind == "new vector" else env
+    env = make() if "new" in kind else env
     afterwit.resume(
         tmp_path, steps=64, env=env, callback=lambda r: seen.append(r.envs.get_attr("raises"))
     )

@@ -1,5 +1,6 @@
 """`init` across algorithms. No run here makes an update, so none compiles one."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -46,6 +47,7 @@ def test_large_actions_survive_two_changes_of_head(started_from, tmp_path):
     for algorithm in ("sac", "ppo"):
         path = started_from(path, algorithm, out=tmp_path / algorithm).dir
         assert unit_actions(afterwit.load(path)) == pytest.approx(before, abs=1.1e-3)
+        afterwit.export(path, out=tmp_path / f"{algorithm}.onnx")
     with pytest.raises(afterwit.InputError, match="would choose other actions"):
         started_from(path, "sac", out=tmp_path / "other", action_output="tanh")
 
@@ -61,6 +63,17 @@ def test_a_policy_from_data_alone_keeps_its_actions_on_an_env(started_from, tmp_
     assert again.policy.act(seen) == pytest.approx(first.policy.act(seen), abs=1e-5)
     scores = [afterwit.evaluate(run.dir, "Pendulum-v1", episodes=1) for run in (first, tuned)]
     assert scores[0].returns == pytest.approx(scores[1].returns, rel=1e-3)
+
+
+def test_a_policy_from_data_that_codes_observations_otherwise_is_refused(started_from, tmp_path):
+    def env():
+        cells = gym.spaces.Discrete(4, start=1)
+        return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: 1, cells)
+
+    data = [{"observations": np.arange(21) % 3 + 1, "actions": np.arange(20) % 2}]
+    first = afterwit.train("bc", data=data, out=tmp_path / "first", hidden=8, quiet=True)
+    with pytest.raises(afterwit.InputError, match="codes its whole-number observations"):
+        started_from(first.dir, "ppo", env, out=tmp_path / "tuned")
 
 
 def test_convolutions_carry_over_to_an_actor_critic(started_from):

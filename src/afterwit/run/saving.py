@@ -66,9 +66,7 @@ class Saver:
         """Sets the counters back to the snapshot's. Only the steps of an env instance are kept."""
         snapshot = self.snapshot
         if snapshot.cycles == self.counters.cycles:
-            snapshot.counters["log_bytes"] = (
-                self.counters.log_bytes
-            )  # Notices may have been logged.
+            snapshot.counters["log_bytes"] = self.counters.log_bytes  # It may have logged notices.
             if self.collector.pending.rows:
                 with contextlib.suppress(Error):  # The env may be past reading.
                     self.collector.moments.merge()

@@ -25,10 +25,8 @@ def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
         while verdict is None:
             confirming += play(test_seeds, scoring.ENVS)
             hits = sum(episode.success == 1 for episode in confirming)
-            verdict = confirmation.verdict(
-                hits, len(confirming), target, counters.confirmations + 1
-            )
-            verdict = verdict if not any(episode.cut for episode in confirming) else False
+            attempt, is_cut = counters.confirmations + 1, any(one.cut for one in confirming)
+            verdict = not is_cut and confirmation.verdict(hits, len(confirming), target, attempt)
         counters.confirmations += 1
     if verdict:
         counters.solved, counters.confirming_episodes = True, confirming

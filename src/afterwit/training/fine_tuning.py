@@ -16,6 +16,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
 from afterwit.core.spaces.actions import action_fields
 from afterwit.core.steps import Observation
+from afterwit.data.stand_in import narrowed
 from afterwit.drivers.driver import Driver
 from afterwit.envs.make import AnyEnv, EnvSource, single
 from afterwit.formats import trees
@@ -113,6 +114,11 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     values["goal_quaternions"] = values["goal_quaternions"] or ()
     values["signed_quaternions"] = bool(values["signed_quaternions"])
     idle = settings.idle()
+    if narrowed(own.spaces, saved.spaces).state == saved.spaces.state != own.spaces.state:
+        raise InputError(
+            "The model given as init codes its whole-number observations otherwise than this env "
+            "does; if it was trained on data alone, train it again with the env beside the data."
+        )
     saved.spaces.require_same(own.spaces)
     for name, theirs in network_settings(policy).items():
         is_shared = name not in idle and (name not in _OF_Q_HEADS or own.network.head == "q_values")
