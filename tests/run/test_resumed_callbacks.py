@@ -20,7 +20,7 @@ def promote(report):
 
 class Reachable(VecEnv):
     def env_method(self, name, *arguments, indices=None, **keywords):
-        chosen = self.envs if indices is None else [self.envs[index] for index in indices]
+        chosen = self._envs if indices is None else [self._envs[index] for index in indices]
         return [env.get_wrapper_attr(name)(*arguments, **keywords) for env in chosen]
 
 
