@@ -108,7 +108,7 @@ def test_act_and_the_exported_model_take_the_mask(run, tmp_path):
         4,
         5,
     ]
-    with pytest.warns(UserWarning, match="pass action_mask"):
+    with pytest.raises(afterwit.InputError, match="pass action_mask"):
         run.policy.act(seen[0])
     with pytest.raises(afterwit.InputError, match="each of the 5 choices"):
         run.policy.act(seen[0], action_mask=[1, 0])

@@ -9,6 +9,7 @@ import pytest
 
 import afterwit
 from afterwit.algorithms.her import HindsightBuffer
+from afterwit.baselines.events import read_scalars
 from afterwit.cli.main import main
 from afterwit.config import stable_baselines3
 from afterwit.config.algorithms import ALGORITHMS
@@ -16,7 +17,6 @@ from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
-from afterwit.logs.events import read_scalars
 from toy_envs import QUICK
 from untrained import stochastic
 

@@ -12,17 +12,15 @@ from afterwit.core.settings import whole_number
 def evaluate(parser: Parser, arguments: list[str]) -> int:
     """Score a policy without exploration."""
     _add_playing(parser)
-    parser.add_argument("--json", action="store_true", help="print the score as one JSON object")
-    parser.add_argument("--info-keys", metavar="A,B", help="keys of info to average [the run's]")
-    parser.add_argument("--stochastic", action="store_true", help="draw the actions")
-    parser.add_argument(
-        "--reset-options", metavar="JSON", type=json_object, help="options for the env's reset()"
-    )
+    parser.add("--json", "print the score as one JSON object")
+    parser.add("--info-keys A,B", "keys of info to average [the run's]")
+    parser.add("--stochastic", "draw the actions")
+    parser.add("--reset-options JSON", "options for the env's reset()", type=json_object)
     options = flags.parse(parser, arguments)
-    as_json = options.pop("json")
-    whole_number("episodes", options["episodes"], least=1)  # Before loading, which is slow.
-    policy = afterwit.load(options.pop("model"), network=options.pop("network"))
-    keys = options.pop("info_keys") or policy.info.get("info_keys") or ()
+    as_json = options.pop("json", False)
+    whole_number("episodes", options.get("episodes", 1), least=1)  # Before loading, which is slow.
+    policy = afterwit.load(options.pop("model"), network=options.pop("network", None))
+    keys = options.pop("info_keys", None) or policy.info.get("info_keys") or ()
     score = afterwit.evaluate(policy, info_keys=keys, **options)
     if as_json:
         names = ["episodes", "dropped_episodes", "mean_length", "mean_return", "return_interval"]
@@ -39,13 +37,9 @@ def evaluate(parser: Parser, arguments: list[str]) -> int:
 def record(parser: Parser, arguments: list[str]) -> int:
     """Write a policy's episodes as demonstrations."""
     _add_playing(parser, seed=1000)
-    parser.add_argument("--out", metavar="FILE", required=True, help="the .npz file to write")
-    parser.add_argument(
-        "--stochastic", action="store_true", help="sample the actions from the policy"
-    )
-    parser.add_argument(
-        "--only-successes", action="store_true", help="play on until --episodes have succeeded"
-    )
+    parser.add("--out FILE", "the .npz file to write", required=True)
+    parser.add("--stochastic", "sample the actions from the policy")
+    parser.add("--only-successes", "play on until --episodes have succeeded")
     options = flags.parse(parser, arguments)
     print_score(afterwit.record(options.pop("model"), **options))
     return 0
@@ -54,14 +48,12 @@ def record(parser: Parser, arguments: list[str]) -> int:
 def play(parser: Parser, arguments: list[str]) -> int:
     """Watch a policy in a window, or write a video of it."""
     _add_playing(parser, episodes=5)
-    parser.add_argument(
-        "--video", metavar="FILE", help="write an .mp4 or .gif, which needs no display"
-    )
+    parser.add("--video FILE", "write an .mp4 or .gif, which needs no display")
     options = flags.parse(parser, arguments)
     if score := afterwit.play(options.pop("model"), **options):
         success = "" if score.success_rate is None else f", success {score.success_rate:.0%}"
         print(f"Episodes {score.episodes}, mean return {score.mean_return:.2f}{success}.")
-    if options["video"]:
+    if "video" in options:
         print(printable(f"Video: {options['video']}"))
     return 0
 
@@ -69,32 +61,24 @@ def play(parser: Parser, arguments: list[str]) -> int:
 def export(parser: Parser, arguments: list[str]) -> int:
     """Write a policy as an ONNX model."""
     _add_model(parser)
-    parser.add_argument(
-        "--out", metavar="FILE", required=True, help="the file to write, such as policy.onnx"
-    )
+    parser.add("--out FILE", "the file to write, such as policy.onnx", required=True)
     options = flags.parse(parser, arguments)
     print(printable(f"Model: {afterwit.export(options.pop('model'), **options)}"))
     return 0
 
 
 def _add_model(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
-    parser.add_argument(
-        "--network",
-        metavar="MODULE:NAME",
-        help="your own network, if the model was trained with one",
-    )
+    parser.add("model MODEL", MODEL)
+    parser.add("--network MODULE:NAME", "your own network, if the model was trained with one")
 
 
 def _add_playing(parser: Parser, episodes: int = 100, seed: int = 0) -> None:
     _add_model(parser)
-    parser.add_argument("--env", help="the env to play in [that of the run's tests]")
+    parser.add("--env ENV", "the env to play in [that of the run's tests]")
     add_env_kwargs(parser)
     add_trust(parser)
-    parser.add_argument(
-        "--episodes", metavar="N", default=episodes, help=f"episodes to play [{episodes}]"
-    )
-    parser.add_argument("--seed", metavar="S", default=seed, help=f"seed of the episodes [{seed}]")
+    parser.add("--episodes N", f"episodes to play [{episodes}]")
+    parser.add("--seed S", f"seed of the episodes [{seed}]")
 
 
 def print_score(score: "afterwit.Score") -> None:

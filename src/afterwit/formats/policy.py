@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -60,9 +59,7 @@ class Policy:
                 raise InputError(f"action_mask has {len(masks)} rows for {count} observations.")
             flat = spaces.flatten(observation, masks=masks)
         elif spaces.action_mask in ("info", "method"):
-            warnings.warn(
-                "The policy was trained with action masks; pass action_mask.", stacklevel=2
-            )
+            raise InputError("The policy was trained with action masks; pass action_mask.")
         elif action_mask is not None:
             raise InputError(
                 "action_mask would have no effect, because training had none apart from the "

@@ -12,6 +12,7 @@ import numpy as np
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import sharing
 from afterwit.core.errors import Error, InputError, printable
+from afterwit.core.remarks import Remark
 from afterwit.core.steps import Episode
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors.training_envs import TrainingEnvs
@@ -91,7 +92,7 @@ class Recorder:
         if topic not in self._said:
             self._said |= {topic} if topic else set()
             self.say(notice)
-            if self.quiet:
+            if self.quiet and not isinstance(notice, Remark):
                 warnings.warn(sharing.without_secrets(notice, self.private), stacklevel=1)
 
     def cycle(self, episodes: list[Episode], notices: Iterable[str]) -> None:

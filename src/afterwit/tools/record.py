@@ -134,6 +134,8 @@ def _play(controller: Controller, env: Env, seed: int) -> tuple[Recording, Episo
         if isinstance(controller, _Acting):
             source = controller.policy._actor.spaces.action_mask
             controller.action_mask = masks.given(source, env, info)
+            if controller.action_mask is None and source in ("info", "method"):  # All are allowed.
+                controller.action_mask = np.ones(sum(spaces.action_classes), bool)
         actions.append(valid_action(controller(copy.deepcopy(seen[-1])), spaces, "The controller"))
         observation, reward, terminated, truncated, info = env.step(copy.copy(actions[-1]))
         seen.append(copy.deepcopy(observation))  # Envs reuse their buffers.

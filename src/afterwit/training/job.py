@@ -14,6 +14,7 @@ from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import sharing
 from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.remarks import Remark
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.data.demonstrations import DemoSettings
@@ -143,7 +144,7 @@ class Job:
         private = self._params(parts, logged)
         if changed:
             private["changes"] = [*private.get("changes", []), {"steps": counters.steps, **changed}]
-            parts.notices.append(f"Changed {changes.in_words(sharing.shareable(changed))}.")
+            parts.notices.append(Remark(f"Changed {changes.in_words(sharing.shareable(changed))}."))
         params, own, recorder = sharing.shareable(private), parts.settings[RunSettings], None
         if group.leads:
             sharing.remember_paths(private)
