@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# It pins a MuJoCo that it does not need.
+METAWORLD := --no-deps metaworld==3.1.1
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest test-newest lint docs benchmark gpu-check
+.PHONY: demo test test-oldest test-newest lint docs benchmark peers gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/afterwit train her FetchPush-v4 --until-success 0.9
@@ -17,6 +19,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	grep -oE '"[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' >.venv-oldest/bounds.txt
 	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/bounds.txt --editable '.[dev]'
+	.venv-oldest/bin/pip install --quiet $(METAWORLD)
 	.venv-oldest/bin/$(PYTEST) $(TESTS)
 
 # Nothing pinned. An extra with no wheel for this Python is left out, and its tests skip.
@@ -28,6 +31,7 @@ test-newest:
 		.venv-newest/bin/pip install --quiet --only-binary :all: "$$extra" || echo "Left out $$extra."; \
 	done
 	.venv-newest/bin/pip install --quiet --editable .
+	.venv-newest/bin/pip install --quiet $(METAWORLD)
 	.venv-newest/bin/$(PYTEST) $(TESTS)
 
 lint: $(VENV)/installed-dev
@@ -39,14 +43,18 @@ lint: $(VENV)/installed-dev
 docs: $(VENV)/installed-dev
 	$(BIN)/mkdocs build --strict
 
-benchmark: $(VENV)/installed-dev .venv-peers/installed
+TASKS ?= fetch metaworld
+benchmark: $(VENV)/installed-dev
 	$(PIP) --no-deps panda-gym pybullet
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks run $(TASKS)
+
+# The other libraries that some benchmarks compare with.
+peers: .venv-peers/installed
 
 # Needs an NVIDIA GPU. Trains every algorithm on it, and times a few tasks.
 gpu-check: $(VENV)/installed
 	$(PIP) --editable '.[atari,cuda,mjx]'
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks gpu
 
 .venv-peers/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-peers
@@ -62,4 +70,5 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable '.[dev]'
+	$(PIP) $(METAWORLD)
 	touch $@ $(VENV)/installed

@@ -3,14 +3,13 @@
 import jax
 import numpy as np
 
-from afterwit.additions.assembly import with_additions
 from afterwit.algorithms.learner import Context
-from afterwit.config import networks
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, Inputs, ValueScale
 from afterwit.ranks.group import ALONE
+from afterwit.training import networks
 from toy_envs import Point
 
 SPACES = Spaces.of(Point())
@@ -30,8 +29,10 @@ def started(name, **options):
     plain = {name: value for name, value in PLAIN.items() if name in algorithm.names}
     small = {"hidden": 4, "layers": 1, "output_scale": 1}
     settings = Settings(algorithm.records, {**algorithm.defaults, **plain, **small, **options})
-    learner = with_additions(algorithm.learner, settings, SPACES)
-    learner, rng = networks.bind(learner, settings, SPACES, None, ALONE), np.random.default_rng(0)
+    learner, rng = (
+        networks.bind(algorithm.learner, settings, SPACES, None, ALONE),
+        np.random.default_rng(0),
+    )
     return learner, learner.init(learner.network.init(rng), rng)
 
 

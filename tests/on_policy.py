@@ -12,6 +12,9 @@ from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.formats.policy import Policy
 from afterwit.ranks.group import ALONE
+from afterwit.training.build import build as build_driver
+from afterwit.training.probe import probe
+from afterwit.training.resolve import resolve as resolve_for_env
 
 
 def build(name, env, notices=None, preset=None, **given):
@@ -19,7 +22,9 @@ def build(name, env, notices=None, preset=None, **given):
     source, algorithm = EnvSource(env), find(name)
     settings = resolve(str(name), algorithm, source, preset, {}, given)
     notices = [] if notices is None else notices
-    return algorithm.build(algorithm.learner, settings, source.make(), False, notices, ALONE)
+    found = probe(source.make(), source.is_instance, algorithm.learner, settings, ALONE, notices)
+    settings = resolve_for_env(algorithm.learner, settings, found, notices)
+    return build_driver(algorithm.learner, settings, found, ALONE, notices)
 
 
 def driver_for(algorithm, env, **given):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from afterwit.additions import assembly
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import Settings, build
 from afterwit.core.spaces import Spaces
@@ -12,7 +11,7 @@ from afterwit.goals import sparse
 from afterwit.goals.task import GoalSettings
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
-from afterwit.replay.buffer import ReplaySettings
+from afterwit.training.build import replay_buffer
 
 PLAIN = dict.fromkeys(["real_goal_share", "swap_met_goals", "goal_jitter"], 0)
 STILL = dict.fromkeys(["movement_share", "movement_bonus", "novelty_bonus", "closeness_bonus"], 0)
@@ -32,10 +31,9 @@ def goals_of(env, notices=None, **options):
 def replay_for(env, *, capacity=None, **options):
     values = {"buffer_size": 2000, "gamma": 0.5, **PLAIN, **STILL, **options}
     settings = Settings(ALGORITHMS["her"].records, values)
-    if capacity:  # Smaller than users may ask for, so that it wraps soon.
-        object.__setattr__(settings[ReplaySettings], "buffer_size", capacity)
     inputs = Preprocessor(Spaces.of(env), settings[InputSettings], settings[NetworkSettings])
-    return assembly.replay_buffer(settings, inputs, goals_of(env, **options))
+    goals = goals_of(env, **options)
+    return replay_buffer(settings, inputs, goals, capacity or values["buffer_size"])
 
 
 def episode(env, number, path, goals, *, crash=False, ends=False, broken=False, infos=None):
@@ -67,6 +65,12 @@ def episode(env, number, path, goals, *, crash=False, ends=False, broken=False, 
 
 
 def sample(replay, count=2000, progress=0.0):
+    replay.measure()
     batch, _ = replay.sample(np.random.default_rng(0), 1, count, progress)
     fields = (f.at(0) if isinstance(f, Observation) else f if f is None else f[0] for f in batch)
     return batch._make(fields)
+
+
+def step_rows(replay):
+    rows = np.arange(replay.storage.start, replay.storage.end)
+    return rows[replay.storage.steps_left(rows) > 0]

@@ -24,20 +24,19 @@ def rewards(task: Task, seed: int, folder: Path) -> dict[str, Any]:
 
     It is for envs that never terminate, and keep one goal through an episode.
     """
-    from afterwit.algorithms.her import HindsightBuffer
+    from afterwit.algorithms.her import Hindsight
     from afterwit.config.algorithms import ALGORITHMS
-    from afterwit.replay.buffer import ReplaySettings
 
-    transitions, counts = HindsightBuffer.transitions, np.zeros(3, int)
+    transitions, counts = Hindsight.transitions, np.zeros(3, int)
     reward = afterwit.make_env(task.env).get_wrapper_attr("compute_reward")
 
-    def checked(buffer, rows, goals, relabelled):
-        batch = transitions(buffer, rows, goals, relabelled)
-        n_step, gamma = buffer.settings[ReplaySettings].n_step, buffer.gamma
-        for index, row in enumerate(rows[:_CHECKED_ROWS]):
-            goal = goals[index] if relabelled[index] else buffer.take("desired_goal", row)
-            length = min(n_step, int(buffer.take("steps_left", row)))
-            achieved = buffer.take("achieved_goal", row + 1 + np.arange(length))
+    def checked(sampler, steps, goals, relabelled, rng):
+        batch, take = transitions(sampler, steps, goals, relabelled, rng), steps.storage.take
+        n_step, gamma = sampler.replay.n_step, sampler.gamma
+        for index, row in enumerate(steps.rows[:_CHECKED_ROWS]):
+            goal = goals[index] if relabelled[index] else take("desired_goal", row)
+            length = min(n_step, int(take("steps_left", row)))
+            achieved = take("achieved_goal", row + 1 + np.arange(length))
             paid = [float(reward(one.copy(), goal.copy(), {})) for one in achieved]
             pairs = (
                 (batch.reward[index], sum(gamma**t * one for t, one in enumerate(paid))),
@@ -51,7 +50,7 @@ def rewards(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         return batch
 
     no_bonus = {name: 0 for name in ALGORITHMS["her"].names if name.endswith("_bonus")}
-    with mock.patch.object(HindsightBuffer, "transitions", checked):
+    with mock.patch.object(Hindsight, "transitions", checked):
         _train(task, seed, folder, **no_bonus)
     figures = dict(zip(("checked", "relabelled", "wrong"), counts.tolist(), strict=True))
     return figures | {"ok": int(figures["checked"] > 0 == figures["wrong"])}
@@ -59,19 +58,20 @@ def rewards(task: Task, seed: int, folder: Path) -> dict[str, Any]:
 
 def sampling(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     """The median time to draw a batch of 256 from a buffer that is full of one episode."""
-    from afterwit.additions import assembly
     from afterwit.config.algorithms import ALGORITHMS
     from afterwit.core.settings import Settings
     from afterwit.envs import trial
     from afterwit.envs.goals import goals_of
     from afterwit.networks.inputs import InputSettings, Preprocessor
     from afterwit.networks.settings import NetworkSettings
+    from afterwit.training.build import replay_buffer
 
     played = trial.play(afterwit.make_env(task.env), 0, 50, 50)
     settings = Settings(ALGORITHMS["her"].records, task.settings)
     inputs = Preprocessor(played.spaces, settings[InputSettings], settings[NetworkSettings])
-    replay = assembly.replay_buffer(settings, inputs, goals_of(played, afterwit.GoalTask(), []))
-    while replay.end < task.settings["buffer_size"]:
+    goals = goals_of(played, afterwit.GoalTask(), [])
+    replay = replay_buffer(settings, inputs, goals, task.settings["buffer_size"])
+    while replay.storage.end < task.settings["buffer_size"]:
         replay.add(played.steps.at((slice(None), None)))
     rng = np.random.default_rng(seed)
     seconds = _seconds(lambda: replay.sample(rng, 20, 256, 0), 200)

@@ -1,5 +1,5 @@
 from .additions.curriculum import Practice as Practice
-from .additions.goal_choice import ReplayedSteps as ReplayedSteps
+from .additions.own_functions import ReplayedSteps as ReplayedSteps
 from .algorithms.learner import Context as Context
 from .algorithms.learner import Learner as Learner
 from .core.errors import Error as Error

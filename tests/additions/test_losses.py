@@ -34,7 +34,8 @@ def test_pop_art_leaves_unnormalised_outputs_unchanged(pop_art):
 
     before = read(state)
     for targets in ([100, 300], [-50, 50]):
-        state = ddpg.renormalised(state, np.float32(targets))
+        moments = state.extras["return_moments"].updated(np.float32(targets)[:, None])
+        state = ddpg.q_form.renormalised(state, moments)
         assert np.allclose(read(state)[0], before[0], atol=1e-3) == pop_art
         np.testing.assert_array_equal(read(state)[1], before[1])
     assert np.ravel(state.extras["return_moments"][1:]) == pytest.approx([100, 16_250])
@@ -87,7 +88,8 @@ def test_demonstrations_change_the_actors_gradient():
     ddpg, state = started("ddpg", demos="any", cloning_weight=3, q_filter=False)
     batch = batch_of([0], [0])._replace(action=np.float32([[0.5, -1]]), demonstrated=np.ones(1))
     state = with_constants(state, (0, [0]))
-    gradients, _ = jax.jit(jax.grad(ddpg.actor_loss, has_aux=True))(
-        state.weights, state, batch, CONTEXT
+    (cloning,) = ddpg._extra_losses
+    gradients, _ = jax.grad(cloning.of_policy, 1, has_aux=True)(
+        ddpg, state.weights, batch, state, CONTEXT
     )
     assert gradients["action"][1].tolist() == [-3, 6]

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from afterwit.additions.progress import Map
+from afterwit.additions.routes import Map
 from replays import episode, replay_for
 from toy_envs import Point, point
 
@@ -19,7 +19,9 @@ def bonuses(path, goal, **options):
     replay = replay_for(point(), progress_bonus=0.8, **options)
     replay.add(episode(Point(), 0, path, goal))
     rows = np.arange(len(path) - 1)
-    return replay.bonus(rows, np.tile(np.float32(goal), (len(rows), 1)))
+    replay.measure()
+    (bonus,) = replay.sampler.bonuses
+    return bonus(replay.at(rows), np.tile(np.float32(goal), (len(rows), 1)))
 
 
 def test_progress_at_top_speed_earns_all_standing_half_and_retreat_nothing():

@@ -11,8 +11,8 @@ from afterwit.config.algorithms import find
 from afterwit.config.sources import resolve
 from afterwit.envs import trial
 from afterwit.envs.make import EnvSource
-from afterwit.ranks.group import ALONE
 from hard_envs import crane
+from on_policy import build
 from toy_envs import QUICK, Point, point
 
 
@@ -54,10 +54,7 @@ class Dial(Point):
 
 
 def built(env, name="her", preset=None, **given):
-    algorithm, source, notices = find(name), EnvSource(env), []
-    settings = resolve(name, algorithm, source, preset, {}, given)
-    arguments = source.make(), source.is_instance, notices, ALONE
-    driver, settings = algorithm.build(algorithm.learner, settings, *arguments)
+    driver, settings = build(name, env, notices := [], preset, **given)
     return settings.values(), notices, driver
 
 
@@ -114,9 +111,9 @@ def test_a_slow_pose_keeps_its_dense_reward_unless_the_user_asks_otherwise():
 
     values, said, driver = built(barge)
     assert (values["sparse_reward"], values["n_step"], values["closeness_bonus"]) == (False, 3, 0)
-    assert driver.replay.goals.tolerance is None
+    assert driver.buffer.task.tolerance is None
     assert not any("uses its sparse form" in line for line in said)
-    assert built(barge, sparse_reward=True)[2].replay.goals.tolerance is not None
+    assert built(barge, sparse_reward=True)[2].buffer.task.tolerance is not None
     assert built(lambda: barge(dense=False))[0]["progress_bonus"] == 0.6
 
 
@@ -217,16 +214,17 @@ def test_the_tip_is_told_from_joints_and_velocities(shows, found):
 
 
 def test_the_approach_bonus_grows_towards_the_object_and_ends_if_nothing_comes_of_it():
-    buffer = built(puck)[2].replay
+    buffer = built(puck)[2].buffer
     episode = trial.play(puck(), 0, 1, 20).episodes[0]
     buffer.add(episode.at((slice(None), np.newaxis)))
+    approach = buffer.sampler.bonuses[-1]
     rows, seen = np.arange(20), episode.next_observation
     gaps = np.linalg.norm(seen.state[:, 2:] - seen.achieved_goal, axis=1) / Point.radius
     expected = 0.7 * (1 - np.log(gaps) / np.log(32))
-    np.testing.assert_allclose(buffer.bonus(rows, seen.desired_goal), expected, atol=1e-4)
+    np.testing.assert_allclose(approach(buffer.at(rows), seen.desired_goal), expected, atol=1e-4)
     for _ in range(200):
         buffer.add(episode.at((slice(None), np.newaxis)))
-    assert not buffer.bonus(rows, seen.desired_goal).any()
+    assert not np.any(approach(buffer.at(rows), seen.desired_goal))
 
 
 def test_only_an_object_that_slows_gently_coasts():

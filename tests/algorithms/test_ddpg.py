@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from afterwit.algorithms.ddpg import DDPG
+from afterwit.algorithms.ddpg import DDPG, PlainQ
+from afterwit.algorithms.her import Hindsight, Strategy
 from afterwit.core.steps import ValueScale
 from learners import (
     CONTEXT,
@@ -28,10 +29,11 @@ def after_updates(ddpg, state, count):
 
 def test_the_paper_preset_runs_the_plain_classes():
     driver = driver_for("her", point, preset="paper", buffer_size=2000)
-    assert (type(driver.learner), type(driver.buffer).__bases__[0].__name__) == (
-        DDPG,
-        "ReplayBuffer",
-    )
+    learner, sampler = driver.learner, driver.buffer.sampler
+    assert (type(learner), type(learner.q_form), type(sampler)) == (DDPG, PlainQ, Hindsight)
+    assert sampler.goal_choosers == [Strategy("future")]
+    lists = sampler.bonuses, sampler.row_choosers, sampler.trackers, sampler.edits
+    assert not any((*lists, learner._extra_losses))
 
 
 @pytest.mark.parametrize(

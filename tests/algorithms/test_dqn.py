@@ -64,8 +64,9 @@ def test_the_loss_is_hubers_with_importance_weights_and_a_margin_for_demonstrati
     loss, metrics = dqn.loss(q, targets, batch, WIDE)
     assert (loss, metrics["td_errors"].tolist()) == ((0.125 + 2.5) / 2, [0.5, 3])
     batch = batch._replace(weight=np.float32([2, 0]), demonstrated=np.float32([1, 0]))
-    cloning, shortfall = MarginCloning().bind(dqn.settings, dqn.network, None), (2 + 0.8 - 1) / 2
-    assert cloning.loss(q, targets, batch, WIDE)[0] == pytest.approx(0.125 + 2 * shortfall)
+    assert dqn.loss(q, targets, batch, WIDE)[0] == 0.125
+    cloning, _ = MarginCloning().of_policy(dqn, always(state, [0, 1, 2]), batch)
+    assert cloning == pytest.approx(2 * (2 + 0.8 - 1) / 2)
 
 
 def test_the_target_is_copied_at_its_interval():

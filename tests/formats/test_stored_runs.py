@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import afterwit
 import version_1
@@ -38,13 +40,26 @@ def test_a_run_with_noise_on_the_actors_weights_resumes_with_all_its_state(tmp_p
     assert row["train/reference_Q_mean"] == pytest.approx(then["train/reference_Q_mean"], rel=0.05)
 
 
-@pytest.mark.parametrize("name", sorted(set(RUNS) - {"version-1/ddpg"}))
+def test_a_compiled_run_resumes_with_all_its_state(tmp_path):
+    """Its sampler now draws in another order, so the weights that it goes on to are other ones."""
+    name = "version-2/her-compiled"
+    out = shutil.copytree(FOLDER / name, tmp_path / "run")
+    afterwit.resume(out, steps=144, quiet=True)
+    for file in (FOLDER / name / "checkpoint").glob("*.safetensors"):
+        old, new = load_file(file), load_file(out / "checkpoint" / file.name)
+        assert [key for key in old if not np.array_equal(old[key], new[key], equal_nan=True)] == []
+    resumed = afterwit.resume(out, steps=240, quiet=True)
+    assert resumed.steps == 240
+    assert actions(resumed.policy) != expected(name, "actions")
+
+
+@pytest.mark.parametrize("name", sorted(set(RUNS) - {"version-1/ddpg", "version-2/her-compiled"}))
 def test_a_run_resumes_to_the_result_that_it_did(name, tmp_path):
     out = shutil.copytree(FOLDER / name, tmp_path / name)
     rows, episodes, _ = logged(out)
     resumed = actions(afterwit.resume(out, quiet=True, **own_network(name)).policy)
     assert resumed == expected(name, "resumed_actions")
-    assert resumed != expected(name, "actions")
+    assert resumed != expected(name, "actions") or name.endswith("bc-data")  # Its best stay best.
 
     row, then = last_row(out), expected(name, "resumed_row")
     assert {column: row.get(column) for column in then.expected} == then

@@ -9,7 +9,8 @@ import pytest
 
 import afterwit
 from afterwit import GoalTask, InputError
-from afterwit.data.demonstrations import Demonstrations
+from afterwit.core.settings import Settings
+from afterwit.data.demonstrations import Demonstrations, DemoSettings
 from afterwit.formats import trees
 from replays import episode, goals_of, replay_for, sample
 from toy_envs import QUICK, Point, point, steer
@@ -161,10 +162,10 @@ def test_the_success_flag_corrects_the_first_threshold_on_old_steps_too(first):
         replay.add(along_x(env, 0.8, 0.5, 0.151, 0.149, 0.1))
     batch = sample(replay)
     np.testing.assert_array_equal(batch.reward, -1.0 * (batch.observation.state[:, 1] < 3))
-    np.testing.assert_allclose(replay.goals.tolerance, 0.15, atol=1.1e-3)
-    assert replay.goals.notices[1:] == ["The env's successes show that a goal is met within 0.15."]
+    np.testing.assert_allclose(replay.task.tolerance, 0.15, atol=1.1e-3)
+    assert replay.task.notices[1:] == ["The env's successes show that a goal is met within 0.15."]
     resumed = trees.restore(real_steps(env, **settings), trees.to_arrays(replay))
-    np.testing.assert_array_equal(resumed.goals.tolerance, replay.goals.tolerance)
+    np.testing.assert_array_equal(resumed.task.tolerance, replay.task.tolerance)
 
 
 def test_a_threshold_keeps_the_rewards_geometry():
@@ -189,7 +190,7 @@ def test_a_flag_that_is_no_plain_threshold_does_little_harm(places, flags, toler
     env = Point(dense=True)
     steps = along_x(env, *places)._replace(success=np.array(flags, float)[:, None])
     replay = real_steps(env, steps, sparse_reward=True, first_threshold=0.3)
-    np.testing.assert_allclose(replay.goals.tolerance, tolerance, rtol=1e-3)
+    np.testing.assert_allclose(replay.task.tolerance, tolerance, rtol=1e-3)
 
 
 def test_with_no_flag_an_ending_near_the_goal_is_a_success_and_a_far_one_a_failure():
@@ -254,7 +255,8 @@ def test_demonstrations_are_paid_by_the_learners_task(given, tmp_path):
     replay = replay_for(
         env.unwrapped, hindsight="none", n_step=1, demos=tmp_path / "d.npz", **given
     )
-    for one in Demonstrations.of(replay.settings, env).with_rewards(replay.goals):
+    settings = Settings([DemoSettings], {"demos": tmp_path / "d.npz"})
+    for one in Demonstrations.of(settings, env).with_rewards(replay.task):
         replay.add(one.at((slice(None), None)))
     batch = sample(replay)
     away = distance(batch.next_observation.achieved_goal, batch.observation.desired_goal)

@@ -22,6 +22,7 @@ from afterwit.networks.layers import Layers, NewLayers
 from afterwit.networks.settings import NetworkSettings
 from extras import require
 from point_forms import Pictured
+from replays import step_rows
 from toy_envs import QUICK, Point, point
 from untrained import parts_of
 
@@ -214,11 +215,16 @@ def test_a_large_camera_with_its_channels_first_is_kept_smaller_and_still_convol
 
 def test_goal_images_are_stored_once_and_come_back_whole_after_the_ring_wraps():
     driver, played, _ = filled("her", limited(GoalPictures), 520, buffer_size=1001)
-    buffer, rows = driver.buffer, driver.buffer.steps.rows[-20:]
-    assert buffer.row_bytes < 48 * 48 * 3 + 100 and buffer.end == 52 * 22 > buffer.capacity
-    for stored, seen in zip(buffer.observation(rows + 1), played.next_observation, strict=True):
+    buffer, rows = driver.buffer, step_rows(driver.buffer)[-20:]
+    assert (
+        buffer.storage.row_bytes < 48 * 48 * 3 + 100
+        and buffer.storage.end == 52 * 22 > buffer.storage.capacity
+    )
+    for stored, seen in zip(
+        buffer.storage.observation(rows + 1), played.next_observation, strict=True
+    ):
         assert np.array_equal(stored, seen[-20:, 1])
-    assert buffer.take("desired_goal", buffer.steps.rows[:40]).any(axis=1).all()
+    assert buffer.storage.take("desired_goal", step_rows(buffer)[:40]).any(axis=1).all()
     batch, _ = buffer.sample(np.random.default_rng(0), 1, 8, 0)
     seen = batch.observation  # Its achieved goal is no input, and so is left unshifted.
     assert (seen.pixels != seen.achieved_goal).any()
@@ -230,13 +236,13 @@ def test_goal_images_are_stored_once_and_come_back_whole_after_the_ring_wraps():
 
 def test_a_goal_of_the_first_step_is_relabelled_there_and_paid_for_throughout():
     driver, played, parts = filled("her", limited(FirstStepGoal), 20, network="lstm", n_step=1)
-    buffer, rows = driver.buffer, driver.buffer.steps.rows[:20]
+    buffer, rows = driver.buffer, step_rows(driver.buffer)[:20]
     assert parts.settings.values()["lstm_window"] == 21 and not any(
         "differ" in n or "forgets" in n for n in parts.notices
     )
     real, new = played.observation.desired_goal[0, 0], np.tile(np.float32([0.3, 0.4]), (20, 1))
     for relabelled, goal in [(False, real), (True, new[0])]:
-        batch = buffer.transitions(rows, new, np.full(20, relabelled))
+        batch = buffer.sampler.transitions(buffer.at(rows), new, np.full(20, relabelled), None)
         is_first = np.arange(21) < 20 - np.arange(20)[:, None]
         assert np.allclose(
             batch.next_observation.desired_goal.reshape(20, 21, 2), is_first[..., None] * goal
@@ -248,7 +254,7 @@ def test_a_goal_of_the_first_step_is_relabelled_there_and_paid_for_throughout():
 
 def test_a_structured_goal_reaches_compute_reward_and_onnx_in_its_own_form(tmp_path):
     driver, played, _ = filled("her", limited(Structured))
-    assert driver.buffer.goals.tolerance.tolist() == pytest.approx([0.15, np.inf, 0.15], rel=1e-3)
+    assert driver.buffer.task.tolerance.tolist() == pytest.approx([0.15, np.inf, 0.15], rel=1e-3)
     assert (played.observation.achieved_goal[..., [0, 2]] == played.observation.state).all()
     afterwit.Policy(driver.test_actor(), {}).save(tmp_path / "model")
     policy, seen = afterwit.load(tmp_path / "model"), Structured().reset(seed=0)[0]

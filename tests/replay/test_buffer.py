@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from afterwit import InputError
+from afterwit.algorithms.her import Strategy
 from point_forms import Effort, Ending
 from replays import episode, replay_for, sample
 from toy_envs import Point
@@ -53,11 +54,10 @@ def test_batches_agree_with_a_naive_walk(seed, n_step, capacity, kind, strategy,
     outcomes = [(n, t + 1) for n, t in living if (n, t + 1) in living]
 
     _, (rows,) = replay.sample(rng, 1, 200, 0)
-    new_goals, relabelled = (
-        replay.new_goals(rng, rows),
-        rng.random(200) < 0.8 * (strategy != "none"),
-    )
-    batch = replay.transitions(rows, new_goals, relabelled)
+    drawn, sampler = replay.at(rows), replay.sampler
+    new_goals = Strategy(strategy)(drawn, None, rng)
+    relabelled = rng.random(200) < 0.8 * (strategy != "none")
+    batch = sampler.transitions(drawn, new_goals, relabelled, rng)
     for row, (number, start) in enumerate(batch.observation.state.astype(int).tolist()):
         assert (number, start + 1) in outcomes
         path, goals, crash, infos = stored[number]
@@ -259,7 +259,7 @@ def test_an_ending_at_the_goal_is_inferred_from_real_episodes():
 def test_an_endless_episode_is_learned_from_in_pieces():
     replay = replay_for(Point(), buffer_size=5000)
     replay.add(episode(Point(), 0, np.zeros((3001, 2)), [9, 9]).at(slice(2500)))
-    assert len(replay.steps) == 2000
+    assert replay.storage.count() == 2000
     assert (sample(replay).discount > 0).all()
 
 
@@ -268,7 +268,7 @@ def test_a_running_episode_is_stored_once_it_holds_most_steps_and_learning_is_du
     stored = []
     for start in range(0, 80, 10):
         replay.add(steps.at(slice(start, start + 10)), is_learning=start > 0)
-        stored.append(len(replay.steps))
+        stored.append(replay.storage.count())
     assert stored == [0, 20, 20, 20, 50, 50, 50, 50]
     batch = sample(replay)
     assert set(batch.observation.state[:, 1]) == set(range(50))

@@ -37,7 +37,7 @@ def test_dqn_rebuilds_stacks_across_the_pieces_of_a_long_episode(monkeypatch, is
     replay, collector = driver.buffer, Collector(make_vector(EnvSource(Clock), 2), 0)
     for length in (1, 8, *[9] * 9):
         replay.add(collector.collect(lambda *_: np.zeros((2, 1), int), length)[0], is_learning)
-    assert 180 - 2 * 7 < len(replay.steps) <= 180
+    assert 180 - 2 * 7 < replay.storage.count() <= 180
     batch, _ = replay.sample(rng(), 1, 3000, 0)
     now, then = (
         seen.pixels.reshape(-1, 3, 2) for seen in (batch.observation, batch.next_observation)

@@ -27,7 +27,7 @@ def test_the_sum_tree_agrees_with_a_running_sum(seed, size):
 def test_draws_follow_the_errors_and_weights_undo_that(progress, beta):
     replay = replay_for(Point(), prioritised_replay=True, priority_exponent=0.5)
     replay.add(episode(Point(), 0, np.zeros((3, 2)), [9, 9]))
-    replay.update_priorities(np.array([0, 1]), np.array([1.0, -9.0]))
+    replay.update_priorities(np.array([[0, 1]]), np.array([[1.0, -9.0]]))
     replay.add(episode(Point(), 1, np.zeros((2, 2)), [9, 9]))  # New steps get the highest so far.
     batch = sample(replay, 30_000, progress)
     kinds = (batch.observation.state @ [2, 1]).astype(int)

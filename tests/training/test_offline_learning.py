@@ -57,7 +57,9 @@ def test_iql_learns_from_play_and_fine_tuning_does_not_collapse(tmp_path):
 @pytest.mark.parametrize("algorithm", ["iql", "bc"])
 def test_any_observation_is_a_goal_and_the_env_may_give_one_in_info(algorithm, tmp_path):
     logs = [log | {"observations": log["observations"]["observation"]} for log in play(100)]
-    run = afterwit.train(algorithm, data=logs, updates=1400, out=tmp_path, **SMALL)
+    run = afterwit.train(
+        algorithm, data=logs, updates=1400, hindsight="future", out=tmp_path, **SMALL
+    )
     assert any("validation" in name for name in runs.progress(run.dir)[-1])
     assert success(run.dir, env := GoalInInfo()) >= 0.8
     assert env.tasks[-40:].count(1) == env.tasks[-40:].count(2) == 20

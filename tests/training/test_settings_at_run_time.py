@@ -9,6 +9,7 @@ import pytest
 
 import afterwit
 from afterwit.core.settings import Settings, setting
+from afterwit.core.tracing import traced
 from afterwit.maths.schedules import share_left
 from afterwit.networks import compiling
 from toy_envs import QUICK
@@ -57,11 +58,12 @@ class Traced(BaseException):
 
 
 def program(algorithm, env, out, monkeypatch, **settings):
-    def stop(self, call, arguments, attempt=compiling.Compiled._attempt):
-        raise Traced(attempt(self, self._run.lower, arguments).as_text())
+    def stop(self, *arguments):
+        raise Traced(self._run.lower(self._reals, *arguments).as_text())
 
     with monkeypatch.context() as patch, pytest.raises(Traced) as stopped:
-        patch.setattr(compiling.Compiled, "_attempt", stop)
+        patch.setattr(compiling.Compiled, "__call__", stop)
+        patch.setattr(compiling.Compiled, "ahead_of_time", stop)
         afterwit.train(algorithm, env, out=out, **settings)
     return stopped.value.args[0]
 
@@ -103,15 +105,13 @@ class Own:
     weight: float = setting(2.0, "A weight.")
 
 
-def test_compiled_code_gets_the_value_even_if_it_branches_on_it():
+def test_a_setting_is_plain_in_compiled_code_unless_its_tracer_is_asked_for():
     settings, kinds = Settings([Own], {"weight": 3}), []
 
     def scaled(x):
-        kinds.append(isinstance(weight := settings[Own].weight, jax.Array))
-        return weight * x
+        read = settings[Own].weight, settings.values()["weight"], traced(settings[Own]).weight
+        kinds.extend(isinstance(one, jax.Array) for one in read)
+        return sum(read) * x
 
-    def branching(x):
-        return scaled(x) if settings[Own].weight else x
-
-    assert [compiling.jit(f, settings, convolves=False)(2.0) for f in (scaled, branching)] == [6, 6]
-    assert kinds == [True, False]
+    assert compiling.jit(scaled, settings, convolves=False)(2.0) == 18
+    assert kinds == [False, False, True]

@@ -17,6 +17,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
+from replays import step_rows
 from toy_envs import QUICK
 from untrained import stochastic
 
@@ -98,10 +99,10 @@ def test_a_curriculum_reaches_training_and_hindsight_but_not_the_tests(study):
     assert seen == [(0.3, 0.3), (1e-9, 1e-9), (1e-9, 1e-9)]
     assert list(progress["train/radius"]) == pytest.approx([0.3, 1e-9, 1e-9], abs=1e-15)
     assert list(progress["test/radius"]) == [0.25] * 3
-    rows = buffer.steps.rows
-    near = buffer.floats("achieved_goal", rows + 1) + 0.01
-    *_, met = buffer.outcome(rows, near, np.ones(len(rows), bool))
-    assert not met.any()  # Also on steps that were played under the old radius.
+    steps = buffer.at(step_rows(buffer))
+    near = steps.after("achieved_goal") + 0.01
+    reward, _ = buffer.sampler.outcome(steps, near, np.ones(len(steps), bool))
+    assert (reward < 0).all()  # Also on steps that were played under the old radius.
 
 
 def test_evaluate_takes_the_test_env_and_tells_of_each_episode(study, capsys):

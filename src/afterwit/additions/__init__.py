@@ -1,1 +1,1 @@
-"""What afterwit adds to the papers. Each addition is a subclass that overrides a method or two."""
+"""What afterwit adds to the papers, a file for each. lists.py says which are on, in what order."""

@@ -5,14 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
-from afterwit.algorithms.ddpg import DDPG, State
-from afterwit.algorithms.learner import Context, Metrics, weighted_mean
+from afterwit.algorithms.ddpg import DDPG, PlainQ, State
+from afterwit.algorithms.learner import Context, ExtraLoss
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    SPARSE,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch
+from afterwit.core.tracing import traced
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.layers import Weights
 
@@ -24,55 +28,57 @@ class CriticSettings:
     """Additions: critic"""
 
     logistic_critic: bool = setting(
-        True, "Learn Q's place between its bounds by cross-entropy. Needs a sparse reward."
+        True,
+        "Learn Q's place between its bounds by cross-entropy. Needs a sparse reward.",
+        needs=[SPARSE],
+        fixed=True,
     )
     critic_l2: float = setting(
         0.0, "Weight of the L2 penalty on the critic's hidden weights.", least=0
     )
-    normalise_returns: bool = setting(False, "Train the critic on standardised targets.")
+    normalise_returns: bool = setting(
+        False, "Train the critic on standardised targets.", fixed=True
+    )
     pop_art: bool = setting(
         True,
         "Under normalise_returns, rescale the critic's last layer so that Q stays the same "
         "(PopArt).",
+        needs=[on("normalise_returns")],
     )
 
     def __post_init__(self) -> None:
         if self.normalise_returns and self.logistic_critic:
             raise InputError("normalise_returns and logistic_critic both scale Q; choose one.")
 
-    def idle(self) -> dict[str, str]:
-        return {} if self.normalise_returns else {"pop_art": "normalise_returns is off"}
 
-
-class LogisticCritic(DDPG):
+class LogisticQ(PlainQ):
     def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
         lowest, highest, _ = context.scale
         return lowest + (highest - lowest) * jax.nn.sigmoid(outputs[..., 0])
 
-    def regression_loss(
-        self, outputs: Tensor, targets: Tensor, state: State, batch: Batch, context: Context
-    ) -> Tensor:
+    def errors(self, outputs: Tensor, targets: Tensor, state: State, context: Context) -> Tensor:
         lowest, highest, _ = context.scale
         places = (targets - lowest) / (highest - lowest)
         entropy = optax.sigmoid_binary_cross_entropy(outputs[..., 0], places)
-        # Near mid-range, this factor makes it the squared error.
-        return weighted_mean(entropy, batch) * (highest - lowest) ** 2 / 2
+        return entropy * (highest - lowest) ** 2 / 2  # Near mid-range, this is the squared error.
 
 
-class NormalisedReturns(DDPG):
+@dataclasses.dataclass(frozen=True)
+class NormalisedQ(PlainQ):
     """Pop-Art (van Hasselt et al., arXiv 1602.07714). Its moments are in the env's own units."""
 
-    def init(self, weights: Weights, rng: np.random.Generator) -> State:
-        state = super().init(weights, rng)
-        return state._replace(extras=state.extras | {"return_moments": Moments.initial(1)})
+    pop_art: bool
 
-    def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
-        returns = self.targets(state, batch, context) * context.scale.unit
-        return super().update(self.renormalised(state, returns), batch, context)
+    def init(self) -> dict[str, Any]:
+        return {"return_moments": Moments.initial(1)}
 
-    def renormalised(self, state: State, returns: Tensor) -> State:
+    def before_update(self, learner: DDPG, state: State, batch: Batch, context: Context) -> State:
+        returns = learner.targets(state, batch, context) * context.scale.unit
+        moments = learner.allreduce.updated(state.extras["return_moments"], returns[:, None])
+        return self.renormalised(state, moments)
+
+    def renormalised(self, state: State, new: Moments) -> State:
         old = state.extras["return_moments"]
-        new = self.allreduce.updated(old, returns[:, None])
 
         def with_same_q(critic: Weights) -> Weights:
             (matrix, bias), factor = critic["q"], (_deviation(old) / _deviation(new))[0]
@@ -81,7 +87,7 @@ class NormalisedReturns(DDPG):
                 "q": [matrix.at[:, 0].mul(factor), bias.at[0].mul(factor).at[0].add(shift)]
             }
 
-        if self.settings[CriticSettings].pop_art:
+        if self.pop_art:
             online, target = (
                 list(map(with_same_q, c)) for c in (state.critics, state.target_critics)
             )
@@ -92,25 +98,20 @@ class NormalisedReturns(DDPG):
         moments = state.extras["return_moments"]
         return (moments.mean + _deviation(moments) * outputs[..., 0]) / context.scale.unit
 
-    def regression_loss(
-        self, outputs: Tensor, targets: Tensor, state: State, batch: Batch, context: Context
-    ) -> Tensor:
+    def errors(self, outputs: Tensor, targets: Tensor, state: State, context: Context) -> Tensor:
         moments, returns = state.extras["return_moments"], targets * context.scale.unit
-        standardised = moments.standardise(returns, _LEAST_DEVIATION)
-        return super().regression_loss(outputs, standardised, state, batch, context)
-
-    def model_extras(self, state: State) -> dict[str, Any]:
-        return super().model_extras(state) | {"return_moments": state.extras["return_moments"]}
+        return (outputs[..., 0] - moments.standardise(returns, _LEAST_DEVIATION)) ** 2
 
 
-class CriticL2(DDPG):
-    def critic_loss(
-        self, critics: list[Weights], state: State, batch: Batch, context: Context
-    ) -> tuple[Tensor, Metrics]:
-        loss, metrics = super().critic_loss(critics, state, batch, context)
+@dataclasses.dataclass(frozen=True)
+class CriticL2(ExtraLoss):
+    own: CriticSettings
+
+    def of_critics(
+        self, critics: list[Weights], outputs: Tensor, batch: Batch, state: Any
+    ) -> Tensor:
         hidden = [layer[0] for critic in critics for name, layer in critic.items() if name != "q"]
-        squares = sum((matrix**2).sum() for matrix in hidden)
-        return loss + self.settings[CriticSettings].critic_l2 * squares / 2, metrics
+        return traced(self.own).critic_l2 * sum((one**2).sum() for one in hidden) / 2
 
 
 def _deviation(moments: Moments) -> Tensor:

@@ -8,10 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from afterwit.additions.features import FeatureSettings
-from afterwit.algorithms.her import HindsightBuffer
+from afterwit.core.rules import (
+    SPARSE,
+    off,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Observation
+from afterwit.replay.buffer import ReplayBuffer
 
 _SAMPLE, _CANDIDATES = 2000, 100  # Achieved goals for the density, and to choose among.
 _WITHIN_REACH = 2  # Tolerances from an achieved goal. It is also the density's bandwidth.
@@ -26,19 +30,25 @@ class CurriculumSettings:
         "Which goals training episodes pursue in place of the env's: the frontier of those that "
         "were reached, or your own function, as module:name.",
         or_function=True,
+        needs=[SPARSE],
+        fixed="switch",
+        on_host=True,
     )
     explore_steps: int = setting(
-        20, "Random steps after a curriculum's goal is met, before the next is chosen.", least=0
+        20,
+        "Random steps after a curriculum's goal is met, before the next is chosen.",
+        least=0,
+        needs=[on("curriculum", "there is no curriculum")],
     )
     stall_steps: int = setting(
         0,
         "Cut a training episode short once its achieved goal has stayed within two tolerances "
         "of one place for this many steps; 0 never does.",
         least=0,
+        needs=[off("is_vector", "the envs of a vector cannot be reset one by one"), SPARSE],
+        fixed="switch",
+        on_host=True,
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.curriculum else {"explore_steps": "there is no curriculum"}
 
 
 class Practice:
@@ -51,9 +61,9 @@ class Practice:
     """
 
     def __init__(
-        self, buffer: HindsightBuffer, rng: np.random.Generator, now: Observation, steps: int
+        self, buffer: ReplayBuffer, rng: np.random.Generator, now: Observation, steps: int
     ) -> None:
-        self._buffer, self._rng = buffer, rng
+        self._storage, self._task, self._rng = buffer.storage, buffer.task, rng
         self.achieved_goal: Array = now.achieved_goal.copy()
         self.desired_goal: Array = now.desired_goal.copy()
         self.steps = steps
@@ -64,7 +74,9 @@ class Practice:
         Args:
             count: How many rows to draw.
         """
-        return self._buffer.floats("achieved_goal", 1 + self._buffer.steps.draw(self._rng, count))
+        return np.asarray(
+            self._storage.after("achieved_goal", self._storage.draw(self._rng, count))
+        )
 
     def past_desired_goals(self, count: int) -> Array:
         """Goals that the env has set, drawn from the replay buffer.
@@ -72,7 +84,9 @@ class Practice:
         Args:
             count: How many rows to draw.
         """
-        return self._buffer.floats("desired_goal", self._buffer.steps.draw(self._rng, count))
+        return np.asarray(
+            self._storage.before("desired_goal", self._storage.draw(self._rng, count))
+        )
 
     def distance(self, first: Array, second: Array) -> Array:
         """The distance between goals, in tolerances.
@@ -81,12 +95,7 @@ class Practice:
             first: Goals, in an array of any leading axes.
             second: Goals whose axes broadcast with those.
         """
-        return distance(self._buffer, first, second)
-
-
-def distance(buffer: HindsightBuffer, first: Array, second: Array) -> Array:
-    offset = buffer.settings[FeatureSettings].geometry.offset(first, second)
-    return np.asarray(np.linalg.norm(offset / buffer.goals.tolerance, axis=-1))
+        return np.asarray(self._task.distance(first, second))
 
 
 def frontier(practice: Practice, rng: np.random.Generator) -> Array:

@@ -5,6 +5,11 @@ import functools
 
 import numpy as np
 
+from afterwit.core.rules import (
+    GOALS,
+    SPARSE,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Observation
 from afterwit.goals.geometry import Geometry
@@ -18,31 +23,46 @@ class FeatureSettings:
     """Additions: inputs"""
 
     goal_direction: bool = setting(
-        False, "Give networks the direction and log distance to the goal. Needs a sparse reward."
+        False,
+        "Give networks the direction and log distance to the goal. Needs a sparse reward.",
+        needs=[GOALS, SPARSE],
+        fixed=True,
     )
     magnify_inputs: bool = setting(
-        False, "Give networks a saturating copy of the state, three times as steep near its mean."
+        False,
+        "Give networks a saturating copy of the state, three times as steep near its mean.",
+        fixed=True,
     )
     goal_periods: tuple[float, ...] = setting(
-        (), "For each number of a goal, the period after which it wraps around, or 0 for none."
+        (),
+        "For each number of a goal, the period after which it wraps around, or 0 for none.",
+        fixed=True,
     )
     goal_quaternions: tuple[int, ...] | None = setting(
         None,
         "The index at which each unit quaternion in a goal starts; auto finds them for hindsight.",
         least=0,
+        fixed=True,
+        before=(),
     )
     signed_quaternions: bool | None = setting(
-        None, "Whether the quaternions q and -q are different goals; auto asks the reward."
+        None,
+        "Whether the quaternions q and -q are different goals; auto asks the reward.",
+        needs=[on("goal_quaternions", "goals hold no quaternion")],
+        fixed=True,
     )
     goal_objects: int = setting(
-        1, "Number of objects whose places make up a goal. They are placed one by one.", least=1
+        1,
+        "Number of objects whose places make up a goal. They are placed one by one.",
+        least=1,
+        fixed=True,
     )
     object_states: tuple[int, ...] = setting(
-        (), "The index at which each of goal_objects starts in the flat observation.", least=0
+        (),
+        "The index at which each of goal_objects starts in the flat observation.",
+        least=0,
+        fixed=True,
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.goal_quaternions else {"signed_quaternions": "goals hold no quaternion"}
 
     @property
     def geometry(self) -> Geometry:

@@ -4,8 +4,9 @@ This is the bottleneck of Pinto et al. (arXiv 1710.06542). It teaches the convol
 are long before the critic can.
 """
 
-from afterwit.algorithms.ddpg import DDPG, State
-from afterwit.algorithms.learner import Context, Metrics
+from typing import Any
+
+from afterwit.algorithms.learner import ExtraLoss, Metrics
 from afterwit.core.steps import Batch
 from afterwit.maths.moments import Tensor
 from afterwit.networks.encoders import GOAL_ESTIMATE
@@ -14,15 +15,14 @@ from afterwit.networks.layers import Weights
 _WEIGHT = 10.0
 
 
-class GoalEstimate(DDPG):
-    def actor_loss(
-        self, weights: Weights, state: State, batch: Batch, context: Context
+class GoalEstimate(ExtraLoss):
+    def of_policy(
+        self, learner: Any, weights: Weights, batch: Batch, state: Any = None, context: Any = None
     ) -> tuple[Tensor, Metrics]:
-        loss, metrics = super().actor_loss(weights, state, batch, context)
-        estimate = self.network.layer_outputs(weights, batch.observation)[GOAL_ESTIMATE]
-        preprocessor = self.network.preprocessor
+        estimate = learner.network.layer_outputs(weights, batch.observation)[GOAL_ESTIMATE]
+        preprocessor = learner.network.preprocessor
         frames = preprocessor.split_frames(batch.observation.vector)
         stack = preprocessor.settings.frame_stack  # An estimate is of its stack's newest frame.
         achieved = frames[:, stack - 1 :: stack, preprocessor.achieved_goal_place]
         error = ((estimate.reshape(achieved.shape) - achieved) ** 2).mean()
-        return loss + _WEIGHT * error, metrics | {"goal_estimate_loss": error}
+        return _WEIGHT * error, {"goal_estimate_loss": error}

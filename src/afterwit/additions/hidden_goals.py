@@ -1,12 +1,10 @@
 """Hindsight for a goal that only an episode's first observation shows. Then it is zeros."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from afterwit.algorithms.her import HindsightBuffer
-from afterwit.core.steps import Array, Observation, Steps
-from afterwit.replay.ring import Layout
+from afterwit.core.steps import Array, Batch, Observation, Steps
+from afterwit.maths.arrays import Random
+from afterwit.replay.sampler import Drawn
 
 
 def are_hidden(episodes: list[Steps]) -> bool:
@@ -21,25 +19,15 @@ def with_first_goal(episode: Steps) -> Steps:
     return episode._replace(observation=now, next_observation=then)
 
 
-class HiddenGoals(HindsightBuffer):
+def shown_at_the_start(batch: Batch, first: Drawn, last: Drawn, rng: Random) -> Batch:
     """Every step is paid for the goal, but a replayed goal too is shown only at the start."""
 
-    def layout(self) -> Layout:
-        return super().layout() | {"shows_goal": ((), np.bool_)}
-
-    def _store(self, piece: Steps, context: int) -> None:
-        super()._store(with_first_goal(piece), context)
-
-    def append(self, columns: Mapping[str, Array]) -> None:
-        super().append({**columns, "shows_goal": np.arange(len(columns["state"])) == 0})
-
-    def observation(self, rows: Array) -> Observation:
-        return self._shown_in(super().observation(rows), self.take("shows_goal", self.stacks(rows)))
-
-    def with_goals(self, seen: Observation, goals: Array, relabelled: Array) -> Observation:
-        shown = np.abs(seen.desired_goal).reshape(len(goals), self._frames, -1).max(axis=-1) > 0
-        return self._shown_in(super().with_goals(seen, goals, relabelled), shown)
-
-    def _shown_in(self, seen: Observation, frames: Array) -> Observation:
-        goals = seen.desired_goal.reshape(*frames.shape, -1) * frames[..., None]
+    def hidden(seen: Observation, rows: Array) -> Observation:
+        is_first = first.storage.take("frames_before", first.storage.stacks(rows)) == 0
+        goals = seen.desired_goal.reshape(*is_first.shape, -1) * is_first[..., None]
         return seen._replace(desired_goal=goals.reshape(seen.desired_goal.shape))
+
+    return batch._replace(
+        observation=hidden(batch.observation, first.rows),
+        next_observation=hidden(batch.next_observation, last.rows + 1),
+    )

@@ -6,34 +6,41 @@ All lengths are fractions of the goal's tolerance, which comes from probing the 
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from afterwit.additions.features import FeatureSettings
-from afterwit.algorithms.her import HindsightBuffer
-from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    SPARSE,
+    Need,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Steps
+from afterwit.core.steps import Array
+from afterwit.goals.new_steps import NewSteps
+from afterwit.goals.task import Goals
+from afterwit.maths.arrays import Random, add_at, falling, replace_rows
 from afterwit.maths.moments import Tensor
-from afterwit.replay.ring import Layout, RowSet
+from afterwit.replay.sampler import Drawn
+from afterwit.replay.storage import MOVES
 
 LEAST_MOVE = 1 / 25
-_WHAT_MOVES = ("count_coasting", "settling_steps")
 LEAD_UP = 8  # Steps up to a move that count as leading to it.
-RECENT_EPISODES = 40
-FULL_BONUS_BELOW, NO_BONUS_ABOVE = 0.4, 0.9  # Shares of recent episodes with a move.
+_RECENT_EPISODES = 40
+_FULL_BONUS_BELOW, _NO_BONUS_ABOVE = 0.4, 0.9  # Shares of recent episodes with a move.
 _CELL = 0.8
 _CELL_AXES = 3  # A grid of more would never be visited twice, so longer goals are projected.
-CELLS = 2**16  # Cells are hashed into a table. Cell 0 stands for all that are out of bounds.
+_CELLS = 2**16  # Cells are hashed into a table. Cell 0 stands for all that are out of bounds.
 _HASH = np.array([1, 41, 41 * 43])
-FAMILIAR = 10  # Visits after which a cell's novelty has fallen by 30%.
-# Episodes over which the approach bonus ends, as its tip may be a bad guess.
-GIVING_UP = (120, 200)
-LEAST_ODDS = 0.02  # Of drawing a move, however familiar.
-_FARTHEST_NEAR_MISS = 32  # Tolerances.
-CANDIDATES = 4  # Moves drawn for each that is kept, so that weighing them takes constant time.
+_FAMILIAR = 10  # Visits after which a cell's novelty has fallen by 30%.
+_LEAST_ODDS = 0.02  # Of drawing a move, however familiar.
+_CANDIDATES = 4  # Moves drawn for each that is kept, so that weighing them takes constant time.
+
+_ATTENDED_TO = Need(
+    lambda own, _: own.movement_share or own.movement_bonus or own.novelty_bonus,
+    "nothing attends to movement",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,185 +52,132 @@ class MovementSettings:
         "Share of a batch drawn from the steps that lead up to a move of the achieved goal.",
         least=0,
         most=1,
+        needs=[SPARSE],
     )
     count_coasting: bool = setting(
-        True, "Count any movement of the achieved goal as a move. If off, only speeding up counts."
+        True,
+        "Count any movement of the achieved goal as a move. If off, only speeding up counts.",
+        needs=[_ATTENDED_TO],
+        has_off=False,
     )
     settling_steps: int = setting(
         0,
         "Steps at an episode's start in which an object drops into place, which is no move.",
         least=0,
+        needs=[_ATTENDED_TO],
     )
     movement_bonus: float = setting(
         0.7,
         "The learner's bonus for moving the achieved goal; it fades as moves become common.",
         least=0,
         most=1,
+        needs=[SPARSE],
     )
     novelty_bonus: float = setting(
         0.8,
         "The learner's bonus for a move into a rarely visited part of the goals' range.",
         least=0,
         most=1,
-    )
-    closeness_bonus: float = setting(
-        0.0,
-        "The learner's bonus for a near miss. It suits goals that random play never comes near.",
-        least=0,
-        below=1,
-    )
-    approach_bonus: float = setting(
-        0.0,
-        "The learner's bonus for bringing the robot's tip near the object, until moves are common.",
-        least=0,
-        below=1,
-    )
-    approach_from: tuple[int, ...] = setting(
-        (), "Indices of the tip's position in the flat observation, for approach_bonus."
-    )
-    approach_to: tuple[int, ...] = setting(
-        (),
-        "Indices of the object's position, where the achieved goal's follow the observation's. "
-        "Leave it empty if approach_from is the offset between the two.",
+        needs=[SPARSE],
     )
 
-    def idle(self) -> dict[str, str]:
-        used = self.movement_share or self.movement_bonus or self.novelty_bonus
-        idle = {} if used else dict.fromkeys(_WHAT_MOVES, "nothing attends to movement")
-        if not self.approach_bonus:
-            return idle | dict.fromkeys(("approach_from", "approach_to"), "approach_bonus is 0")
-        return idle | ({} if self.approach_from else {"approach_bonus": "approach_from is empty"})
+
+@saved_as(
+    episodes="episodes",
+    recent="recent",
+    visits="visits",
+    goal_range="range",
+    speed="speed",
+    has_moved="has_moved",
+)
+class Moves(NamedTuple):
+    episodes: Tensor
+    recent: Tensor  # Whether each recent episode had a move. A ring.
+    visits: Tensor  # Of each cell.
+    goal_range: Tensor  # Of real goals.
+    speed: Tensor  # Of each env's achieved goal, in its last step.
+    has_moved: Tensor  # In each env's episode so far.
+
+    def rarity(self) -> Tensor:
+        """From 1 while few episodes move the achieved goal, to 0 once nearly all do."""
+        share = self.recent.sum() / self.episodes.clip(1, len(self.recent))
+        return falling(share, _FULL_BONUS_BELOW, _NO_BONUS_ABOVE)
 
 
-@saved_as(_recent="movement/recent", _visits="movement/visits", _range="movement/range")
-class Movement(HindsightBuffer):
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        tolerance = self.goals.tolerance
-        assert tolerance is not None
-        self._own = self.settings[MovementSettings]
-        self._tolerance, self._geometry = tolerance, self.settings[FeatureSettings].geometry
-        self._moves = RowSet(self)
-        self._recent = np.zeros(0, dtype=bool)  # Whether each recent episode had a move.
-        self._visits = np.zeros(CELLS, dtype=np.int32)
-        self._range = np.array([[np.inf], [-np.inf]]) * np.ones_like(tolerance)  # Of real goals.
+@dataclasses.dataclass(frozen=True)
+class Movement:
+    """Tracks the moves. Its other methods are a way to draw rows, and two bonuses."""
 
-    def layout(self) -> Layout:
-        return super().layout() | {"moved": ((), np.bool_), "cell": ((), np.uint16)}
+    own: MovementSettings
+    columns: ClassVar[Mapping[str, Any]] = {MOVES: bool, "cell": "u2"}
 
-    def step_columns(self, episode: Steps) -> dict[str, Array]:
-        now, then = episode.observation, episode.next_observation
-        achieved = np.concatenate([now.achieved_goal, then.achieved_goal[-1:]])
-        desired = np.concatenate([now.desired_goal, then.desired_goal[-1:]])
-        changes = self._geometry.offset(achieved[:-1], achieved[1:])
-        speed = np.linalg.norm(changes / self._tolerance, axis=1)
-        moved = (speed if self._own.count_coasting else np.diff(speed, prepend=0)) > LEAST_MOVE
-        moved[: self._own.settling_steps] = False
-        self._recent = np.append(self._recent, moved.any())[-RECENT_EPISODES:]
+    def first(self, envs: int, task: Goals) -> Moves:
+        tables = np.zeros((), int), np.zeros(_RECENT_EPISODES, bool), np.zeros(_CELLS, "i4")
+        nothing = np.array([[np.inf], [-np.inf]]) * np.ones(task.space.shape).ravel()
+        return Moves(*tables, nothing, np.zeros(envs), np.zeros(envs, bool))
 
-        seen = np.concatenate([desired, self._range]) if np.isfinite(self._range).all() else desired
-        self._range = np.stack([seen.min(axis=0), seen.max(axis=0)])
-        low, high = self._range[0] - self._tolerance / 2, self._range[1] + self._tolerance / 2
-        inside = ((achieved[1:] > low) & (achieved[1:] < high)).all(axis=1)
-        cells = np.where(moved & inside, cells_of(achieved[1:] / self._tolerance), 0)
-        np.add.at(self._visits, cells[cells > 0], 1)
-        return super().step_columns(episode) | {"moved": moved, "cell": cells}
+    def describe(self, old: Moves, new: NewSteps, task: Goals) -> tuple[Moves, dict[str, Tensor]]:
+        now, then, is_step = new.steps.observation, new.steps.next_observation, ~new.steps.broken
+        speed = task.distance(now.achieved_goal, then.achieved_goal)
+        xp, envs = speed.__array_namespace__(), len(old.speed)
+        gain = speed if self.own.count_coasting else speed - new.previous(speed, old.speed)
+        moved = is_step & (gain > LEAST_MOVE) & (new.in_episode >= self.own.settling_steps)
 
-    def index(self, rows: Array) -> None:
-        super().index(rows)
-        self._moves.add(rows[self.take("moved", rows)])
+        ended, has_moved = new.steps.truncated, new.running_maximum(moved, old.has_moved)
+        numbers, size = old.episodes + ended.cumsum(), len(old.recent)
+        signs = xp.where(has_moved, 1, -1) * (ended & (numbers > numbers[-1] - size))
+        latest = add_at(xp.zeros(size, int), (numbers - 1) % size, signs)
+        recent = xp.where(latest == 0, old.recent, latest > 0)
 
-    def draw(
-        self, rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[Array, Array | None]:
+        goals, is_real = xp.stack([now.desired_goal, then.desired_goal]), is_step[:, None]
+        low = xp.minimum(old.goal_range[0], xp.where(is_real, goals, np.inf).min((0, 1)))
+        high = xp.maximum(old.goal_range[1], xp.where(is_real, goals, -np.inf).max((0, 1)))
+        achieved, margin = then.achieved_goal, task.tolerance / 2  # type: ignore[operator]
+        inside = ((achieved > low - margin) & (achieved < high + margin)).all(-1)
+        cells = xp.where(moved & inside, _cells_of(achieved / task.tolerance), 0)
+        visits, carried = add_at(old.visits, cells, cells > 0), (speed[-envs:], has_moved[-envs:])
+        moves = Moves(numbers[-1], recent, visits, xp.stack([low, high]), *carried)
+        return moves, {MOVES: moved, "cell": cells}
+
+    def measure(self, old: Moves, storage: Any, task: Goals) -> Moves:
+        return old
+
+    def towards_moves(self, steps: Drawn, weight: Tensor, rng: Random) -> tuple[Drawn, Tensor]:
         """Replaces a share of the rows with steps that lead up to a move, favouring novel ones."""
-        rows, weights = super().draw(rng, count, progress)
-        chosen = np.flatnonzero(rng.random(len(rows)) < self._own.movement_share)
-        if not len(chosen) or not len(self._moves):
-            return rows, weights
-        if self._own.novelty_bonus:
-            candidates = self._moves.draw(rng, CANDIDATES * len(chosen))
-            odds = self._novelty(candidates) + LEAST_ODDS
-            moves = rng.choice(candidates, len(chosen), p=odds / odds.sum())
-        else:
-            moves = self._moves.draw(rng, len(chosen))
-        earlier = np.minimum(self.take("steps_before", moves), moves - self.start)
-        rows[chosen] = moves - rng.integers(np.minimum(earlier + 1, LEAD_UP))
-        if weights is not None:
-            weights[chosen] = 1
-        return rows, weights
+        xp, storage = steps.xp, steps.storage
 
-    def outcome(self, rows: Array, goals: Array, relabelled: Array) -> tuple[Array, Array, Array]:
-        reward, terminated, met = super().outcome(rows, goals, relabelled)
-        goals = np.where(relabelled[:, None], goals, self.floats("desired_goal", rows))
-        bonus = self.bonus(rows, goals) * self.outcomes.value_scale(self.gamma).unit
-        return reward + bonus.astype(np.float32) * ~met, terminated, met
+        def leading_up(chosen: Tensor) -> Tensor:
+            count = len(chosen) * (_CANDIDATES if self.own.novelty_bonus else 1)
+            moves = steps.at(storage.draw(rng, count, MOVES))
+            if self.own.novelty_bonus:
+                odds = (_novelty(moves) + _LEAST_ODDS).cumsum()
+                kept = xp.searchsorted(odds, rng.random(len(chosen)) * odds[-1])
+                moves = steps.at(moves.rows[kept])
+            return moves.later(-rng.integers(xp.minimum(moves.steps_before() + 1, LEAD_UP))).rows
 
-    def bonus(self, rows: Array, goals: Array) -> Array:
-        """What each step earns if it misses its goal, as a share of what the miss costs."""
-        bonus: Array = self._own.movement_bonus * self._fade * self.take("moved", rows)
-        if self._own.novelty_bonus:
-            bonus += self._own.novelty_bonus * self._novelty(rows)
-        if self._own.closeness_bonus:
-            offset = self._geometry.offset(self.take("achieved_goal", rows + 1), goals)
-            bonus += self._own.closeness_bonus * closeness(offset / self._tolerance)
-        return bonus.clip(max=1)
+        chosen = (rng.random(len(steps)) < self.own.movement_share) & (storage.count(MOVES) > 0)
+        rows = replace_rows(steps.rows, chosen, leading_up)
+        return steps.at(rows), None if weight is None else xp.where(chosen, 1, weight)
 
-    @property
-    def _fade(self) -> float:
-        return float(np.interp(self._recent.mean(), [FULL_BONUS_BELOW, NO_BONUS_ABOVE], [1, 0]))
+    def movement_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
+        return self.own.movement_bonus * steps.statistics["movement"].rarity() * steps.take(MOVES)
 
-    def _novelty(self, rows: Array) -> Array:
-        cells = self.take("cell", rows)
-        novelty: Array = (cells > 0) / np.sqrt(1 + self._visits[cells] / FAMILIAR)
-        return novelty
+    def novelty_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
+        return self.own.novelty_bonus * _novelty(steps)
 
 
-@saved_as(_episodes="movement/episodes")
-class Approach(Movement):
-    """Draws the robot to an object that random play seldom or never touches."""
-
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        tip, target, like = self._own.approach_from, self._own.approach_to, arguments["like"]
-        size = like.state.size + like.achieved_goal.size
-        if len(target) not in (0, len(tip)) or not all(0 <= i < size for i in (*tip, *target)):
-            raise InputError(
-                f"approach_from and approach_to must be equally many indices from 0 to {size - 1}."
-            )
-        self._episodes = np.zeros((), int)
-
-    def step_columns(self, episode: Steps) -> dict[str, Array]:
-        self._episodes = self._episodes + 1
-        return super().step_columns(episode)
-
-    def bonus(self, rows: Array, goals: Array) -> Array:
-        own, bonus = self._own, super().bonus(rows, goals)
-        if not (weight := self._fade * np.interp(self._episodes, GIVING_UP, [1, 0])):
-            return bonus
-        objects = self.settings[FeatureSettings].objects
-        state, achieved = (self.take(name, rows + 1) for name in ("state", "achieved_goal"))
-        turn = objects.turn((goals - achieved) / self._tolerance)
-        seen = np.hstack([objects.state_in_turn(state, turn), objects.in_turn(achieved, turn)])
-        offset = seen[:, own.approach_from] - (seen[:, own.approach_to] if own.approach_to else 0)
-        near = closeness(offset / (self._tolerance.min() * objects.tolerance))
-        return np.asarray(bonus + own.approach_bonus * weight * near).clip(max=1)
+def _novelty(steps: Drawn) -> Tensor:
+    cells, visits = steps.take("cell"), steps.statistics["movement"].visits
+    return (cells > 0) / steps.xp.sqrt(1 + visits[cells] / _FAMILIAR)
 
 
-def cells_of(goals: Tensor) -> Tensor:
-    """For goals in tolerances, in NumPy or JAX."""
+def _cells_of(goals: Tensor) -> Tensor:
+    """For goals in tolerances."""
     places = goals.__array_namespace__().floor(goals @ _projection(goals.shape[-1]) / _CELL)
-    return 1 + (places % CELLS).astype("i4") @ _HASH[: places.shape[-1]] % (CELLS - 1)
+    return 1 + (places % _CELLS).astype("i4") @ _HASH[: places.shape[-1]] % (_CELLS - 1)
 
 
 @functools.cache
 def _projection(width: int) -> Array:
     directions = np.random.default_rng(0).normal(size=(width, _CELL_AXES))
     return np.linalg.qr(directions)[0] if width > _CELL_AXES else np.eye(width)
-
-
-def closeness(offset: Tensor) -> Tensor:
-    """From 1 within a tolerance down to 0, with the log of the distance."""
-    xp = offset.__array_namespace__()
-    distance = xp.linalg.norm(offset, axis=1).clip(1, _FARTHEST_NEAR_MISS)
-    return 1 - xp.log(distance) / np.log(_FARTHEST_NEAR_MISS)

@@ -4,19 +4,21 @@ A sparse reward says little about contact; every number of the state says more.
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import optax
 
-from afterwit.algorithms.ddpg import DDPG, State
-from afterwit.algorithms.learner import Context
+from afterwit.algorithms.learner import ExtraLoss
+from afterwit.core.rules import (
+    SPARSE,
+)
 from afterwit.core.settings import setting
-from afterwit.core.steps import Array, Batch
+from afterwit.core.steps import Batch
+from afterwit.core.tracing import traced
+from afterwit.maths.arrays import Random
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.layers import Weights
-from afterwit.replay.buffer import ReplayBuffer
+from afterwit.replay.sampler import Drawn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,38 +26,32 @@ class PredictionSettings:
     """Additions: critic"""
 
     prediction_weight: float = setting(
-        10.0, "Weight of the critic's side task: predicting how the state changes.", least=0
+        10.0,
+        "Weight of the critic's side task: predicting how the state changes.",
+        least=0,
+        needs=[SPARSE],
     )
 
 
-class WithStateChanges(ReplayBuffer):
-    def n_step(self, rows: Array, outcome: Callable[[Array], tuple[Array, Array]]) -> Batch:
-        change = self.take("state", rows + 1) - self.take("state", rows)
-        return super().n_step(rows, outcome)._replace(state_change=change)
+def with_state_changes(batch: Batch, first: Drawn, last: Drawn, rng: Random) -> Batch:
+    return batch._replace(state_change=first.after("state") - first.before("state"))
 
 
-class StatePrediction(DDPG):
-    """The predictions are the critic's last outputs."""
+@dataclasses.dataclass(frozen=True)
+class StatePrediction(ExtraLoss):
+    own: PredictionSettings
+    critic_outputs: int  # The state's width.
 
-    def critic_width(self) -> int:
-        return super().critic_width() + self.network.spaces.state_width
+    def init(self) -> dict[str, Any]:
+        return {"change_moments": Moments.initial(self.critic_outputs)}
 
-    def init(self, weights: Weights, rng: np.random.Generator) -> State:
-        state = super().init(weights, rng)
-        moments = Moments.initial(self.network.spaces.state_width)
-        return state._replace(extras=state.extras | {"change_moments": moments})
+    def observe(self, learner: Any, extras: dict[str, Any], batches: Batch) -> dict[str, Any]:
+        old = extras["change_moments"]
+        return {"change_moments": learner.allreduce.updated(old, batches.state_change)}
 
-    def observe(self, state: State, batches: Batch) -> State:
-        moments = self.allreduce.updated(state.extras["change_moments"], batches.state_change)
-        return state._replace(extras=state.extras | {"change_moments": moments})
-
-    def regression_loss(
-        self, outputs: Tensor, targets: Tensor, state: State, batch: Batch, context: Context
+    def of_critics(
+        self, critics: list[Weights], outputs: Tensor, batch: Batch, state: Any
     ) -> Tensor:
         change = state.extras["change_moments"].standardise(batch.state_change, 1e-3)
-        losses = optax.huber_loss(outputs[..., -change.shape[-1] :] - change)
-        side_loss = self.settings[PredictionSettings].prediction_weight * losses.mean()
-        return super().regression_loss(outputs, targets, state, batch, context) + side_loss
-
-    def model_extras(self, state: State) -> dict[str, Any]:
-        return super().model_extras(state) | {"change_moments": state.extras["change_moments"]}
+        losses = optax.huber_loss(outputs[..., -self.critic_outputs :] - change)
+        return traced(self.own).prediction_weight * losses.mean()

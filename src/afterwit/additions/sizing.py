@@ -8,6 +8,10 @@ import numpy as np
 
 from afterwit.additions import objects
 from afterwit.additions.survey import FAR, Survey
+from afterwit.core.rules import (
+    in_words,
+    on,
+)
 from afterwit.core.settings import Settings, setting
 from afterwit.goals.objects import Objects
 
@@ -35,8 +39,13 @@ class SizingSettings:
         True,
         "Measure a goal task by a little random play, and fit to it the settings that neither "
         "you nor a preset chose. Their defaults here are those without it.",
+        needs=[on("has_tolerance", "it needs goals with a tolerance")],
+        fixed=True,
+        before=False,
     )
-    measured: str = setting("", "What sizing found, as a record. It decides nothing.")
+    measured: str = setting(
+        "", "What sizing found, as a record. It decides nothing.", fixed=True, found=True
+    )
 
 
 def sized(
@@ -50,7 +59,7 @@ def sized(
     if not values["sparse_reward"] or settings.was_asked("first_threshold"):
         is_open -= {"sparse_reward"}
     if values["driver"] == "compiled":
-        is_open -= {"progress_bonus", "plan_routes", "stall_steps"}
+        is_open -= {name for name, own in settings.rules.items() if own["on_host"]}
     horizon = round(1 / (1 - values["gamma"]), 6)
     if found.speed:
         rotates, may_stay_dense = bool(values["goal_quaternions"]), "sparse_reward" in is_open
@@ -75,13 +84,13 @@ def sized(
     measured += f" These numbers of a goal wrap around: {', '.join(angles)}." if angles else ""
     for first in values["goal_quaternions"] or ():
         measured += f" A quaternion starts at number {first} of a goal."
-    chosen = ", ".join(f"{name}={_text(value)}" for name, value in changes.items())
+    chosen = ", ".join(f"{name}={in_words(value)}" for name, value in changes.items())
     return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
 
 
 def _may_take_turns(values: dict[str, Any], is_open: Set[str], found: Objects) -> bool:
     is_wanted = "goal_objects" in is_open or values["goal_objects"] == found.count
-    return is_wanted and values["driver"] != "compiled" and not objects.obstacle(values)
+    return is_wanted and not objects.obstacle(values)
 
 
 def _for_a_body(
@@ -210,9 +219,3 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             **_FOR_PRECISION,
         }
     return finding, choices
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(_text, value))
-    return f"{value:g}" if isinstance(value, float) else str(value).lower()

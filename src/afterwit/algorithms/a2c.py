@@ -41,10 +41,10 @@ class A2C(OnPolicyLearner):
         policy_loss = -rollout.mean(self.standardised(advantage, rollout) * log_probability)
         value_loss = rollout.mean((outputs.values[..., 0] - target) ** 2)
         entropy = rollout.mean(distribution.entropy(outputs.policy))
-        loss = policy_loss - self.settings[EntropySettings].entropy_weight * entropy
-        loss += self.settings[ValueLossSettings].value_weight * value_loss
+        loss = policy_loss - self.traced(EntropySettings).entropy_weight * entropy
+        loss += self.traced(ValueLossSettings).value_weight * value_loss
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, metrics | explained_variance(value, target, rollout)
 
     def gradient_scaling(self) -> Any:
-        return self.settings[RMSPropSettings].scaling()
+        return self.traced(RMSPropSettings).scaling()

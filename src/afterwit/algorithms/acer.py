@@ -21,6 +21,9 @@ from afterwit.algorithms.on_policy import (
     explained_variance,
 )
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as
@@ -36,19 +39,23 @@ _TINY = 1e-6  # Keeps ratios and logarithms of probabilities finite.
 class ACERSettings:
     """ACER"""
 
-    truncation: float = setting(10.0, "Bound on importance weights; the paper's c.", above=0)
+    truncation: float = setting(
+        10.0, "Bound on importance weights; the paper's c.", above=0, main=True
+    )
     trust_region: bool = setting(True, "Keep each update near a moving average of the policy.")
-    trust_bound: float = setting(1.0, "Bound of the trust region; the paper's delta.", least=0)
+    trust_bound: float = setting(
+        1.0, "Bound of the trust region; the paper's delta.", least=0, needs=[on("trust_region")]
+    )
     average_decay: float = setting(
-        0.99, "Decay of the policy's moving average; the paper's alpha.", least=0, below=1
+        0.99,
+        "Decay of the policy's moving average; the paper's alpha.",
+        least=0,
+        below=1,
+        needs=[on("trust_region")],
     )
     diagnostics: bool = setting(
         False, "Also log the loss's parts and the gradients' norms, which takes time."
     )
-
-    def idle(self) -> dict[str, str]:
-        names = () if self.trust_region else ("trust_bound", "average_decay")
-        return dict.fromkeys(names, "trust_region is off")
 
 
 @saved_as(rmsprop="rmsprop", average_weights="average")
@@ -62,10 +69,10 @@ class ACER(OnPolicyLearner):
 
     @property
     def own(self) -> ACERSettings:
-        return self.settings[ACERSettings]
+        return self.traced(ACERSettings)
 
     def gradient_scaling(self) -> Any:
-        return self.settings[RMSPropSettings].scaling()
+        return self.traced(RMSPropSettings).scaling()
 
     def resolve(self, settings: Settings, spaces: Spaces) -> Settings:
         if len(spaces.action_classes) != 1:
@@ -116,7 +123,7 @@ class ACER(OnPolicyLearner):
             "entropy": rollout.mean(self.network.distribution.entropy(logits)),
         }
         metrics |= explained_variance(taken_q, target, rollout)
-        return policy_loss + self.settings[ValueLossSettings].value_weight * value_loss, metrics
+        return policy_loss + self.traced(ValueLossSettings).value_weight * value_loss, metrics
 
     def terms(
         self, policy: Tensor, q: Tensor, taken: Tensor, rollout: Rollout
@@ -139,9 +146,9 @@ class ACER(OnPolicyLearner):
         def gain(probabilities: Tensor) -> Tensor:
             logs = jnp.log(probabilities + _TINY)
             entropy = -(probabilities * logs).sum()
-            return ((truncated + correction) * logs).sum() + self.settings[
+            return ((truncated + correction) * logs).sum() + self.traced(
                 EntropySettings
-            ].entropy_weight * entropy
+            ).entropy_weight * entropy
 
         return target, jax.grad(gain)(policy)
 
@@ -150,7 +157,7 @@ class ACER(OnPolicyLearner):
 
         def value_loss(weights: Weights) -> tuple[Tensor, Metrics]:
             _, metrics = self.loss(weights, state.optimiser.average_weights, rollout)
-            return self.settings[ValueLossSettings].value_weight * metrics["value_loss"], {}
+            return self.traced(ValueLossSettings).value_weight * metrics["value_loss"], {}
 
         logits, q, _ = self.outputs(state.weights, rollout)
         policy = jax.nn.softmax(logits)

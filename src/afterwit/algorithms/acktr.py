@@ -39,8 +39,12 @@ _WIDEST_FACTOR = 5000  # Beyond it, one eigendecomposition takes minutes.
 class ACKTRSettings:
     """K-FAC, the optimiser of ACKTR"""
 
-    max_kl: float = setting(0.001, "Bound on twice the KL divergence of an update.", above=0)
-    damping: float = setting(0.01, "Damping added to the Fisher matrix's eigenvalues.", above=0)
+    max_kl: float = setting(
+        0.001, "Bound on twice the KL divergence of an update.", above=0, main=True
+    )
+    damping: float = setting(
+        0.01, "Damping added to the Fisher matrix's eigenvalues.", above=0, main=True
+    )
     factor_decay: float = setting(0.99, "Decay of the running Kronecker factors.", least=0, below=1)
     inverse_interval: int = setting(
         10, "Updates between inversions of the Kronecker factors.", least=1
@@ -54,9 +58,6 @@ class ACKTRSettings:
     value_fisher_weight: float = setting(
         1.0, "Weight of the value function in the Fisher matrix.", above=0
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.cold_updates else {"max_gradient_norm": "cold_updates is 0"}
 
 
 @saved_as(factors="factors", bases="bases", velocity="velocity", updates="updates")
@@ -73,7 +74,7 @@ class ACKTR(A2C):
 
     @property
     def own(self) -> ACKTRSettings:
-        return self.settings[ACKTRSettings]
+        return self.traced(ACKTRSettings)
 
     def resolve(self, settings: Settings, spaces: Spaces) -> Settings:
         if (network := settings[NetworkSettings]).is_own:
@@ -171,7 +172,7 @@ class ACKTR(A2C):
 
     @compiled
     def plain_step(self, state: State, gradients: Weights, rate: Tensor) -> State:
-        clipped = clip_by_global_norm(gradients, self.settings[OptimiserSettings].max_gradient_norm)
+        clipped = clip_by_global_norm(gradients, self.traced(OptimiserSettings).max_gradient_norm)
         return self._step(state, clipped, rate * (1 - self.own.momentum))
 
     def _step(self, state: State, direction: Weights, rate: Tensor) -> State:

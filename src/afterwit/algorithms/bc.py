@@ -10,6 +10,9 @@ import numpy as np
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import OnPolicyLearner, State
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Rollout
 from afterwit.maths.moments import Tensor
@@ -20,16 +23,19 @@ from afterwit.networks.layers import Weights
 class BCSettings:
     """Behaviour cloning"""
 
-    batch_size: int = setting(128, "Demonstrated steps in an update.", least=1, most=100_000)
+    batch_size: int = setting(
+        128, "Demonstrated steps in an update.", least=1, most=100_000, main=True
+    )
     validation_share: float = setting(
-        0.1, "Share of the demonstrations held out for validation.", least=0, below=1
+        0.1, "Share of the demonstrations held out for validation.", least=0, below=1, main=True
     )
     patience: int = setting(
-        20, "Stop after this many validations with no gain. With 0 it never stops early.", least=0
+        20,
+        "Stop after this many validations with no gain. With 0 it never stops early.",
+        least=0,
+        needs=[on("validation_share")],
+        main=True,
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.validation_share else {"patience": "validation_share is 0"}
 
 
 class BC(OnPolicyLearner):

@@ -5,7 +5,8 @@ With two critics, a smoothed target and a delayed actor it is TD3 (Fujimoto et a
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple
+import math
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,13 @@ import numpy as np
 import optax
 
 from afterwit.algorithms.learner import Context, Learner, Metrics, OptimiserSettings, weighted_mean
+from afterwit.core.rules import (
+    equal,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Batch, Inputs
+from afterwit.core.steps import Batch, Inputs, map_arrays
 from afterwit.maths.moments import Tensor
 from afterwit.networks.heads import Head
 from afterwit.networks.layers import Weights
@@ -26,7 +31,7 @@ from afterwit.networks.network import Critic
 class ActorCriticSettings:
     """Actor and critics"""
 
-    critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20)
+    critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20, fixed=True)
     actor_learning_rate: float | None = setting(
         None, "The actor's learning rate, if it differs from the critics'.", above=0
     )
@@ -35,6 +40,20 @@ class ActorCriticSettings:
         1, "Gradient updates between updates of the target networks.", least=1
     )
     actor_interval: int = setting(1, "Critic updates for each update of the actor.", least=1)
+    actor_share: float = setting(
+        0.5, "Share of each batch that the actor learns from; less is cheaper.", above=0, most=1
+    )
+    test_network: Literal["averaged", "online"] = setting(
+        "averaged",
+        "Which actor is tested and saved: a moving average of its weights, or the online one.",
+    )
+    average_rate: float = setting(
+        0.01,
+        "Polyak rate of the averaged actor, which moves when the target networks do.",
+        above=0,
+        most=1,
+        needs=[equal("test_network", "averaged")],
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +66,11 @@ class DDPGSettings:
     )
     target_noise: float = setting(0.0, "Standard deviation of the target action's noise.", least=0)
     target_noise_clip: float = setting(
-        0.5, "Bound on the noise that is added to the target action.", above=0
+        0.5,
+        "Bound on the noise that is added to the target action.",
+        above=0,
+        needs=[on("target_noise")],
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.target_noise else {"target_noise_clip": "target_noise is 0"}
 
 
 @saved_as(
@@ -70,24 +89,50 @@ class State(NamedTuple):
     target_critics: list[Weights]
     actor_optimiser: Any
     critic_optimiser: Any
-    extras: dict[str, Any]  # What subclasses keep.
+    extras: dict[str, Any]  # What subclasses and additions keep.
+
+
+class PlainQ:
+    """How a critic holds Q: as its first output. additions/critics.py has other ways."""
+
+    def init(self) -> dict[str, Any]:
+        return {}
+
+    def before_update(self, learner: "DDPG", state: State, batch: Batch, context: Context) -> State:
+        return state
+
+    def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
+        return outputs[..., 0]
+
+    def errors(self, outputs: Tensor, targets: Tensor, state: State, context: Context) -> Tensor:
+        """(Q(s, a) - y)^2"""
+        return (outputs[..., 0] - targets) ** 2
 
 
 class DDPG(Learner):
     head: ClassVar[Head] = "deterministic"
     records: ClassVar[tuple[type, ...]] = (ActorCriticSettings, DDPGSettings)
+    q_form = PlainQ()
 
     def init(self, weights: Weights, rng: np.random.Generator) -> State:
         critics = [self.critic.init(rng) for _ in range(self.settings[ActorCriticSettings].critics)]
         optimisers = self.optimiser.init(weights), self.optimiser.init(critics)
-        return State(weights, critics, weights, critics, *optimisers, extras={})
+        extras = self._added_extras()
+        if self.settings[ActorCriticSettings].test_network == "averaged":
+            extras["averaged_actor"] = weights
+        return State(weights, critics, weights, critics, *optimisers, extras)
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
-        own, rate = self.settings[ActorCriticSettings], context.learning_rate
+        own, rate = self.traced(ActorCriticSettings), context.learning_rate
+        state = self.q_form.before_update(self, state, batch, context)
+        rows = math.ceil(self.settings[ActorCriticSettings].actor_share * batch.size)
+        few = map_arrays(lambda values: values[:rows], batch)
 
         def loss(both: tuple[Weights, list[Weights]]) -> tuple[Tensor, Metrics]:
             """Each part reaches only its own weights, so one gradient serves both."""
-            actor_loss, of_actor = self.actor_loss(both[0], state, batch, context)
+            actor_loss, of_actor = self._with_policy_losses(
+                *self.actor_loss(both[0], state, few, context), both[0], few, state, context
+            )
             critic_loss, of_critics = self.critic_loss(both[1], state, batch, context)
             losses = {"critic_loss": critic_loss, "actor_loss": actor_loss}
             return critic_loss + actor_loss, losses | of_critics | of_actor
@@ -97,13 +142,18 @@ class DDPG(Learner):
             state.critics, gradients[1], state.critic_optimiser, rate
         )
         if own.actor_learning_rate is not None:
-            rate *= own.actor_learning_rate / self.settings[OptimiserSettings].learning_rate
+            rate *= own.actor_learning_rate / self.traced(OptimiserSettings).learning_rate
         actor, actor_optimiser = self.when_actor_is_due(
             context,
             self.optimiser.step(state.weights, gradients[0], state.actor_optimiser, rate),
             (state.weights, state.actor_optimiser),
         )
-        tau = own.target_rate * ((context.updates + 1) % own.target_interval == 0)
+        is_due = (context.updates + 1) % own.target_interval == 0
+        tau, extras = own.target_rate * is_due, dict(state.extras)
+        if old := extras.get("averaged_actor"):
+            extras["averaged_actor"] = optax.incremental_update(
+                actor, old, own.average_rate * is_due
+            )
         return state._replace(
             weights=actor,
             critics=critics,
@@ -111,13 +161,14 @@ class DDPG(Learner):
             target_critics=optax.incremental_update(critics, state.target_critics, tau),
             actor_optimiser=actor_optimiser,
             critic_optimiser=critic_optimiser,
+            extras=extras,
         ), metrics
 
     def targets(self, state: State, batch: Batch, context: Context) -> Tensor:
         """The Bellman backup: y = r + discount * min Q'(s', mu'(s') + noise)."""
-        own = self.settings[DDPGSettings]
+        own = self.traced(DDPGSettings)
         action = self.action(state.target_weights, batch.next_observation, context)
-        if self.settings.values()["target_noise"]:
+        if self.settings[DDPGSettings].target_noise:
             noise = own.target_noise * jax.random.normal(context.key, action.shape)
             action = (action + noise.clip(-own.target_noise_clip, own.target_noise_clip)).clip(
                 -1, 1
@@ -138,13 +189,13 @@ class DDPG(Learner):
         # A target may be a whole distribution, as TQC's is.
         errors = self.q(outputs, state, context) - targets.reshape(batch.size, -1).mean(-1)
         loss = self.regression_loss(outputs, targets, state, batch, context)
+        loss += sum(one.of_critics(critics, outputs, batch, state) for one in self._extra_losses)
         return loss, {"td_errors": jnp.abs(errors).mean(0)}
 
     def regression_loss(
         self, outputs: Tensor, targets: Tensor, state: State, batch: Batch, context: Context
     ) -> Tensor:
-        """(Q(s, a) - y)^2"""
-        return weighted_mean((outputs[..., 0] - targets) ** 2, batch)
+        return weighted_mean(self.q_form.errors(outputs, targets, state, context), batch)
 
     def actor_loss(
         self, weights: Weights, state: State, batch: Batch, context: Context
@@ -152,7 +203,7 @@ class DDPG(Learner):
         """-Q(s, mu(s)), and a penalty that keeps tanh from saturating."""
         action = self.action(weights, batch.observation, context)
         q = self.value_for_actor(state, batch.observation, action, context).mean()
-        penalty = self.settings[DDPGSettings].action_penalty * (action**2).mean()
+        penalty = self.traced(DDPGSettings).action_penalty * (action**2).mean()
         return penalty - q, {"mean_Q": q * context.scale.unit}
 
     def action(self, weights: Weights, inputs: Inputs, context: Context) -> Tensor:
@@ -169,7 +220,7 @@ class DDPG(Learner):
         return jnp.stack([self.critic(weights, inputs, action) for weights in critics])
 
     def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
-        return outputs[..., 0]
+        return self.q_form.q(outputs, state, context)
 
     def when_actor_is_due(self, context: Context, new: Any, old: Any) -> Any:
         interval = self.settings[ActorCriticSettings].actor_interval
@@ -181,14 +232,29 @@ class DDPG(Learner):
 
     @functools.cached_property
     def critic(self) -> Critic:
-        return self.network.critic(self.critic_width())
+        return self.network.critic(
+            self.critic_width() + sum(one.critic_outputs for one in self._extra_losses)
+        )
 
     def critic_width(self) -> int:
         return 1
 
+    def observe(self, state: State, batches: Batch) -> State:
+        for one in self._extra_losses:
+            state = state._replace(extras=state.extras | one.observe(self, state.extras, batches))
+        return state
+
+    def test_weights(self, state: State) -> Weights:
+        weights: Weights = state.extras.get("averaged_actor", state.weights)
+        return weights
+
     def model_extras(self, state: State) -> dict[str, Any]:
-        return {"critics": state.critics}
+        return {"critics": state.critics} | {n: state.extras[n] for n in self._added_extras()}
 
     def with_model_extras(self, state: State, extras: dict[str, Any]) -> State:
         critics = extras.pop("critics")
         return state._replace(critics=critics, target_critics=critics, extras=state.extras | extras)
+
+    def _added_extras(self) -> dict[str, Any]:
+        parts: Any = self.q_form, *self._extra_losses
+        return {name: first for one in parts for name, first in one.init().items()}

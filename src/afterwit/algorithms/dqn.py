@@ -32,7 +32,7 @@ class DQNSettings:
         "values.",
     )
     target_interval: int = setting(
-        100, "Gradient updates between updates of the target network.", least=1
+        100, "Gradient updates between updates of the target network.", least=1, main=True
     )
     target_rate: float = setting(
         1.0, "Polyak rate of the target network; 1 copies the online network.", above=0, most=1
@@ -55,7 +55,7 @@ class DQN(Learner):
         return State(weights, weights, self.optimiser.init(weights))
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
-        own, targets = self.settings[DQNSettings], self.targets(state, batch, context)
+        own, targets = self.traced(DQNSettings), self.targets(state, batch, context)
 
         def loss(weights: Weights) -> tuple[Tensor, Metrics]:
             return self.loss(self.network(weights, batch.observation), targets, batch, context)
@@ -70,7 +70,7 @@ class DQN(Learner):
 
     def targets(self, state: State, batch: Batch, context: Context) -> Tensor:
         """y = r + discount * Q'(s', argmax Q(s', a))"""
-        own = self.settings[DQNSettings]
+        own = self.traced(DQNSettings)
         next_q = self.network(state.target_weights, batch.next_observation)
         best = self.network(state.weights, batch.next_observation) if own.double_q else next_q
         targets = batch.reward + batch.discount * q_of(next_q, best.argmax(-1))
@@ -89,7 +89,7 @@ class DQN(Learner):
         return loss, metrics | {"td_errors": jnp.abs(errors)}
 
     def gradient_scaling(self) -> Any:
-        return optax.scale_by_adam(eps=self.settings[DQNSettings].adam_epsilon)
+        return optax.scale_by_adam(eps=self.traced(DQNSettings).adam_epsilon)
 
 
 def q_of(q: Tensor, action: Tensor) -> Tensor:

@@ -14,6 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array
@@ -32,7 +35,9 @@ _LEAST_SHARE = 0.01
 class GAILSettings:
     """GAIL's discriminator"""
 
-    optimiser: Literal["trpo", "ppo"] = setting("trpo", "Which algorithm improves the policy.")
+    optimiser: Literal["trpo", "ppo"] = setting(
+        "trpo", "Which algorithm improves the policy.", fixed=True, main=True
+    )
     discriminator_hidden: int = setting(
         100, "Units in each of the discriminator's two layers.", least=1, most=4096
     )
@@ -59,13 +64,12 @@ class GAILSettings:
         0.0,
         "The gradient penalty is scaled by (2 x the discriminator's accuracy - 1) to this power.",
         least=0,
+        needs=[on("gradient_penalty")],
+        before=0.0,
     )
     absorbing_state: bool = setting(
         True, "Treat a termination as an absorbing state, which the discriminator also rewards."
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.gradient_penalty else {"penalty_fade": "gradient_penalty is 0"}
 
 
 @saved_as(weights="weights", optimiser="optimiser")

@@ -5,17 +5,24 @@ stores such copies; here they are made as a batch is sampled, so any off-policy 
 """
 
 import dataclasses
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
-from afterwit.core.steps import Array, Batch, Observation
+from afterwit.core.steps import Batch, Observation
 from afterwit.goals.functions import Rows
-from afterwit.goals.outcomes import Outcomes
-from afterwit.goals.task import Goals
-from afterwit.replay.buffer import ReplayBuffer
-from afterwit.replay.ring import Layout
+from afterwit.maths.arrays import Random
+from afterwit.maths.moments import Tensor
+from afterwit.replay.sampler import Drawn, Sampler
+
+GoalChooser = Callable[[Drawn, Tensor, Random], Tensor]  # It gets the goals of the one before.
+# What each step earns if it misses its goal, as a share of what the miss costs.
+Bonus = Callable[[Drawn, Tensor], Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,81 +34,77 @@ class HindsightSettings:
         "Which achieved goals replace the real ones. It also takes your own function, as "
         "module:name.",
         or_function=True,
+        needs=[on("hindsight_ratio")],
+        fixed="switch",
+        main=True,
     )
     hindsight_ratio: float = setting(
-        4.0, "Relabelled steps for each real one; the paper's k.", least=0
+        4.0, "Relabelled steps for each real one; the paper's k.", least=0, needs=[on("hindsight")]
     )
 
-    def idle(self) -> dict[str, str]:
-        if self.hindsight == "none":
-            return {"hindsight_ratio": "hindsight is none"}
-        return {} if self.hindsight_ratio else {"hindsight": "hindsight_ratio is 0"}
 
+@dataclasses.dataclass(frozen=True)
+class Strategy:
+    """The paper's ways to choose goals, from its section 4.5."""
 
-class HindsightBuffer(ReplayBuffer):
-    def __init__(self, goals: Goals, **arguments: Any) -> None:
-        self.goals, self.needs_info = goals, goals.reads_info
-        super().__init__(**arguments, outcomes=Outcomes(goals))
+    name: str
 
-    def batch(self, rng: np.random.Generator, rows: Array) -> Batch:
-        """Gives k of every k + 1 steps a new goal."""
-        own = self.settings[HindsightSettings]
-        if own.hindsight == "none":
-            return self.transitions(
-                rows, self.floats("desired_goal", rows), np.zeros(len(rows), bool)
-            )
-        goals = self.new_goals(rng, rows)
-        return self.transitions(rows, goals, rng.random(len(rows)) * (1 + own.hindsight_ratio) >= 1)
-
-    def new_goals(self, rng: np.random.Generator, rows: Array) -> Array:
-        """The strategies of the paper's section 4.5. Row + 1 holds what a step achieved."""
-        steps_left = self.take("steps_left", rows)
-        match self.settings[HindsightSettings].hindsight:
+    def __call__(self, steps: Drawn, goals: Tensor, rng: Random) -> Tensor:
+        match self.name:
             case "future":
-                achieved_at = rows + 1 + rng.integers(steps_left)
+                achieving = steps.later(rng.integers(steps.steps_left()))
             case "final":
-                achieved_at = rows + steps_left
+                achieving = steps.later(steps.steps_left() - 1)
             case "episode":
-                first = np.maximum(rows - self.take("steps_before", rows), self.start)
-                achieved_at = 1 + rng.integers(first, rows + steps_left)
+                before = steps.steps_before()
+                achieving = steps.later(rng.integers(before + steps.steps_left()) - before)
             case _:
-                achieved_at = 1 + self.steps.draw(rng, len(rows))
-        return self.floats("achieved_goal", achieved_at)
+                achieving = steps.others(rng, len(steps))
+        return achieving.after("achieved_goal")
 
-    def transitions(self, rows: Array, goals: Array, relabelled: Array) -> Batch:
-        """The transitions from `rows`; the `relabelled` ones as if they had pursued `goals`."""
-        batch = self.n_step(rows, lambda steps: self.outcome(steps, goals, relabelled)[:2])
-        return batch._replace(
+
+@dataclasses.dataclass(frozen=True)
+class Hindsight(Sampler):
+    """additions/lists.py fills its lists. The paper has one goal chooser, a `Strategy`."""
+
+    ratio: float | None = 4.0  # The paper's k. With None, no step keeps its real goal.
+    goal_choosers: Sequence[GoalChooser] = ()
+    bonuses: Sequence[Bonus] = ()
+
+    def batch(self, steps: Drawn, rng: Random) -> Batch:
+        """Gives k of every k + 1 steps a new goal."""
+        goals = steps.before("desired_goal")
+        for choose in self.goal_choosers:
+            goals = choose(steps, goals, rng)
+        relabelled = steps.xp.full(len(steps), bool(self.goal_choosers))
+        if self.goal_choosers and self.ratio is not None:
+            relabelled = rng.random(len(steps)) * (1 + self.ratio) >= 1
+        return self.transitions(steps, goals, relabelled, rng)
+
+    def transitions(self, steps: Drawn, goals: Tensor, relabelled: Tensor, rng: Random) -> Batch:
+        """The transitions from `steps`; the `relabelled` ones as if they had pursued `goals`."""
+        batch, last = self.n_step(steps, lambda single: self.outcome(single, goals, relabelled))
+        batch = batch._replace(
             observation=self.with_goals(batch.observation, goals, relabelled),
             next_observation=self.with_goals(batch.next_observation, goals, relabelled),
         )
+        return self.edited(batch, last, steps, rng)
 
-    def with_goals(self, seen: Observation, goals: Array, relabelled: Array) -> Observation:
-        desired = seen.desired_goal.copy()
-        desired[relabelled] = np.tile(goals[relabelled], self._frames)
-        return seen._replace(desired_goal=desired)
+    def with_goals(self, seen: Observation, goals: Tensor, relabelled: Tensor) -> Observation:
+        xp, real = goals.__array_namespace__(), seen.desired_goal
+        in_all_frames = xp.tile(goals.astype(real.dtype), real.shape[1] // goals.shape[1])
+        return seen._replace(desired_goal=xp.where(relabelled[:, None], in_all_frames, real))
 
-    def outcome(self, rows: Array, goals: Array, relabelled: Array) -> tuple[Array, Array, Array]:
-        """For single steps: r(s, a, g), whether the episode ends, and whether g is met."""
-        reward, terminated = self.stored_outcome(rows)
-        met = self.outcomes.is_met(self.take("goal_reward", rows), self.take("baseline", rows))
-        if self.goals.overrides_step:  # Then real steps too are paid by the task as it now stands.
-            goals = np.where(relabelled[:, None], goals, self.floats("desired_goal", rows))
-        if len(new := np.flatnonzero(relabelled | self.goals.overrides_step)):
-            steps = rows[new]
-            infos = self.take("info", steps) if self.needs_info else np.full(len(new), None)
-            asked = Rows(self.floats("achieved_goal", steps + 1), goals.take(new, 0), infos)
-            names = ("reward", "goal_reward", "baseline", "terminated", "failed")
-            real = {name: self.take(name, steps) for name in names}
-            reward[new], terminated[new], met[new] = self.outcomes.relabel(asked, real)
-        return reward, terminated, met
-
-    def layout(self) -> Layout:
-        layout = super().layout() | {
-            "goal_reward": ((), np.float32),  # The part of the reward that a new goal replaces.
-            "baseline": ((), np.float32),
-            "failed": ((), np.bool_),  # The step ends its episode under any goal.
-        }
-        if (kind := self.goals.space.dtype).itemsize == 1:
-            layout |= {name: (layout[name][0], kind) for name in ("achieved_goal", "desired_goal")}
-        return layout | ({"info": ((), object)} if self.needs_info else {})
+    def outcome(self, steps: Drawn, goals: Tensor, relabelled: Tensor) -> tuple[Tensor, Tensor]:
+        """For single steps: r(s, a, g), and whether the episode ends."""
+        known = steps.statistics
+        goals = steps.xp.where(relabelled[:, None], goals, steps.before("desired_goal"))
+        infos = steps.take("info") if self.task.reads_info else np.empty(len(steps), object)
+        asked = Rows(steps.after("achieved_goal"), goals, infos)
+        known["outcomes"], (reward, terminated, met) = self.outcomes.relabel(
+            known["outcomes"], asked, steps.take, relabelled
+        )
+        if self.bonuses:
+            share = steps.xp.minimum(sum(bonus(steps, goals) for bonus in self.bonuses), 1)
+            reward = reward + (share * self.value_scale(known).unit).astype("f4") * ~met
+        return reward, terminated

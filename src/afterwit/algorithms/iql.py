@@ -33,7 +33,11 @@ class IQLSettings:
     """Implicit Q-learning"""
 
     expectile: float = setting(
-        0.9, "Expectile of Q that V learns; 0.5 values the logged policy itself.", above=0, below=1
+        0.9,
+        "Expectile of Q that V learns; 0.5 values the logged policy itself.",
+        above=0,
+        below=1,
+        main=True,
     )
     advantage_weight: float = setting(
         1.0,
@@ -44,7 +48,7 @@ class IQLSettings:
     q_weight: float = setting(
         0.5, "Weight of Q in the actor's loss, per unit of cloning loss. The paper has 0.", least=0
     )
-    critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20)
+    critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20, fixed=True)
     target_rate: float = setting(0.02, "Polyak rate of the target critics; tau.", above=0, most=1)
     average_rate: float = setting(
         0.005, "Polyak rate of the averaged actor, which is tested and saved.", above=0, most=1
@@ -78,7 +82,7 @@ class IQL(Learner):
         return State(*learned, critics, weights, self.optimiser.init(learned))
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
-        own, learned = self.settings[IQLSettings], (state.weights, state.critics, state.value)
+        own, learned = self.traced(IQLSettings), (state.weights, state.critics, state.value)
         gradients, metrics = self.gradients(self.loss, learned, state, batch, context, over=batch)
         (actor, critics, value), optimiser = self.optimiser.step(
             learned, gradients, state.optimiser, context.learning_rate
@@ -95,7 +99,7 @@ class IQL(Learner):
         q = self.q(state.target_critics, batch.observation, batch.action).min(0)
         v = self.v(value, batch.observation)
         advantage = jax.lax.stop_gradient(jax.nn.log_sigmoid(q) - jax.nn.log_sigmoid(v))
-        value_loss = expectile_loss(v, jax.nn.sigmoid(q), self.settings[IQLSettings].expectile)
+        value_loss = expectile_loss(v, jax.nn.sigmoid(q), self.traced(IQLSettings).expectile)
         critic_loss = self.critic_loss(critics, state, batch, context)
         actor_loss, metrics = self.actor_loss(actor, state, batch, advantage)
         return value_loss + critic_loss + actor_loss, metrics | {
@@ -117,12 +121,12 @@ class IQL(Learner):
         self, weights: Weights, state: State, batch: Batch, advantage: Tensor
     ) -> tuple[Tensor, Metrics]:
         """Equation 7: clone with weights exp(beta * (Q - V)). As in GCIQL, also climb Q."""
-        own, unit = self.settings[IQLSettings], jnp.abs(advantage).mean() + 1e-8
+        own, unit = self.traced(IQLSettings), jnp.abs(advantage).mean() + 1e-8
         action = jnp.tanh(self.network(weights, batch.observation))
         errors = ((action - batch.action) ** 2).mean(-1)
         preference = jnp.minimum(jnp.exp(own.advantage_weight * advantage / unit), _HEAVIEST)
         loss = (preference * errors).sum() / (preference.sum() + 1e-8)
-        if self.settings.values()["q_weight"]:
+        if self.settings[IQLSettings].q_weight:
             q = self.q(state.critics[:1], batch.observation, action)
             # Q knows only actions like the logged ones, so narrow data leaves it less say.
             spread = jax.lax.stop_gradient(loss)

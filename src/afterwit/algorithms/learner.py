@@ -4,14 +4,18 @@ import abc
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 import optax
 
-from afterwit.core import code
+from afterwit.core import code, tracing
+from afterwit.core.rules import (
+    Need,
+    on,
+)
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, Rollout, ValueScale
@@ -27,6 +31,14 @@ from afterwit.networks.network import Network
 Metrics = dict[str, Tensor]
 T = TypeVar("T")
 
+_NAMED = Need(lambda own, _: not code.is_function(own.schedule), "schedule gives the rate")
+_FALLS_TO_IT = Need(
+    lambda own, _: (
+        not 0 < min(share_left(own.schedule, p) for p in (0.5, 1)) >= own.learning_rate_end
+    ),
+    "the schedule {schedule} never falls that low",
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class OptimiserSettings:
@@ -36,6 +48,8 @@ class OptimiserSettings:
         3e-4,
         "Learning rate at the start. Under trpo it is that of the value function alone.",
         above=0,
+        needs=[_NAMED],
+        main=True,
     )
     schedule: Schedule = setting(
         "linear",
@@ -43,17 +57,15 @@ class OptimiserSettings:
         or_function=True,
     )
     learning_rate_end: float = setting(
-        0.05, "Lowest learning rate of the schedule, as a share of learning_rate.", least=0
+        0.05,
+        "Lowest learning rate of the schedule, as a share of learning_rate.",
+        least=0,
+        needs=[_NAMED, _FALLS_TO_IT],
     )
-    max_gradient_norm: float | None = setting(0.5, "Clip gradients to this global norm.", above=0)
+    max_gradient_norm: float | None = setting(
+        0.5, "Clip gradients to this global norm.", above=0, needs=[on("cold_updates")]
+    )
     weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
-
-    def idle(self) -> dict[str, str]:
-        if code.is_function(self.schedule):
-            return dict.fromkeys(["learning_rate", "learning_rate_end"], "schedule gives the rate")
-        lowest = min(share_left(self.schedule, progress) for progress in (0.5, 1))
-        reason = f"the schedule {self.schedule} never falls below {lowest:g}"
-        return {"learning_rate_end": reason} if lowest and lowest >= self.learning_rate_end else {}
 
     def rate(self, progress: float, steps: int | None = None) -> np.float32:
         """A user's schedule goes by env `steps`, which are by default the run's so far."""
@@ -88,6 +100,31 @@ class Context(NamedTuple):
         return jax.random.fold_in(jax.random.key(self.seed), self.updates)
 
 
+class ExtraLoss:
+    """What an addition adds to a learner's losses. It overrides what it needs."""
+
+    critic_outputs = 0  # That it adds to each critic's, as the last ones.
+
+    def init(self) -> dict[str, Any]:
+        """What it keeps in the state's `extras`."""
+        return {}
+
+    def observe(self, learner: Any, extras: dict[str, Any], batches: Batch) -> dict[str, Any]:
+        """The `extras` that change before these updates."""
+        return {}
+
+    def of_policy(
+        self, learner: Any, weights: Weights, batch: Batch, state: Any = None, context: Any = None
+    ) -> tuple[Tensor, Metrics]:
+        """Only a `DDPG` gives the last two, with which its critics can be asked."""
+        return 0, {}
+
+    def of_critics(
+        self, critics: list[Weights], outputs: Tensor, batch: Batch, state: Any
+    ) -> Tensor:
+        return 0
+
+
 class Learner(abc.ABC):
     """An algorithm, as pure functions of a state, which may be any JAX tree of arrays.
 
@@ -116,6 +153,7 @@ class Learner(abc.ABC):
     settings: Settings
     network: Network
     allreduce: AllReduce
+    _extra_losses: Sequence[ExtraLoss] = ()
 
     @abc.abstractmethod
     def init(self, weights: Weights, rng: np.random.Generator) -> Any:
@@ -156,22 +194,47 @@ class Learner(abc.ABC):
     ) -> tuple[T, Metrics]:
         """The gradient of a loss and its metrics, averaged over all ranks.
 
+        If `weights` are the policy's, the loss gains the run's extra ones, such as cloning.
+
         Args:
             loss: Takes `weights` and `rest`, and returns a number and a dict of metrics.
             weights: What the gradient is taken by.
             *rest: Further arguments of `loss`.
             over: The batch or rollout whose mean the loss is.
         """
-        gradients, metrics = jax.grad(loss, has_aux=True)(weights, *rest)
+
+        def with_extras(weights: Any) -> tuple[Tensor, Metrics]:
+            total, metrics = loss(weights, *rest)
+            if self._extra_losses and self.network.owns(weights):
+                return self._with_policy_losses(total, metrics, weights, over)
+            return total, metrics
+
+        gradients, metrics = jax.grad(with_extras, has_aux=True)(weights)
         means = {name: value for name, value in metrics.items() if name != "td_errors"}
         gradients, means = self.allreduce.mean((gradients, means), over.size)
         return gradients, metrics | means
 
+    def _with_policy_losses(
+        self, loss: Tensor, metrics: Metrics, weights: Weights, batch: Any, *asked: Any
+    ) -> tuple[Tensor, Metrics]:
+        for extra in self._extra_losses:
+            more, its_metrics = extra.of_policy(self, weights, batch, *asked)
+            loss, metrics = loss + more, metrics | its_metrics
+        return loss, metrics
+
+    def traced(self, record: type[T]) -> T:
+        """For arithmetic: in compiled code its real values are arguments, not constants.
+
+        Args:
+            record: One of the run's dataclasses of settings.
+        """
+        return tracing.traced(self.settings[record])
+
     @property
     def optimiser(self) -> Optimiser:
         """Has `init(weights)` and `step(weights, gradients, state, learning_rate)`."""
-        own = self.settings[OptimiserSettings]
-        decay = own.weight_decay if self.settings.values()["weight_decay"] else None
+        own = self.traced(OptimiserSettings)
+        decay = own.weight_decay if self.settings[OptimiserSettings].weight_decay else None
         return Optimiser(self.gradient_scaling(), own.max_gradient_norm, decay)
 
     # The rest has defaults that suit most learners.
@@ -241,16 +304,19 @@ class Learner(abc.ABC):
         """
         return settings
 
-    def bind(self, settings: Settings, network: Network, allreduce: AllReduce) -> Self:
+    def bind(
+        self, settings: Settings, network: Network, allreduce: AllReduce, **additions: Any
+    ) -> Self:
         """A copy for one run. `train` calls this.
 
         Args:
             settings: The run's settings.
             network: The policy's network.
             allreduce: Averages over the ranks.
+            **additions: Attributes to set, such as the run's extra losses.
         """
         bound = copy.copy(self)
-        vars(bound).update(settings=settings, network=network, allreduce=allreduce)
+        vars(bound).update(settings=settings, network=network, allreduce=allreduce, **additions)
         return bound
 
 

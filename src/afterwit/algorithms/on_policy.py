@@ -10,6 +10,9 @@ import numpy as np
 import optax
 
 from afterwit.algorithms.learner import Learner, Metrics
+from afterwit.core.rules import (
+    off,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Rollout
@@ -26,7 +29,12 @@ T = TypeVar("T")
 class EntropySettings:
     """Loss"""
 
-    entropy_weight: float = setting(0.0, "Weight of the bonus for the policy's entropy.", least=0)
+    entropy_weight: float = setting(
+        0.0,
+        "Weight of the bonus for the policy's entropy.",
+        least=0,
+        needs=[off("only_clones", "bc only copies actions")],
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +66,7 @@ class RMSPropSettings:
         1e-9, "RMSProp's epsilon, which is added to the mean square before its root.", above=0
     )
     rmsprop_start: float = setting(
-        1e-4, "RMSProp's initial mean square; TensorFlow's is 1.", least=0
+        1e-4, "RMSProp's initial mean square; TensorFlow's is 1.", least=0, fixed=True
     )
 
     def scaling(self) -> Any:
@@ -96,7 +104,7 @@ class OnPolicyLearner(Learner):
     def estimate(self, values: Tensor, rollout: Rollout) -> Estimates:
         """By generalised advantage estimation."""
         value = jax.lax.stop_gradient(values[..., 0])
-        decay = self.settings[AdvantageSettings].gae_lambda
+        decay = self.traced(AdvantageSettings).gae_lambda
         advantage = returns.advantages(rollout.reward, rollout.discount, value, decay)
         return Estimates(value, advantage, value + advantage)
 

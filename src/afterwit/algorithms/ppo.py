@@ -24,6 +24,9 @@ from afterwit.algorithms.on_policy import (
 )
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Rollout
@@ -39,12 +42,16 @@ Minibatch = tuple[Rollout, Estimates]
 class PPOSettings:
     """PPO"""
 
-    epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000)
+    epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000, main=True)
     batch_size: int | None = setting(
         None, "Steps in a minibatch; auto divides a rollout by minibatches.", least=2
     )
-    minibatches: int = setting(8, "Minibatches in an epoch, unless batch_size is set.", least=1)
-    clip_range: float = setting(0.2, "Clip probability ratios this far from 1; epsilon.", above=0)
+    minibatches: int = setting(
+        8, "Minibatches in an epoch, unless batch_size is set.", least=1, resolves="batch_size"
+    )
+    clip_range: float = setting(
+        0.2, "Clip probability ratios this far from 1; epsilon.", above=0, main=True
+    )
     clip_schedule: Schedule = setting(
         "constant", "How clip_range falls over the budget, to at least 1/20 of itself."
     )
@@ -53,7 +60,9 @@ class PPOSettings:
         None, "End a rollout's updates once a minibatch's KL divergence passes this.", above=0
     )
     advantage_scope: Literal["minibatch", "rollout"] = setting(
-        "minibatch", "Over which steps advantages are standardised."
+        "minibatch",
+        "Over which steps advantages are standardised.",
+        needs=[on("normalise_advantages")],
     )
     adam_epsilon: float = setting(
         1e-5, "Adam's epsilon, which is added to the root of its second moment.", above=0
@@ -66,7 +75,7 @@ class PPO(OnPolicyLearner):
 
     def update(self, state: State, batch: Rollout, context: Context) -> tuple[State, Metrics]:
         """Several epochs of minibatch steps on one rollout."""
-        own = self.settings[PPOSettings]
+        own = self.traced(PPOSettings)
         assert own.batch_size is not None, "an automatic size is resolved with the env"
         data, metrics = self.with_advantages(state.weights, batch)
         length, sequences = data[0].reward.shape
@@ -113,7 +122,7 @@ class PPO(OnPolicyLearner):
         state, stopped = carry
         gradients, metrics = self.gradients(self.loss, state.weights, batch, epsilon, over=batch[0])
         moved = self.step(state, gradients, rate)
-        if (kl_stop := self.settings[PPOSettings].kl_stop) is not None:
+        if (kl_stop := self.traced(PPOSettings).kl_stop) is not None:
             stopped |= metrics["kl"] > kl_stop
             moved = optax.tree.where(stopped, state, moved)
         return (moved, stopped), metrics | {"updates": ~stopped}
@@ -121,7 +130,7 @@ class PPO(OnPolicyLearner):
     def loss(self, weights: Weights, batch: Minibatch, epsilon: Tensor) -> tuple[Tensor, Metrics]:
         """Equation 9: the clipped objective of equation 7, the value loss and the entropy bonus."""
         rollout, (old_value, advantage, target) = batch
-        own, distribution = self.settings[PPOSettings], self.network.distribution
+        own, distribution = self.traced(PPOSettings), self.network.distribution
         if own.advantage_scope == "minibatch":
             advantage = self.standardised(advantage, rollout)
         policy, values, _ = self.outputs(weights, rollout)
@@ -139,8 +148,8 @@ class PPO(OnPolicyLearner):
         value_loss = rollout.mean(errors) / 2
 
         entropy = rollout.mean(distribution.entropy(policy))
-        loss = policy_loss - self.settings[EntropySettings].entropy_weight * entropy
-        return loss + self.settings[ValueLossSettings].value_weight * value_loss, {
+        loss = policy_loss - self.traced(EntropySettings).entropy_weight * entropy
+        return loss + self.traced(ValueLossSettings).value_weight * value_loss, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
@@ -149,14 +158,10 @@ class PPO(OnPolicyLearner):
         }
 
     def gradient_scaling(self) -> Any:
-        return optax.scale_by_adam(eps=self.settings[PPOSettings].adam_epsilon)
+        return optax.scale_by_adam(eps=self.traced(PPOSettings).adam_epsilon)
 
     def resolve(self, settings: Settings, spaces: Spaces) -> Settings:
         own, values = settings[PPOSettings], settings.values()
-        if not settings[AdvantageSettings].normalise_advantages:
-            settings.mark_idle("normalise_advantages is off", "advantage_scope")
-        if own.batch_size is not None:
-            settings.mark_idle("batch_size is set", "minibatches")
         steps = values["rollout_length"] * values["num_envs"]
         unit = values["rollout_length"] if settings[NetworkSettings].rnn_state_width else 1
         wanted = own.batch_size or steps // own.minibatches

@@ -16,6 +16,9 @@ import optax
 from afterwit.algorithms.ddpg import DDPG, ActorCriticSettings, State
 from afterwit.algorithms.learner import Context, Metrics, weighted_mean
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, Inputs
 from afterwit.maths.moments import Tensor
@@ -27,12 +30,16 @@ from afterwit.networks.layers import Weights
 class SACSettings:
     """SAC's entropy"""
 
-    temperature: float = setting(0.2, "Weight of the policy's entropy at the start.", above=0)
+    temperature: float = setting(
+        0.2, "Weight of the policy's entropy at the start.", above=0, fixed=True, main=True
+    )
     learn_temperature: bool = setting(True, "Adjust the temperature to meet target_entropy.")
-    target_entropy: float = setting(-1.0, "Entropy to aim at, for each dimension of an action.")
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.learn_temperature else {"target_entropy": "learn_temperature is off"}
+    target_entropy: float = setting(
+        -1.0,
+        "Entropy to aim at, for each dimension of an action.",
+        needs=[on("learn_temperature")],
+        has_off=False,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +47,12 @@ class TQCSettings:
     """Actor and critics"""
 
     quantiles: int = setting(
-        25, "Quantiles of the return that each critic learns.", least=1, most=200
+        25,
+        "Quantiles of the return that each critic learns.",
+        least=1,
+        most=200,
+        fixed=True,
+        main=True,
     )
     dropped_quantiles: int = setting(
         2, "Top quantiles of each critic left out of the target.", least=0
@@ -56,16 +68,17 @@ class SAC(DDPG):
     records: ClassVar[tuple[type, ...]] = (ActorCriticSettings, SACSettings)
 
     def init(self, weights: Weights, rng: np.random.Generator) -> State:
-        log_alpha = np.array(math.log(self.settings[SACSettings].temperature), "f4")
+        log_alpha = np.array(math.log(self.traced(SACSettings).temperature), "f4")
         extras = {
             "log_temperature": log_alpha,
             "temperature_optimiser": self.optimiser.init(log_alpha),
         }
-        return super().init(weights, rng)._replace(extras=extras)
+        state = super().init(weights, rng)
+        return state._replace(extras=state.extras | extras)
 
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
         state, metrics = super().update(state, batch, context)
-        if not (own := self.settings[SACSettings]).learn_temperature:
+        if not (own := self.traced(SACSettings)).learn_temperature:
             return state, metrics
         # Equation 18: the gradient by log alpha is the entropy's surplus over its target.
         surplus = metrics["entropy"] - own.target_entropy * self.network.spaces.action_width
@@ -137,7 +150,7 @@ class TQC(SAC):
 
     def pessimistic(self, outputs: Tensor) -> Tensor:
         """The quantiles of all critics, without the highest."""
-        own, mixture = self.settings[TQCSettings], jnp.hstack(list(self.quantiles(outputs)))
+        own, mixture = self.traced(TQCSettings), jnp.hstack(list(self.quantiles(outputs)))
         return jnp.sort(mixture)[:, : len(outputs) * (own.quantiles - own.dropped_quantiles)]
 
     def value_for_actor(

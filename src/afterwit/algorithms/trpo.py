@@ -38,14 +38,18 @@ _KL_SLACK = 1.5  # The step is sized by a quadratic model, which the true diverg
 class TRPOSettings:
     """TRPO"""
 
-    max_kl: float = setting(0.01, "Mean KL divergence that each policy update aims at.", above=0)
+    max_kl: float = setting(
+        0.01, "Mean KL divergence that each policy update aims at.", above=0, main=True
+    )
     kl_schedule: Schedule = setting(
         "linear", "How max_kl falls over the budget, to at least 1/20 of itself."
     )
     cg_iterations: int = setting(
         10, "Iterations of the conjugate gradient method.", least=1, most=1000
     )
-    damping: float = setting(0.1, "Damping added to the Fisher matrix's diagonal.", above=0)
+    damping: float = setting(
+        0.1, "Damping added to the Fisher matrix's diagonal.", above=0, main=True
+    )
     fisher_stride: int = setting(
         5, "Fisher-vector products use one in this many steps of a rollout.", least=1
     )
@@ -66,7 +70,7 @@ class TRPO(OnPolicyLearner):
 
     @property
     def own(self) -> TRPOSettings:
-        return self.settings[TRPOSettings]
+        return self.traced(TRPOSettings)
 
     def resolve(self, settings: Settings, spaces: Spaces) -> Settings:
         if settings[NetworkSettings].value_network == "shared":
@@ -128,7 +132,7 @@ class TRPO(OnPolicyLearner):
         log_ratio = log_probability(new, rollout.action) - log_probability(old, rollout.action)
         entropy = rollout.mean(self.network.distribution.entropy(new))
         gain = rollout.mean(jnp.exp(log_ratio * rollout.weight) * estimates.advantage)
-        gain += self.settings[EntropySettings].entropy_weight * entropy
+        gain += self.traced(EntropySettings).entropy_weight * entropy
         kl = rollout.mean(self.network.distribution.divergence(old, new))
         return gain, {"surrogate": gain, "kl": kl, "entropy": entropy}
 

@@ -1,17 +1,20 @@
 """The algorithms by name, and the settings that each family of learners takes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from afterwit.additions.actors import ActorSettings
+from afterwit.additions.approach import ApproachSettings
 from afterwit.additions.cameras import CameraSettings
+from afterwit.additions.closeness import ClosenessSettings
 from afterwit.additions.critics import CriticSettings
 from afterwit.additions.curriculum import CurriculumSettings
 from afterwit.additions.demonstrations import ImitationSettings
+from afterwit.additions.features import FeatureSettings
 from afterwit.additions.goal_choice import GoalMixSettings
 from afterwit.additions.logged_goals import LoggedGoalSettings
 from afterwit.additions.movement import MovementSettings
+from afterwit.additions.own_functions import BonusSettings
 from afterwit.additions.prediction import PredictionSettings
 from afterwit.additions.progress import ProgressSettings
 from afterwit.additions.sizing import SizingSettings
@@ -29,16 +32,15 @@ from afterwit.algorithms.on_policy import EntropySettings
 from afterwit.algorithms.ppo import PPO
 from afterwit.algorithms.sac import SAC, TQC
 from afterwit.algorithms.trpo import TRPO
-from afterwit.config import networks, off_policy, offline, on_policy
-from afterwit.config.run_settings import RunSettings
+from afterwit.config.implied import implied
+from afterwit.config.run_settings import OfflineRunSettings, RunSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
-from afterwit.core.settings import Settings, names
+from afterwit.core.settings import names
 from afterwit.data.demonstrations import DemoSettings
 from afterwit.drivers.cloning import PretrainingSettings
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.diagnostics import DiagnosticSettings
-from afterwit.drivers.driver import Driver
 from afterwit.drivers.exploration import EpsilonSettings, NoiseSettings
 from afterwit.drivers.off_policy import OffPolicySettings
 from afterwit.drivers.offline import DataSettings, OfflineSettings
@@ -46,13 +48,17 @@ from afterwit.drivers.on_policy import RolloutSettings
 from afterwit.drivers.rollouts import RewardSettings
 from afterwit.envs.games import GameSettings
 from afterwit.envs.make import EnvSource
+from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import GoalSettings
 from afterwit.networks import heads
-from afterwit.replay.buffer import ReplaySettings
+from afterwit.networks.inputs import InputSettings
+from afterwit.networks.settings import NetworkSettings
 from afterwit.replay.priorities import PrioritySettings
+from afterwit.replay.sampler import ReplaySettings
 from afterwit.replay.segments import SegmentSettings
 
-_SHARED = (RunSettings, OptimiserSettings, *networks.RECORDS, DemoSettings)
+_NETWORK = (NetworkSettings, InputSettings, MaskSettings, FeatureSettings)
+_SHARED = (RunSettings, OptimiserSettings, *_NETWORK, DemoSettings)
 _REPLAY = (
     *_SHARED,
     OffPolicySettings,
@@ -63,6 +69,7 @@ _REPLAY = (
     GoalSettings,
     GoalMixSettings,
     ImitationSettings,
+    BonusSettings,
 )
 _ROLLOUTS = (
     *_SHARED,
@@ -72,8 +79,17 @@ _ROLLOUTS = (
     GameSettings,
     SignalSettings,
 )
-_FOR_ROBOTS = (MovementSettings, ProgressSettings, CurriculumSettings, SizingSettings)
+_FOR_ROBOTS = (
+    MovementSettings,
+    ClosenessSettings,
+    ApproachSettings,
+    ProgressSettings,
+    CurriculumSettings,
+    SizingSettings,
+)
 _OF_Q_HEADS = frozenset({"dueling", "head_layers", "head_norm"})
+_NOT_FOR_ACTORS = _OF_Q_HEADS | {"value_network", "initial_deviation"}
+_OF_PLAIN_CRITICS = (CriticSettings, DiagnosticSettings)
 _OFF_POLICY_DEFAULTS = {"schedule": "linear_to_end", "relative_goals": True}
 _CONTINUOUS_DEFAULTS = _OFF_POLICY_DEFAULTS | {
     "learning_rate": 3e-3,
@@ -88,6 +104,18 @@ _CONTINUOUS_DEFAULTS = _OFF_POLICY_DEFAULTS | {
     "least_deviation": None,
     "input_clip": 5.0,
     "goal_direction": True,
+}
+_OFFLINE_DEFAULTS = {
+    "magnify_inputs": True,
+    "updates": 50_000,
+    "learning_rate": 1e-3,
+    "schedule": "constant",
+    "weight_decay": 0.05,
+    "num_envs": 2,
+    "learning_starts": 500,
+    "updates_per_step": 2.0,
+    "hindsight_ratio": 2,
+    "random_actions": 0.0,
 }
 _DISCRETE_DEFAULTS = _OFF_POLICY_DEFAULTS | {
     "learning_rate": 1e-3,
@@ -106,14 +134,14 @@ class Algorithm:
     records: tuple[type, ...]  # Its settings.
     lacks: frozenset[str]  # Names in those records that mean nothing to it.
     defaults: Mapping[str, Any]  # Where they differ from the records'. Presets come on top.
-    implied: Callable[[Mapping[str, Any], EnvSource], Mapping[str, Any]]
-    # (learner, settings, a spare env or the instance, whether it is the instance, notices, group)
-    build: Callable[..., tuple[Driver, Settings]]
     presets: str | None = None  # The file of its presets, if that has not its own name.
 
     @property
     def names(self) -> set[str]:
         return {name for record in self.records for name in names(record)}
+
+    def implied(self, chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
+        return implied(self.learner, chosen, source)
 
 
 def describe(learner: Learner, *more: type) -> Algorithm:
@@ -124,52 +152,35 @@ def describe(learner: Learner, *more: type) -> Algorithm:
             _OF_Q_HEADS | {"critic_norm"} | ({"weight_decay"} if type(learner) is ACKTR else set())
         )
         shared = (*_SHARED, EntropySettings, GameSettings) if type(learner) is BC else _ROLLOUTS
-        implied = (lambda *_: {}) if type(learner) is BC else on_policy.implied
-        return Algorithm(learner, (*shared, *own), lacks, {}, implied, on_policy.build)
+        return Algorithm(learner, (*shared, *own), lacks, {})
     if learner.head in heads.BOUNDED:
+        if isinstance(learner, DDPG):
+            own += (PredictionSettings, *(() if isinstance(learner, SAC) else _OF_PLAIN_CRITICS))
         records = (*_REPLAY, NoiseSettings, *_FOR_ROBOTS, *own)
-        lacks = _OF_Q_HEADS | {"value_network", "initial_deviation"}
-        return Algorithm(
-            learner,
-            records,
-            lacks,
-            _CONTINUOUS_DEFAULTS,
-            off_policy.implied_for_continuous,
-            off_policy.build,
-        )
+        return Algorithm(learner, records, _NOT_FOR_ACTORS, _CONTINUOUS_DEFAULTS)
     records = (*_REPLAY, EpsilonSettings, GameSettings, SignalSettings, *own)
-    return Algorithm(
-        learner,
-        records,
-        frozenset({"critic_norm"}),
-        _DISCRETE_DEFAULTS,
-        off_policy.implied_for_discrete,
-        off_policy.build,
-    )
+    return Algorithm(learner, records, frozenset({"critic_norm"}), _DISCRETE_DEFAULTS)
 
 
 _BC = describe(BC(), DataSettings, HindsightSettings)
 _IQL = Algorithm(
     IQL(),
     (
-        *(offline.OfflineRunSettings, *_SHARED[1:], DataSettings, OfflineSettings, IQLSettings),
+        *(OfflineRunSettings, *_SHARED[1:], DataSettings, OfflineSettings, IQLSettings),
         *(OffPolicySettings, ReplaySettings, CameraSettings, NoiseSettings),
         *(HindsightSettings, LoggedGoalSettings, GoalSettings),
     ),
-    _OF_Q_HEADS | offline.LACKS,
-    _CONTINUOUS_DEFAULTS | offline.DEFAULTS,
-    off_policy.implied_for_continuous,
-    offline.build,
+    _NOT_FOR_ACTORS
+    | {"warm_up_noise", "reward_scale", "scale_values"}
+    | {"moments_from", "sparse_reward", "first_threshold"},
+    _CONTINUOUS_DEFAULTS | _OFFLINE_DEFAULTS,
 )
-_ADDITIONS = (ActorSettings, PredictionSettings)
 _GAIL = {"trpo": describe(TRPO(), GAILSettings), "ppo": describe(PPO(), GAILSettings)}
 # Names that share an algorithm differ in their presets.
 ALGORITHMS = {
-    **dict.fromkeys(
-        ["her", "ddpg", "td3"], describe(DDPG(), *_ADDITIONS, CriticSettings, DiagnosticSettings)
-    ),
-    "sac": describe(SAC(), *_ADDITIONS),
-    "tqc": describe(TQC(), *_ADDITIONS),
+    **dict.fromkeys(["her", "ddpg", "td3"], describe(DDPG())),
+    "sac": describe(SAC()),
+    "tqc": describe(TQC()),
     "dqn": describe(DQN()),
     **dict.fromkeys(["ppo", "ppo1", "ppo2"], describe(PPO())),
     "a2c": describe(A2C()),
@@ -197,8 +208,12 @@ def find(algorithm: str | Learner, chosen: Mapping[str, Any] | None = None) -> A
     described = describe(learner)
     if learner.on_policy:
         return dataclasses.replace(described, presets="")
-    # Cloning is a part of a learner's own loss.
-    lacks = described.lacks | {"cloning_weight", "q_filter", "q_margin"}
-    return dataclasses.replace(
-        described, lacks=lacks, presets="ddpg" if learner.head in heads.BOUNDED else "dqn"
+    presets = "ddpg" if learner.head in heads.BOUNDED else "dqn"
+    if isinstance(learner, DDPG | DQN):
+        return dataclasses.replace(described, presets=presets)
+    # Its own loss may clone already, and it has no critic that afterwit could ask.
+    defaults, lacks = (
+        {**described.defaults, "cloning_weight": 0},
+        described.lacks | {"q_filter", "q_margin"},
     )
+    return Algorithm(learner, described.records, lacks, defaults, presets)

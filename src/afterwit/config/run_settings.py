@@ -4,37 +4,55 @@ import dataclasses
 from typing import Literal
 
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    off,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.logs.progress import Format, require_column_name
 
 Device = Literal["auto", "cpu", "gpu"]
 _OWN_COLUMNS = {"r", "l", "t", "episode", "dropped_episodes", "mean_return", "mean_length"}
-_OWN_COLUMNS |= {"success_rate", "any_step_success_rate"}
+_OWN_COLUMNS |= {"assisted_episodes", "cut_episodes", "success_rate", "any_step_success_rate"}
 
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
     """The run: budget, tests, logs and saving"""
 
-    steps: int = setting(200_000, "The budget: env steps to learn from, over all envs.", least=1)
-    seed: int = setting(0, "Seed of every random draw of the run.", least=0)
+    steps: int = setting(
+        200_000, "The budget: env steps to learn from, over all envs.", least=1, main=True
+    )
+    seed: int = setting(0, "Seed of every random draw of the run.", least=0, fixed=True, main=True)
     until_success: float | None = setting(
         None,
         "Stop once new episodes confirm this success rate.",
         above=0,
         most=1,
+        main=True,
     )
     max_seconds: float | None = setting(
         None, "Stop after this many seconds of training. Schedules still follow the steps.", above=0
     )
     workers: int = setting(
-        0, "Subprocesses that step the envs; 0 uses this process.", least=0, most=512
+        0,
+        "Subprocesses that step the envs; 0 uses this process.",
+        least=0,
+        most=512,
+        needs=[
+            off("only_clones", "bc only copies actions"),
+            off("is_vector", "env is already a vector"),
+            off("is_retro", "each emulator has its own process"),
+        ],
+        on_host=True,
     )
     ranks: int | None = setting(
         None,
         "MPI processes that share the run; under mpiexec, all that it started.",
         least=1,
         most=4096,
+        fixed=True,
+        before=1,
     )
     device: Device = setting("auto", "Where to learn; auto is a GPU if JAX has one.")
     eval_interval: int = setting(
@@ -49,7 +67,9 @@ class RunSettings:
     video_interval: int = setting(
         0, "Env steps between video clips of the policy; 0 films none.", least=0
     )
-    video_length: int = setting(200, "Frames in each video clip.", least=1, most=100_000)
+    video_length: int = setting(
+        200, "Frames in each video clip.", least=1, most=100_000, needs=[on("video_interval")]
+    )
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", least=0)
     log_formats: tuple[Format, ...] = setting(
         ("csv", "log"), "Which progress logs to write: csv, log, json, tensorboard, wandb, mlflow."
@@ -59,7 +79,9 @@ class RunSettings:
     )
     label: str = setting("", "Name of this variant in plots and tables; its seeds share it.")
     driver: Literal["auto", "host", "compiled"] = setting(
-        "auto", "What steps the envs; auto compiles the whole loop for a JAX env where it can."
+        "auto",
+        "What steps the envs; auto compiles the whole loop for a JAX env where it can.",
+        fixed=True,
     )
 
     def __post_init__(self) -> None:
@@ -68,5 +90,16 @@ class RunSettings:
             if key in _OWN_COLUMNS:
                 raise InputError(f"info_keys cannot include {key}, which the logs already use.")
 
-    def idle(self) -> dict[str, str]:
-        return {} if self.video_interval else {"video_length": "video_interval is 0"}
+
+@dataclasses.dataclass(frozen=True)
+class OfflineRunSettings(RunSettings):
+    """The run: budget, tests, logs and saving"""
+
+    steps: int = setting(
+        0, "Env steps of fine-tuning, after the updates on the data.", least=0, main=True
+    )
+    eval_interval: int = setting(
+        5000,
+        "Updates on the data, and then env steps, between tests and rows of the logs.",
+        least=1,
+    )

@@ -4,7 +4,7 @@ import fnmatch
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import MISSING, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -13,37 +13,14 @@ from afterwit.config import stable_baselines3
 from afterwit.config.algorithms import Algorithm
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import decode
-from afterwit.core.settings import Settings
+from afterwit.core.settings import Settings, rules_of
 from afterwit.envs import games
 from afterwit.envs.make import EnvSource
 
 _LARGEST_FILE = 1_000_000
-_NEVER_OFF = (
-    "count_coasting",
-    "target_entropy",
-    "importance_exponent",
-    "image_size",
-    "image_shift",
-)
 _MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup Pusher Reacher Swimmer Walker2d"
 _GROUPS = {"mujoco": [f"{task}-v*" for task in (*_MUJOCO.split(), "Inverted*Pendulum")]}
 _GROUPS["any"] = ["atari", "retro"]
-# The settings whose default is not what runs did before the setting existed.
-_WHEN_NOT_SAVED = {
-    "preprocess": "none",
-    "store_frames_once": False,
-    "ranks": 1,
-    "goal_images": False,
-    "image_shift": 0,
-    "action_mask": "none",
-    "lstm_window": 0,
-    "scale_images": False,
-    "sparse_reward": False,
-    "sizing": False,
-    "goal_quaternions": (),
-    "motion_gain": 1.0,
-    "penalty_fade": 0.0,
-}
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 LEARNED = ("learned_tolerance",)  # And what the run has found out since it began.
@@ -80,21 +57,25 @@ def resolve(
     for name in own.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)
     start |= {**algorithm.implied(chosen, source), **(of_init or {})}
+    # What resolves an automatic setting outranks a preset's value of that.
+    start |= {
+        own["resolves"]: None
+        for name, own in rules_of(records).items()
+        if name in chosen and own["resolves"] in start
+    }
     defaulted = known - start.keys() - chosen.keys()
     start = {
         name: value for name, value in {**algorithm.defaults, **start}.items() if name in known
     }
-    values = Settings(records, start | chosen).values()
-    # Switching a thing off is never in vain.
-    asked = [name for name in own if values[name] or name in _NEVER_OFF]
-    asked = [name for name in asked if (name, values[name]) != ("action_mask", "none")]
-    return Settings(records, values, asked, defaulted=defaulted)
+    return Settings(records, start | chosen, [*own], defaulted)
 
 
 def with_later_settings(algorithm: Algorithm, saved: Mapping[str, Any]) -> dict[str, Any]:
     """A saved run's settings, with those that it predates set to what it did."""
     known = algorithm.names - algorithm.lacks
-    later = {name: value for name, value in _WHEN_NOT_SAVED.items() if name in known}
+    rules = rules_of(algorithm.records)
+    later = {name: rules[name]["before"] for name in known if rules[name]["before"] is not MISSING}
+    later |= {n: v for n, v in {"preprocess": "none", "action_mask": "none"}.items() if n in known}
     own = {name: value for name, value in saved.items() if name not in LEARNED}
     return {**algorithm.defaults, **later, **own}
 

@@ -1,16 +1,18 @@
 """Typed settings: frozen dataclasses whose fields carry their description and their range."""
 
+import copy
 import dataclasses
 import math
 import numbers
 import os
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeVar
 
-from afterwit.core import code, tracing
+from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
+from afterwit.core.rules import SPARSE, Need, is_off
 
 T = TypeVar("T")
 
@@ -28,6 +30,7 @@ def setting(
     most: float | None = None,
     below: float | None = None,
     or_function: bool = False,
+    **rules: Any,
 ) -> T:
     """Declares a field of a settings record. With `or_function`, it also takes the user's code."""
     limits = {"at least": least, "above": above, "at most": most, "below": below}
@@ -37,8 +40,29 @@ def setting(
             "help": description,
             "or_function": or_function,
             "limits": {word: limit for word, limit in limits.items() if limit is not None},
+            **vars(Rules(**rules)),
         },
     )
+
+
+@dataclasses.dataclass
+class Rules:
+    """What `setting` also takes."""
+
+    needs: Sequence[Need] = ()  # To have an effect.
+    resolves: str | None = None  # The automatic setting that it decides, unless that is given.
+    has_off: bool = True  # Whether 0, false, none or empty switches it off, which is never in vain.
+    # Whether a resumed run must keep it. With "switch" it may change, but not to or from off.
+    fixed: bool | Literal["switch"] = False
+    # What runs did before it existed, if not the default.
+    before: Any = dataclasses.field(default_factory=lambda: dataclasses.MISSING)
+    main: bool = False  # The short help shows it.
+    found: bool = False  # It records what a run has found out, and no help shows it.
+    on_host: bool = False  # While it is on, a run cannot be compiled.
+
+
+def rules_of(records: Iterable[Any]) -> dict[str, Mapping[str, Any]]:
+    return {f.name: f.metadata for record in records for f in dataclasses.fields(record)}
 
 
 def names(record: Any) -> list[str]:
@@ -71,35 +95,31 @@ class Settings:
         records: Iterable[type],
         values: Mapping[str, Any],
         asked: Collection[str] = (),
-        idle: Mapping[str, str] | None = None,
         defaulted: Collection[str] = (),
     ) -> None:
-        """`asked` names what the user chose, and `defaulted` what no source did.
-
-        `idle` says why some settings have no effect.
-        """
-        self._asked, self._idle, self.defaulted = asked, dict(idle or {}), frozenset(defaulted)
+        """`asked` names what the user chose, and `defaulted` what no source did."""
         self._records: dict[type, Any] = {record: build(record, values) for record in records}
-        for name in values.keys() - self.values().keys():
-            raise unknown("setting", name, self.values())
+        self.rules, self._given = rules_of(self._records), self.values()
+        for name in values.keys() - self.rules.keys():
+            raise unknown("setting", name, self.rules)
+        self._asked = {
+            n for n in asked if not (self.rules[n]["has_off"] and is_off(self._given[n]))
+        }
+        self.defaulted = frozenset(defaulted)
+        self._facts: dict[str, Any] = {}
+        self._ignored: dict[str, str] = {}
 
     def __getitem__(self, record: type[T]) -> T:
-        """In compiled code its real values are traced. To branch on one, ask `values`."""
-        own = self._records.get(record) or self._subclass(record)
-        return tracing.traced(typing.cast(T, own))
-
-    def _subclass(self, record: type) -> Any:
-        """A subclass of a record gives some of its settings other ranges or descriptions."""
-        for own in self._records.values():
-            if isinstance(own, record):
-                return own
-        raise KeyError(record)
+        if (own := self.get(record)) is None:
+            raise KeyError(record)
+        return own
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._records.values())
 
     def get(self, record: type[T]) -> T | None:
-        return self._records.get(record)
+        """A subclass of a record gives some of its settings other ranges or descriptions."""
+        return self._records.get(record) or next((o for o in self if isinstance(o, record)), None)
 
     def values(self) -> dict[str, Any]:
         return {n: getattr(one, n) for one in self._records.values() for n in names(one)}
@@ -108,25 +128,65 @@ class Settings:
         return {name: code.UNSAVED if code.is_object(v) else v for name, v in self.values().items()}
 
     def replace(self, **changes: Any) -> "Settings":
-        values = self.values() | changes
-        return Settings(self._records, values, self._asked, self._idle, self.defaulted)
+        new, values = self.knowing(), self.values() | changes
+        for name in changes.keys() - self.rules.keys():
+            raise unknown("setting", name, self.rules)
+        changed = (record for record in self._records if changes.keys() & names(record))
+        new._records = self._records | {record: build(record, values) for record in changed}
+        return new
+
+    def knowing(self, **facts: Any) -> "Settings":
+        """With more of what the settings' needs ask about the run."""
+        new = copy.copy(self)
+        new._facts, new._ignored = self._facts | facts, dict(self._ignored)
+        return new
+
+    def is_on(self, name: str) -> bool:
+        """False also if the run has no such setting."""
+        return not is_off(self.values().get(name))
 
     def was_asked(self, name: str) -> bool:
         return name in self._asked
 
-    def mark_idle(self, reason: str, *names: str) -> None:
-        self._idle |= dict.fromkeys(names, reason)
+    def needing(self, need: Need) -> list[str]:
+        """Those that are on, and have this among their needs."""
+        values = self.values()
+        return [
+            n for n, own in self.rules.items() if need in own["needs"] and not is_off(values[n])
+        ]
 
-    def idle(self) -> dict[str, str]:
+    def switched_off(self, *names: str) -> "Settings":
+        values = self.values()
+        return self.replace(
+            **{n: type(values[n])() if isinstance(values[n], int | float) else None for n in names}
+        )
+
+    def ignore(self, reason: str, *names: str) -> None:
+        """For what a run finds out that no field's needs can say."""
+        self._ignored |= dict.fromkeys(names, reason)
+
+    mark_idle = ignore
+
+    def unused(self) -> dict[str, str]:
         """The settings that have no effect in this combination, and why."""
-        records = (one for one in self._records.values() if hasattr(one, "idle"))
-        return {name: why for one in records for name, why in one.idle().items()} | self._idle
+        run, reasons = self.values() | self._facts, dict[str, str]()
+        for own in self:
+            reasons |= own.idle() if hasattr(own, "idle") else {}
+            for name, rules in rules_of([own]).items():
+                unmet = [need.unmet(own, run) for need in rules["needs"] if need is not SPARSE]
+                if self._given.get(rules["resolves"]) is not None:
+                    unmet.append(f"{rules['resolves']} is set")
+                if reason := next(filter(None, unmet), None):
+                    reasons[name] = reason
+        return reasons | self._ignored
+
+    idle = unused
 
     def notices(self) -> list[str]:
-        """A line for each idle setting that the user chose."""
-        idle = self.idle().items()
+        """A line for each unused setting that the user chose."""
+        unused = self.unused().items()
         return [
-            f"{name} has no effect, because {why}." for name, why in idle if name in self._asked
+            f"{name} has no effect, because {why}." for name, why in unused if name in self._asked
         ]
 
 

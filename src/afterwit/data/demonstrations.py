@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.settings import Settings, names, setting
+from afterwit.core.rules import (
+    DEMOS,
+)
+from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.data import faults, layouts, recording
@@ -23,20 +26,31 @@ from afterwit.goals.task import Goals
 class DemoSettings:
     """Demonstrations"""
 
-    demos: str | None = setting(None, "Demonstrations: an .npz file, a folder or a Minari dataset.")
+    demos: str | None = setting(
+        None, "Demonstrations: an .npz file, a folder or a Minari dataset.", fixed=True, main=True
+    )
     demo_episodes: int | None = setting(
-        None, "Use only this many episodes of the demonstrations.", least=1
+        None,
+        "Use only this many episodes of the demonstrations.",
+        least=1,
+        needs=[DEMOS],
+        fixed=True,
     )
     unpickle_demos: bool = setting(
-        False, "Load pickles in the demonstrations' file, which can run any code."
+        False,
+        "Load pickles in the demonstrations' file, which can run any code.",
+        needs=[DEMOS],
+        fixed=True,
     )
-    clip_demo_actions: bool = setting(False, "Clip the demonstrated actions to the env's bounds.")
+    clip_demo_actions: bool = setting(
+        False, "Clip the demonstrated actions to the env's bounds.", needs=[DEMOS], fixed=True
+    )
     check_demo_bounds: bool = setting(
-        True, "Refuse demonstrated observations that lie far outside the env's bounds."
+        True,
+        "Refuse demonstrated observations that lie far outside the env's bounds.",
+        needs=[DEMOS],
+        fixed=True,
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.demos else dict.fromkeys(names(self)[1:], "there are no demos")
 
     def read(self, source: str | layouts.Arrays, env: AnyEnv | None, **options: Any) -> Dataset:
         """`options` are those of `layouts.read`."""

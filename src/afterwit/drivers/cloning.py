@@ -1,6 +1,7 @@
 """Behaviour cloning as a run of its own, and as the start of an on-policy run."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +13,14 @@ from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.algorithms.on_policy import State
 from afterwit.core import interrupts, seeds
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    DEMOS,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Rollout, Steps
 from afterwit.data.demonstrations import Demonstrations
-from afterwit.drivers.driver import Driver, require_finite
+from afterwit.drivers.driver import Cycle, Done, Driver, initial_state, require_finite
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group
@@ -31,7 +35,11 @@ class PretrainingSettings:
     """Demonstrations"""
 
     pretrain_steps: int = setting(
-        300_000, "Demonstrated samples to clone before training starts.", least=0
+        300_000,
+        "Demonstrated samples to clone before training starts.",
+        least=0,
+        needs=[DEMOS],
+        fixed=True,
     )
 
 
@@ -99,7 +107,7 @@ class CloningDriver(Driver):
         actor = Actor(network, network.preprocessor.initial_moments(), network.init(rng))
         seen = self._prepare(actor, seeds.generator(seed, seeds.Use.PROBE))
         self.start_from(actor.with_moments_of(seen, AllReduce()), None)
-        self._lowest, self._waited, self._updates = math.inf, 0, 0
+        self._lowest, self._waited = math.inf, 0
 
     @property
     def stop_reason(self) -> str | None:
@@ -107,12 +115,14 @@ class CloningDriver(Driver):
             return f"Stopped early: the validation loss has not fallen below {self._lowest:.3g}."
         return None
 
-    def schedule_updates(self, count: int) -> None:
-        self._updates = count
+    def cycle(self, run: Cycle) -> Done:
+        updates = run.length(self, run.counters.steps)
+        metrics = run.learning(functools.partial(self.learn, updates), run.progress)
+        return [], updates * self._group.share(self.num_envs), metrics
 
-    def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
+    def learn(self, updates: int, cycle: int, progress: float) -> Mapping[str, float]:
         rng = seeds.generator(self._seed, seeds.Use.LEARNING, cycle)
-        rows = rng.choice(self._training, (self._updates, self._own.batch_size))
+        rows = rng.choice(self._training, (updates, self._own.batch_size))
         batches = self._examples.batches(
             rows[:, self._group.rank :: self._group.size], self.test_actor()
         )
@@ -133,9 +143,7 @@ class CloningDriver(Driver):
 
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
         self._moments, self._best = actor.moments, actor.weights
-        self.state = self._learner.init(
-            actor.weights, seeds.generator(self._seed, seeds.Use.WEIGHTS)
-        )
+        self.state = initial_state(self._learner, self._seed, actor.weights)
 
     def _prepare(self, actor: Actor, rng: np.random.Generator) -> Array:
         """Holds out some examples, and returns inputs for the normaliser."""

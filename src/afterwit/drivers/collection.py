@@ -10,7 +10,6 @@ from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Episode, Observation, Steps
-from afterwit.drivers.driver import Explorer
 from afterwit.drivers.history import LONGEST, History
 from afterwit.drivers.pending import PendingSteps
 from afterwit.envs.fail_fast import FailFast
@@ -20,6 +19,8 @@ from afterwit.envs.vectors.vector import Vector
 from afterwit.ranks.group import ALONE, Group
 
 MOST_BLOW_UPS_IN_A_ROW = 100
+# From observations, and which of them start an episode, to flat actions.
+Explorer = Callable[[Observation, Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,56 +1,51 @@
-"""Exploring towards a curriculum's goals.
+"""Exploring towards a curriculum's goals, and giving up episodes that stall.
 
-Only the exploring policy is shown them. Steps are stored and logged with the env's own goals, so
-the env needs no way to set one.
+Only the exploring policy is shown those goals. Steps are stored and logged with the env's own
+goals, so the env needs no way to set one.
 """
-
-from typing import Any
 
 import numpy as np
 
-from afterwit.additions.curriculum import CurriculumSettings, Practice, distance, frontier
-from afterwit.algorithms.her import HindsightBuffer
-from afterwit.core import code, seeds
+from afterwit.additions.curriculum import CurriculumSettings, Practice, frontier
+from afterwit.core import code
 from afterwit.core.errors import InputError, describe
+from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
-from afterwit.drivers.driver import Explorer
-from afterwit.drivers.off_policy import OffPolicyDriver
+from afterwit.drivers.collection import Explorer
+from afterwit.replay.buffer import ReplayBuffer
 
+_NOWHERE = 2  # Tolerances.
 _REPEAT = 0.8  # The chance that a random action is held, so that it leads somewhere.
 
 
 @saved_as(
-    _goals="curriculum/goals",
-    _is_practising="curriculum/practising",
-    _random_steps="curriculum/random_steps",
-    _actions="curriculum/actions",
+    _goals="goals", _is_practising="practising", _random_steps="random_steps", _actions="actions"
 )
-class CurriculumDriver(OffPolicyDriver):
-    buffer: HindsightBuffer
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        envs, spaces = self.group.share(self.num_envs), self.learner.network.spaces
+class Curriculum:
+    def __init__(
+        self, own: CurriculumSettings, buffer: ReplayBuffer, spaces: Spaces, envs: int
+    ) -> None:
+        self._own, self._buffer, self._spaces = own, buffer, spaces
         self._goals = np.zeros((envs, spaces.goal_width), "f4")
         self._actions = np.zeros((envs, spaces.action_width))
         self._is_practising = np.zeros(envs, bool)
         self._random_steps = np.zeros(envs, int)  # Still to be taken.
 
-    def explorer(self, cycle: int) -> Explorer:
-        pursue, rng = super().explorer(cycle), self._generator(seeds.Use.CURRICULUM, cycle)
-        spaces, has_learned = self.learner.network.spaces, self.updates > 0
-        explore_steps = self.learner.settings[CurriculumSettings].explore_steps
+    def steering(
+        self, pursue: Explorer, rng: np.random.Generator, steps: int, has_learned: bool
+    ) -> Explorer:
+        spaces, buffer = self._spaces, self._buffer
 
         def act(observation: Observation, episode_start: Array) -> Array:
             self._is_practising &= ~episode_start
             self._random_steps *= ~episode_start
             has_met = self._is_practising & (self._random_steps == 0)
             if has_met.any():
-                has_met &= distance(self.buffer, observation.achieved_goal, self._goals) <= 1
-            self._random_steps[has_met] = explore_steps
+                has_met &= buffer.task.distance(observation.achieved_goal, self._goals) <= 1
+            self._random_steps[has_met] = self._own.explore_steps
             for env in np.flatnonzero((episode_start | has_met) & has_learned).tolist():
-                self._choose(env, Practice(self.buffer, rng, observation.at(env), self.steps), rng)
+                self._choose(env, Practice(buffer, rng, observation.at(env), steps), rng)
             goals = np.where(self._is_practising[:, None], self._goals, observation.desired_goal)
             actions = pursue(observation._replace(desired_goal=goals), episode_start)
             for env in np.flatnonzero(self._random_steps).tolist():
@@ -64,7 +59,7 @@ class CurriculumDriver(OffPolicyDriver):
         return act
 
     def _choose(self, env: int, practice: Practice, rng: np.random.Generator) -> None:
-        chosen = self.learner.settings[CurriculumSettings].curriculum
+        chosen = self._own.curriculum
         function = frontier if chosen == "frontier" else code.function(chosen)
         own = practice.desired_goal.astype(np.float32)
         try:
@@ -79,3 +74,27 @@ class CurriculumDriver(OffPolicyDriver):
                 f"it returned {goal}."
             )
         self._goals[env], self._is_practising[env] = goal, (goal != own).any()
+
+
+@saved_as(_anchors="anchors", _waited="waited")
+class Stalls:
+    """As when a walker lies on its back."""
+
+    def __init__(
+        self, own: CurriculumSettings, buffer: ReplayBuffer, spaces: Spaces, envs: int
+    ) -> None:
+        self._own, self._task, self._anchors = own, buffer.task, np.zeros((envs, spaces.goal_width))
+        self._waited = np.zeros(envs, int)  # Steps since each achieved goal left its last anchor.
+
+    def watching(self, explore: Explorer) -> Explorer:
+        def act(observation: Observation, episode_start: Array) -> Array:
+            achieved = observation.achieved_goal
+            has_left = episode_start | (self._task.distance(self._anchors, achieved) > _NOWHERE)
+            self._anchors = np.where(has_left[:, None], achieved, self._anchors)
+            self._waited = np.where(has_left, 0, self._waited) + 1
+            return explore(observation, episode_start)
+
+        return act
+
+    def have_stalled(self) -> Array:
+        return self._waited >= self._own.stall_steps

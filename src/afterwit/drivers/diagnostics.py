@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from afterwit.algorithms.ddpg import DDPG
-from afterwit.algorithms.learner import Context
 from afterwit.core import files
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Batch, Inputs, Observation, Steps, ValueScale
+from afterwit.core.steps import Array, Batch, Inputs, Observation, Steps
 from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks.actor import Actor, Memory
@@ -23,7 +22,9 @@ from afterwit.networks.layers import Weights
 class DiagnosticSettings:
     """Diagnostics"""
 
-    diagnostics: bool = setting(False, "Also log statistics of actions and Q, which takes time.")
+    diagnostics: bool = setting(
+        False, "Also log statistics of actions and Q, which takes time.", on_host=True
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,16 +54,17 @@ class DiagnosedDriver(OffPolicyDriver):
         self._reference: dict[str, Array] = {}
 
     def actor(self, weights: Weights) -> ActorWithCritic:
-        state, (lowest, highest, unit) = jax.device_get(self.state), self.buffer.value_scale()
-        unit = unit if self.own.scale_values else 1.0
-        context = Context(0, 0, 0, 0, ValueScale(lowest / unit, highest / unit, unit))
+        state, context = (
+            jax.device_get(self.state),
+            self.own.context(self.buffer.value_scale(), 0, 0, 0, 0),
+        )
         # A policy may leave its rank.
         learner = self.learner.bind(self.learner.settings, self.learner.network, AllReduce())
         critic = self.learner.critic
 
         def q(inputs: Inputs, action: Array) -> Array:
             outputs = critic(state.critics[0], inputs, action.astype("f4"))
-            return np.asarray(unit * learner.q(outputs, state, context))
+            return np.asarray(context.scale.unit * learner.q(outputs, state, context))
 
         return ActorWithCritic(**vars(super().actor(weights)), q=q)
 

@@ -1,22 +1,63 @@
-"""What a run asks of a driver in each cycle: `explorer`, then `observe`, then `learn`."""
+"""What a run asks of a driver, and what it lends it for each cycle."""
 
 import abc
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Learner
+from afterwit.core import seeds
 from afterwit.core.errors import Error, InputError
-from afterwit.core.steps import Array, Observation, Steps
+from afterwit.core.steps import Episode
 from afterwit.data.demonstrations import Demonstrations
+from afterwit.drivers.collection import Collector
 from afterwit.networks.actor import Actor
+from afterwit.networks.layers import Weights
 from afterwit.replay.ring import Ring
 
-# From observations, and which of them start an episode, to flat actions.
-Explorer = Callable[[Observation, Array], Array]
+GRACE = 1.0  # Seconds in which a cycle may still finish after a request to stop.
+# This rank's finished episodes, its steps, and the learner's metrics.
+Done = tuple[list[Episode], int, Mapping[str, float]]
+_NARROW = {"float64": "f4", "int64": "i4"}
+
+
+@dataclasses.dataclass
+class Cycle:
+    collector: Collector
+    counters: Any  # The run's steps, cycles and offline updates so far.
+    settings: Any  # The run's budget and intervals.
+    learning_rate: Callable[[float], Any]  # At a share of the budget.
+    stop: Any  # Abandons work once the run must stop.
+    learner_thread: Executor  # The envs stay on the caller's, as those with a window require.
+
+    @property
+    def progress(self) -> float:
+        return float(self.counters.progress(self.settings.steps))
+
+    def length(self, driver: "Driver", steps: int) -> int:
+        """Of a cycle after so many steps, in steps of each env."""
+        return min(driver.cycle_length, math.ceil((self.settings.steps - steps) / driver.num_envs))
+
+    def next_stop(self, done: int, budget: int) -> int:
+        """Where the budget ends, or a test, a kept policy or a clip is due."""
+        own = self.settings
+        intervals = own.eval_interval, own.save_interval, own.video_interval
+        return min([budget, *((done // one + 1) * one for one in intervals if one)])
+
+    def learning(
+        self,
+        learn: Callable[[int, float], Mapping[str, float]],
+        progress: float,
+        grace: float = GRACE,
+    ) -> Mapping[str, float]:
+        with self.stop.learning(grace):
+            rate = float(str(self.learning_rate(progress)))  # As 0.001, not 0.00100000004.
+            return {"learning_rate": rate, **learn(self.counters.cycles, progress)}
 
 
 class Driver(abc.ABC):
@@ -24,12 +65,9 @@ class Driver(abc.ABC):
 
     num_envs: int  # Over all ranks.
     cycle_length: int  # Steps of each env in a cycle.
-    one_episode = False  # Whether a cycle stops early where an episode ends.
-    overlap = False  # Whether `learn` may run on another thread while the next steps are collected.
-    is_bottleneck = True  # Whether the last cycle waited for `learn`. No result may depend on it.
-    needs_info = False  # Whether `observe` must get each step's info.
-    is_offline = False  # Then `schedule_updates` takes the place of `explorer` and `observe`.
-    offline_updates = 0  # That `pretrain` is to make on logged data, before the first step.
+    needs_info = False  # Whether it must get each step's info.
+    is_offline = False  # It never steps an env.
+    offline_updates = 0  # That it is to make on logged data, before the first step.
     replay: Ring | None = None  # Its rows are saved apart, so that only new ones are written.
     demonstrations: Demonstrations | None = None
 
@@ -38,31 +76,9 @@ class Driver(abc.ABC):
         """Why the run should stop before its budget ends, if it should."""
         return None
 
-    def explorer(self, cycle: int) -> Explorer:
-        """How to act in this cycle. Later learning does not change it."""
-        raise NotImplementedError
-
-    def gives_up(self) -> Array | bool:
-        """Which envs' episodes are to be cut short after the actions that were just chosen."""
-        return False
-
-    def observe(self, steps: Steps) -> None:
-        """Takes in a cycle's steps. Never called during `learn`."""
-        raise NotImplementedError
-
-    def schedule_updates(self, count: int) -> None:
-        raise NotImplementedError
-
-    def pretrain(self, cycle: int, updates: int, progress: float) -> Mapping[str, float]:
-        raise NotImplementedError
-
     @abc.abstractmethod
-    def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
-        """Makes the updates that are due, `progress` of the way (0 to 1) through any schedule."""
-
-    def diagnose(self, steps: Steps) -> Mapping[str, float]:
-        """What else to log of a cycle's steps. Never called during `learn`."""
-        return {}
+    def cycle(self, run: Cycle) -> Done:
+        """Collects and learns, as far as the run's next look at the clock and the logs."""
 
     def learned(self) -> Mapping[str, Any]:
         """What it has found out about the env, for params.json."""
@@ -87,14 +103,18 @@ class Driver(abc.ABC):
         """Takes a saved model's weights and normaliser, and its `model_extras` if they fit."""
 
 
-def initial_state(learner: Learner, rng: np.random.Generator) -> Any:
-    state = learner.init(learner.network.init(rng), rng)
+def initial_state(
+    learner: Learner, seed: int, weights: Weights | None = None, extras: Any = None
+) -> Any:
+    """A new one, or one that starts from a model's weights and `model_extras`."""
+    rng = seeds.generator(seed, seeds.Use.WEIGHTS)
+    state = learner.init(weights or learner.network.init(rng), rng)
     if not hasattr(state, "weights"):
         raise InputError(
             f"{type(learner).__name__}.init must return a state, such as a NamedTuple, that keeps "
             "the weights that it is given as state.weights."
         )
-    return state
+    return learner.with_model_extras(state, extras) if extras else state
 
 
 def require_finite(metrics: Mapping[str, float], weights: Any = ()) -> None:
@@ -107,3 +127,8 @@ def require_finite(metrics: Mapping[str, float], weights: Any = ()) -> None:
     ]:
         if not math.isfinite(value):
             raise Error(f"{name} became {value}; try a lower learning_rate or smaller rewards.")
+
+
+def in_32_bits(tree: Any) -> Any:
+    """As arrays of the types that JAX gives them, so that nothing is compiled twice."""
+    return jax.tree.map(lambda v: np.asarray(v, _NARROW.get(np.asarray(v).dtype.name)), tree)

@@ -10,15 +10,32 @@ from typing import Literal
 import numpy as np
 
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    COLLECTING,
+    Need,
+    equal,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation
 from afterwit.drivers.parameter_noise import ParameterNoise
+from afterwit.maths.moments import Tensor
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group
 
 Act = Callable[[Array, Array], Array]  # A learner's.
 Behaviour = Callable[[Inputs, Array], Array]  # From inputs and episode starts to actions.
+
+_NOISY = (
+    COLLECTING,
+    Need(
+        lambda own, run: (
+            own.action_noise or run["learning_starts"] or run["head"] != "deterministic"
+        ),
+        "action_noise is 0",
+    ),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,31 +47,57 @@ class NoiseSettings:
         "Standard deviation of the exploration noise. It is in half action ranges, and is the "
         "sigma of an Ornstein-Uhlenbeck process.",
         least=0,
+        needs=[COLLECTING],
     )
     noise_correlation: float = setting(
-        0.7, "Correlation of Gaussian action noise from one step to the next.", least=0, below=1
+        0.7,
+        "Correlation of Gaussian action noise from one step to the next.",
+        least=0,
+        below=1,
+        needs=[*_NOISY, equal("noise", "gaussian")],
     )
     random_actions: float = setting(
-        0.1, "Chance of a uniformly random action while exploring.", least=0, most=1
+        0.1,
+        "Chance of a uniformly random action while exploring.",
+        least=0,
+        most=1,
+        needs=[COLLECTING],
     )
     warm_up_noise: float = setting(
-        0.7, "Standard deviation of the random actions before learning starts.", least=0
+        0.7,
+        "Standard deviation of the random actions before learning starts.",
+        least=0,
+        needs=[on("learning_starts")],
     )
     noise: Literal["gaussian", "ou"] = setting(
         "gaussian",
         "Kind of action noise: Gaussian, or an Ornstein-Uhlenbeck process that starts at 0.",
+        needs=_NOISY,
     )
-    ou_theta: float = setting(0.15, "The Ornstein-Uhlenbeck process's pull towards 0.", above=0)
+    ou_theta: float = setting(
+        0.15,
+        "The Ornstein-Uhlenbeck process's pull towards 0.",
+        above=0,
+        needs=[*_NOISY, equal("noise", "ou")],
+    )
     ou_time_step: float = setting(
-        1.0, "The Ornstein-Uhlenbeck process's time per env step.", above=0
+        1.0,
+        "The Ornstein-Uhlenbeck process's time per env step.",
+        above=0,
+        needs=[*_NOISY, equal("noise", "ou")],
     )
     parameter_noise: float = setting(
-        0.0, "Explore by noise on the actor's weights, which moves actions this far (RMS).", least=0
+        0.0,
+        "Explore by noise on the actor's weights, which moves actions this far (RMS).",
+        least=0,
+        needs=[COLLECTING],
+        on_host=True,
     )
     adaptation: float = setting(
         1.01,
         "Factor by which the scale of parameter noise adapts after each round of learning.",
         above=1,
+        needs=[on("parameter_noise")],
     )
 
     noise_bursts: float = setting(
@@ -63,16 +106,31 @@ class NoiseSettings:
         "joint while the others stay precise.",
         least=0,
         below=1,
+        needs=[COLLECTING],
     )
 
     def __post_init__(self) -> None:
         if self.ou_theta * self.ou_time_step > 1:
             raise InputError("ou_theta times ou_time_step must be at most 1.")
 
-    def idle(self) -> dict[str, str]:
-        names = ("noise_correlation",) if self.noise == "ou" else ("ou_theta", "ou_time_step")
-        idle = dict.fromkeys(names, f"noise is {self.noise}")
-        return idle | ({} if self.parameter_noise else {"adaptation": "parameter_noise is 0"})
+    def advanced(self, noise: Tensor, episode_start: Tensor, normal: Tensor) -> Tensor:
+        """The next step's noise, for an action_noise of 1. Each of these takes NumPy or JAX."""
+        goes_on = ~episode_start[:, None]
+        if self.noise == "ou":
+            decay = 1 - self.ou_theta * self.ou_time_step
+            return goes_on * decay * noise + math.sqrt(self.ou_time_step) * normal
+        decay = goes_on * self.noise_correlation
+        return decay * noise + (1 - decay**2) ** 0.5 * normal
+
+    def warming_up(self, noise: Tensor) -> Tensor:
+        return (self.warm_up_noise * noise).clip(-1, 1)
+
+    def exploring(self, action: Tensor, noise: Tensor, chance: Tensor, uniform: Tensor) -> Tensor:
+        xp, action = noise.__array_namespace__(), action + self.action_noise * noise
+        if self.noise_bursts:  # From the noise's tails, so that a burst lasts as noise does.
+            least = statistics.NormalDist().inv_cdf(1 - self.noise_bursts / 2)
+            action += xp.sign(noise) * (abs(noise) > least)
+        return xp.where(chance < self.random_actions, 2 * uniform - 1, action.clip(-1, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,21 +142,20 @@ class EpsilonSettings:
         0.02, "Chance of a random action once exploration has decayed.", least=0, most=1
     )
     exploration_share: float = setting(
-        0.1, "Share of the budget over which exploration decays.", above=0, most=1
+        0.1, "Share of the budget over which exploration decays.", above=0, most=1, main=True
     )
     parameter_noise: bool = setting(
         False,
         "Explore by noise on the Q heads' weights, scaled to change the policy as much as epsilon"
         " would.",
+        on_host=True,
     )
     adaptation: float = setting(
         1.05,
         "Factor by which the scale of parameter noise adapts after each round of learning.",
         above=1,
+        needs=[on("parameter_noise")],
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.parameter_noise else {"adaptation": "parameter_noise is off"}
 
     def at(self, progress: float) -> float:
         ends = [self.epsilon_start, self.epsilon_end]
@@ -157,19 +214,14 @@ class ActionNoise(Exploration):
         own, outputs_of = self._own, self._outputs(actor, rng)
 
         def choose(inputs: Inputs, episode_start: Array) -> Array:
-            if is_warming_up:
-                return np.asarray(
-                    np.clip(own.warm_up_noise * self._advance(rng, episode_start), -1, 1)
-                )
-            outputs, noise = outputs_of(inputs, episode_start), self._advance(rng, episode_start)
-            action = np.asarray(act(outputs, noise)) + own.action_noise * noise
-            if own.noise_bursts:  # From the noise's tails, so that a burst lasts as noise does.
-                least = statistics.NormalDist().inv_cdf(1 - own.noise_bursts / 2)
-                action += np.sign(noise) * (np.abs(noise) > least)
-            is_random = rng.random((len(action), 1)) < own.random_actions
-            return np.asarray(
-                np.where(is_random, rng.uniform(-1, 1, action.shape), action.clip(-1, 1))
-            )
+            # Parameter noise draws first.
+            outputs = None if is_warming_up else outputs_of(inputs, episode_start)
+            self.noise = own.advanced(self.noise, episode_start, rng.normal(size=self.noise.shape))
+            if outputs is None:
+                return np.asarray(own.warming_up(self.noise))
+            chance, uniform = rng.random((len(outputs), 1)), rng.random(self.noise.shape)
+            action = np.asarray(act(outputs, self.noise))
+            return np.asarray(own.exploring(action, self.noise, chance, uniform))
 
         return choose
 
@@ -177,16 +229,6 @@ class ActionNoise(Exploration):
         assert self.parameter_noise
         plain, moved = map(actor.network.distribution.mode, (outputs, perturbed))
         return self.parameter_noise.mean((plain - moved) ** 2) ** 0.5, self._own.parameter_noise
-
-    def _advance(self, rng: np.random.Generator, episode_start: Array) -> Array:
-        own, draw = self._own, rng.normal(size=self.noise.shape)
-        if own.noise == "ou":
-            decay = np.where(episode_start, 0.0, 1 - own.ou_theta * own.ou_time_step)[:, None]
-            self.noise = decay * self.noise + math.sqrt(own.ou_time_step) * draw
-        else:
-            decay = np.where(episode_start, 0.0, own.noise_correlation)[:, None]
-            self.noise = decay * self.noise + np.sqrt(1 - decay**2) * draw
-        return np.asarray(self.noise)
 
 
 @saved_as(epsilon="epsilon")

@@ -11,8 +11,8 @@ from afterwit.core import seeds
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Steps
 from afterwit.data.demonstrations import Demonstrations
-from afterwit.drivers.collection import SignalSettings
-from afterwit.drivers.driver import Explorer, require_finite
+from afterwit.drivers.collection import Explorer, SignalSettings
+from afterwit.drivers.driver import require_finite
 from afterwit.drivers.on_policy import OnPolicyDriver
 from afterwit.drivers.rollouts import RewardSettings
 from afterwit.ranks.group import Group

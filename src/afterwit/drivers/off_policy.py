@@ -7,13 +7,22 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from afterwit.additions.curriculum import CurriculumSettings
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.core import interrupts, seeds
+from afterwit.core.rules import (
+    COLLECTING,
+    Need,
+    off,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale
-from afterwit.drivers.driver import Driver, Explorer, initial_state, require_finite
+from afterwit.drivers.collection import Explorer
+from afterwit.drivers.curriculum import Curriculum, Stalls
+from afterwit.drivers.driver import in_32_bits, initial_state, require_finite
 from afterwit.drivers.exploration import Exploration
+from afterwit.drivers.host import HostDriver
 from afterwit.drivers.updates import CompiledUpdates
 from afterwit.networks.actor import Actor, Memory
 from afterwit.networks.layers import Weights
@@ -25,31 +34,63 @@ from afterwit.replay.buffer import ReplayBuffer
 class OffPolicySettings:
     """Collecting and learning"""
 
-    num_envs: int = setting(8, "Copies of the env that are stepped together.", least=1, most=4096)
+    num_envs: int = setting(
+        8,
+        "Copies of the env that are stepped together.",
+        least=1,
+        most=4096,
+        needs=[COLLECTING],
+        fixed=True,
+    )
     cycle_length: int | None = setting(
-        50, "Steps of each env between rounds of learning; auto is the env's time limit.", least=1
+        50,
+        "Steps of each env between rounds of learning; auto is the env's time limit.",
+        least=1,
+        needs=[COLLECTING, off("is_robot", "on an instance, a cycle is an episode")],
     )
     learning_starts: int = setting(
-        2000, "Env steps of random actions before learning starts.", least=0
+        2000, "Env steps of random actions before learning starts.", least=0, needs=[COLLECTING]
     )
     batch_size: int = setting(256, "Replayed transitions in an update.", least=1, most=100_000)
-    updates_per_step: float = setting(0.4, "Gradient updates for each env step.", above=0)
+    updates_per_step: float = setting(
+        0.4,
+        "Gradient updates for each env step.",
+        above=0,
+        needs=[COLLECTING, off("updates_per_cycle", "updates_per_cycle is set")],
+        main=True,
+    )
     updates_per_cycle: int | None = setting(
         None,
         "A fixed number of updates in each round of learning, in place of updates_per_step.",
         least=1,
+        needs=[COLLECTING],
     )
     overlap: bool = setting(
         True,
         "Learn on another thread while steps are collected, with a policy that is one round old.",
+        needs=[
+            COLLECTING,
+            Need(
+                lambda _, run: run["driver"] != "compiled",
+                "the compiled driver collects and learns in turn",
+            ),
+        ],
     )
-    scale_values: bool = setting(True, "Divide rewards by their typical size for the learner.")
+    scale_values: bool = setting(
+        True, "Divide rewards by their typical size for the learner.", fixed=True
+    )
     moments_from: Literal["batches", "steps"] = setting(
         "batches", "Whether the input normaliser follows replayed batches or collected steps."
     )
 
-    def idle(self) -> dict[str, str]:
-        return {"updates_per_step": "updates_per_cycle is set"} if self.updates_per_cycle else {}
+    def updates_for(self, steps: int) -> float:
+        """After a cycle of so many steps."""
+        return self.updates_per_cycle or self.updates_per_step * steps
+
+    def context(self, scale: ValueScale, *rest: Any) -> Context:
+        """With Q's bounds in the learner's units."""
+        lowest, highest, unit = scale if self.scale_values else (*scale[:2], 1.0)
+        return Context._make((*rest, ValueScale(lowest / unit, highest / unit, unit), None))
 
 
 @saved_as(
@@ -58,12 +99,14 @@ class OffPolicySettings:
     memory="memory",
     buffer="replay",
     exploration="exploration",
+    curriculum="curriculum",
+    stalls="stalls",
     steps="steps",
     updates="updates",
     updates_due="updates_due",
     is_fine_tuning="fine_tuning",
 )
-class OffPolicyDriver(Driver):
+class OffPolicyDriver(HostDriver):
     def __init__(
         self,
         learner: Learner,
@@ -77,14 +120,19 @@ class OffPolicyDriver(Driver):
         self.own = own = learner.settings[OffPolicySettings]
         assert own.cycle_length is not None, "an automatic length is resolved with the env"
         self.num_envs, self.cycle_length, self.overlap = own.num_envs, own.cycle_length, own.overlap
-        self.replay, self.needs_info = buffer, buffer.needs_info
+        envs = group.share(own.num_envs)
+        parts: Any = learner.settings.get(CurriculumSettings), buffer, learner.network.spaces, envs
+        self.curriculum = Curriculum(*parts) if learner.settings.is_on("curriculum") else None
+        self.stalls = Stalls(*parts) if learner.settings.is_on("stall_steps") else None
+        # Under stalls any step may be the last of its episode, whose info is logged.
+        self.replay, self.needs_info = buffer.storage, "info" in buffer.sampler.columns
+        self.needs_info |= bool(self.stalls)
 
-        rng = seeds.generator(seed, seeds.Use.WEIGHTS)
-        self.state = initial_state(learner, rng)
+        self.state = initial_state(learner, seed)
         self.moments = learner.network.preprocessor.initial_moments()
-        self.memory = self.actor(self.state.weights).blank_memory(group.share(own.num_envs))
+        self.memory = self.actor(self.state.weights).blank_memory(envs)
         self.steps, self.updates, self.updates_due, self.is_fine_tuning = 0, 0, 0.0, False
-        per_cycle = own.updates_per_cycle or own.updates_per_step * own.num_envs * own.cycle_length
+        per_cycle = own.updates_for(own.num_envs * own.cycle_length)
         self._compiled = CompiledUpdates(learner, per_cycle, own.moments_from == "batches")
 
     def explorer(self, cycle: int) -> Explorer:
@@ -98,7 +146,14 @@ class OffPolicyDriver(Driver):
             self.memory = Memory(episode_start, *inputs, self.memory.rnn_state)
             return choose(actor.normalise(inputs), episode_start)
 
-        return act
+        explore: Explorer = act
+        if self.curriculum:
+            rng = self._generator(seeds.Use.CURRICULUM, cycle)
+            explore = self.curriculum.steering(explore, rng, self.steps, self.updates > 0)
+        return self.stalls.watching(explore) if self.stalls else explore
+
+    def gives_up(self) -> Array | bool:
+        return self.stalls.have_stalled() if self.stalls else False
 
     def observe(self, steps: Steps) -> None:
         count = sum(self.group.gather(steps.reward.size))
@@ -107,7 +162,7 @@ class OffPolicyDriver(Driver):
         is_learning = self.steps >= self.own.learning_starts
         self.buffer.add(preprocessor.compress_steps(steps), is_learning)
         if is_learning:
-            self.updates_due += self.own.updates_per_cycle or self.own.updates_per_step * count
+            self.updates_due += self.own.updates_for(count)
         if self.own.moments_from == "steps":
             actor = self.actor(self.state.weights)
             seen = actor.features(steps.observation).vector[~steps.broken]
@@ -115,8 +170,9 @@ class OffPolicyDriver(Driver):
 
     def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
         metrics, due = self.exploration.follow_schedule(progress), int(self.updates_due)
-        if not due or not all(self.group.gather(len(self.buffer.steps))):
+        if not due or not all(self.group.gather(self.buffer.storage.count())):
             return metrics
+        self.buffer.measure()
         rng, size = self._generator(seeds.Use.REPLAY, cycle), self._compiled.size
         state, moments, reports = self.state, self.moments, []
         for done in range(0, due, size):
@@ -153,12 +209,11 @@ class OffPolicyDriver(Driver):
         return self.learner.model_extras(self.state)
 
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
-        state = self.learner.init(actor.weights, seeds.generator(self.seed, seeds.Use.WEIGHTS))
-        self.state = self.learner.with_model_extras(state, extras) if extras else state
+        self.state = initial_state(self.learner, self.seed, actor.weights, extras)
         self.moments, self.is_fine_tuning = actor.moments, True
 
     def learned(self) -> dict[str, Any]:
-        return self.buffer.outcomes.learned()
+        return self.buffer.task.for_params() if self.buffer.task else {}
 
     def store_running_episodes(self) -> None:
         self.buffer.flush()
@@ -168,13 +223,13 @@ class OffPolicyDriver(Driver):
 
     def _context(self, progress: float, done: int = 0) -> Context:
         lowest, highest, units = zip(*self.group.gather(self.buffer.value_scale()), strict=True)
-        unit = sum(units) / len(units) if self.own.scale_values else 1.0
-        scale = ValueScale._make(np.array([min(lowest) / unit, max(highest) / unit, unit], "f4"))
+        scale = ValueScale(min(lowest), max(highest), sum(units) / len(units))
         rate = self.learner.settings[OptimiserSettings].rate(progress)
         seed = seeds.env_seed(self.seed, seeds.Use.LEARNING) ^ self.group.rank
-        return Context(
-            np.float32(progress), rate, np.int32(self.updates + done), np.int32(seed), scale
+        context: Context = in_32_bits(
+            self.own.context(scale, float(progress), rate, self.updates + done, seed)
         )
+        return context
 
     def _blank(self, updates: int) -> Batch:
         return self.buffer.blank(updates, self._batch_size)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,18 +15,22 @@ from afterwit.algorithms.bc import BC
 from afterwit.algorithms.learner import Learner
 from afterwit.core import seeds
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    COLLECTING,
+)
 from afterwit.core.settings import setting
-from afterwit.core.steps import Array, Batch, Rollout, map_arrays
+from afterwit.core.steps import Array, Batch, Rollout
 from afterwit.data.dataset import Dataset
 from afterwit.data.layouts import Arrays
 from afterwit.drivers import cloning
+from afterwit.drivers.driver import Cycle, Done
 from afterwit.drivers.exploration import Exploration
 from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group
 from afterwit.replay.buffer import ReplayBuffer
-from afterwit.replay.logged import Logged
 
+_CYCLE = 500  # Updates on the data, at most.
 _HELD_OUT_STEPS = 4096  # That are scored each time.
 
 
@@ -34,9 +39,9 @@ class DataSettings:
     """Logged data"""
 
     data: Any = setting(
-        None, "Logged episodes: an .npz file, a folder of them or a Minari dataset."
+        None, "Logged episodes: an .npz file, a folder of them or a Minari dataset.", main=True
     )
-    updates: int | None = setting(None, "Gradient updates on the logged data.", least=0)
+    updates: int | None = setting(None, "Gradient updates on the logged data.", least=0, main=True)
 
     def __post_init__(self) -> None:
         data = self.data
@@ -67,24 +72,17 @@ class OfflineSettings:
         below=1,
     )
     data_share: float = setting(
-        0.25, "Share of each batch in fine-tuning that is logged steps.", least=0, below=1
+        0.25,
+        "Share of each batch in fine-tuning that is logged steps.",
+        least=0,
+        below=1,
+        needs=[COLLECTING],
     )
 
-
-class WithLogs(ReplayBuffer):
-    """Every batch has logged steps beside the new ones (Ball et al., arXiv 2302.02948)."""
-
-    logged: ReplayBuffer
-
-    def sample(
-        self, rng: np.random.Generator, updates: int, batch_size: int, progress: float
-    ) -> tuple[Batch, Array]:
-        count = min(round(self.settings[OfflineSettings].data_share * batch_size), batch_size - 1)
-        own, rows = super().sample(rng, updates, batch_size - count, progress)
-        if not count:
-            return own, rows
-        logged, _ = self.logged.sample(rng, updates, count, progress)
-        return map_arrays(lambda *both: np.concatenate(both, axis=1), own, logged), rows
+    def logged_rows(self, batch_size: int) -> Array:
+        """Every batch has logged steps beside the new ones (Ball et al., arXiv 2302.02948)."""
+        count = min(round(self.data_share * batch_size), batch_size - 1)
+        return np.arange(batch_size) >= batch_size - count
 
 
 class OfflineDriver(OffPolicyDriver):
@@ -93,18 +91,28 @@ class OfflineDriver(OffPolicyDriver):
     def __init__(
         self,
         learner: Learner,
-        buffer: WithLogs,
-        held_out: Logged,
+        buffer: ReplayBuffer,
+        held_out: ReplayBuffer,
         exploration: Exploration,
         seed: int,
         group: Group,
     ) -> None:
         super().__init__(learner, buffer, exploration, seed, group)
-        self._logged, self._held_out = buffer.logged, held_out
+        assert buffer.recorded
+        self._logged, self._held_out = buffer.recorded.buffer, held_out
         self.is_fine_tuning = True  # It never warms up with random actions.
         self.offline_updates = learner.settings[DataSettings].updates or 0
 
-    def pretrain(self, cycle: int, updates: int, progress: float) -> Mapping[str, float]:
+    def cycle(self, run: Cycle) -> Done:
+        if (done := run.counters.updates) >= self.offline_updates:
+            return super().cycle(run)
+        end = min(run.next_stop(done, self.offline_updates), (done // _CYCLE + 1) * _CYCLE)
+        learn = functools.partial(self.pretrain, end - done)
+        metrics = run.learning(learn, done / self.offline_updates)
+        run.counters.updates = end
+        return [], 0, metrics
+
+    def pretrain(self, updates: int, cycle: int, progress: float) -> Mapping[str, float]:
         self._compiled.start_compiling(self.state, self.moments, self._blank, self._context(0))
         with self._replaying(self._logged, updates):
             metrics = self.learn(cycle, progress)
@@ -121,7 +129,7 @@ class OfflineDriver(OffPolicyDriver):
 
     def _validate(self, progress: float) -> dict[str, float]:
         """The losses of updates on held-out steps, whose weights are thrown away."""
-        if not len(self._held_out.steps):
+        if not self._held_out.storage.count():
             return {}
         rng, size = self._generator(seeds.Use.PROBE, 0), self._compiled.size
         batches, _ = self._held_out.sample(rng, size, self._batch_size, progress)
@@ -135,7 +143,7 @@ class OfflineDriver(OffPolicyDriver):
 class LoggedExamples:
     """Steps are numbered through the training episodes, and then through the held-out ones."""
 
-    def __init__(self, training: Logged, held_out: Logged) -> None:
+    def __init__(self, training: ReplayBuffer, held_out: ReplayBuffer) -> None:
         self.training, self.held_out = training, held_out
 
     def batches(self, steps: Array, actor: Actor) -> Rollout:
@@ -148,9 +156,9 @@ class LoggedExamples:
     def batch(self, steps: Array) -> Batch:
         """The steps decide their goals, so that held-out ones always get the same."""
         buffer, rng = self.training, np.random.default_rng(steps[:16])
-        if steps[0] >= len(buffer.steps):
-            buffer, steps = self.held_out, steps - len(buffer.steps)
-        return buffer.batch(rng, buffer.logs.episodes.rows_of(steps))
+        if steps[0] >= buffer.storage.count():
+            buffer, steps = self.held_out, steps - buffer.storage.count()
+        return buffer.sampler.batch(buffer.at(buffer.storage.episodes.rows_of(steps)), rng)
 
 
 class LoggedCloning(cloning.CloningDriver):
@@ -160,7 +168,7 @@ class LoggedCloning(cloning.CloningDriver):
 
     def _prepare(self, actor: Actor, rng: np.random.Generator) -> Array:
         self._examples = examples = self._logged
-        self._training, held = len(examples.training.steps), len(examples.held_out.steps)
+        self._training, held = examples.training.storage.count(), examples.held_out.storage.count()
         self._validation = self._training + rng.choice(held, min(held, _HELD_OUT_STEPS), False)
         preprocessor = actor.network.preprocessor
         count = _HELD_OUT_STEPS // preprocessor.frames

@@ -15,7 +15,9 @@ from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Steps
 from afterwit.drivers import cloning
-from afterwit.drivers.driver import Driver, Explorer, initial_state, require_finite
+from afterwit.drivers.collection import Explorer
+from afterwit.drivers.driver import initial_state, require_finite
+from afterwit.drivers.host import HostDriver
 from afterwit.drivers.rollouts import RewardScaler, RewardSettings, RolloutBuffer, to_rollout
 from afterwit.networks import compiling
 from afterwit.networks.actor import Actor
@@ -29,13 +31,41 @@ _COPIES = 6  # Of a rollout's observations, while it is collected and learned fr
 class RolloutSettings:
     """Collecting and learning"""
 
-    num_envs: int = setting(8, "Copies of the env that are stepped together.", least=1, most=4096)
+    num_envs: int = setting(
+        8, "Copies of the env that are stepped together.", least=1, most=4096, fixed=True, main=True
+    )
     rollout_length: int | None = setting(
         None, "Steps of each env in a rollout; auto divides rollout_steps by num_envs.", least=1
     )
     rollout_steps: int = setting(
-        2048, "Steps in a rollout, over all envs. rollout_length overrides it.", least=1
+        2048,
+        "Steps in a rollout, over all envs. rollout_length overrides it.",
+        least=1,
+        resolves="rollout_length",
+        main=True,
     )
+
+
+def rollout_buffer(actor: Actor, envs: int, length: int) -> RolloutBuffer:
+    buffer = RolloutBuffer(actor, envs, length)
+    require_memory("A rollout", _COPIES * sum(part.nbytes for part in buffer.blank().seen))
+    return buffer
+
+
+@dataclasses.dataclass
+class ScheduleWatch:
+    own: OptimiserSettings
+    notices: list[str]
+    has_warned: bool = False
+
+    def check(self, progress: float) -> None:
+        is_named = isinstance(self.own.schedule, str) and self.own.schedule != "constant"
+        if progress >= 1 and is_named and not self.has_warned:
+            self.has_warned = True
+            self.notices.append(
+                f"The schedule has ended, so the learning rate stays at {self.own.rate(1):.2g}; "
+                "for a new schedule, start a run with this one as init."
+            )
 
 
 @saved_as(
@@ -46,25 +76,23 @@ class RolloutSettings:
     steps="steps",
     updates="updates",
 )
-class OnPolicyDriver(Driver):
+class OnPolicyDriver(HostDriver):
     def __init__(self, learner: Learner, seed: int, group: Group, notices: list[str]) -> None:
         own, network = learner.settings[RolloutSettings], learner.network
         assert own.rollout_length is not None, "an automatic length is resolved with the env"
         self.num_envs, self.cycle_length = own.num_envs, own.rollout_length
-        self.learner, self.seed, self.group, self._notices = learner, seed, group, notices
+        self.learner, self.seed, self.group = learner, seed, group
 
-        rng = seeds.generator(seed, seeds.Use.WEIGHTS)
-        self.state = initial_state(learner, rng)
+        self.state = initial_state(learner, seed)
         self.moments, self.steps, self.updates = network.preprocessor.initial_moments(), 0, 0
-        self.buffer = RolloutBuffer(
-            self.test_actor(), group.share(own.num_envs), own.rollout_length
+        self.buffer = rollout_buffer(
+            self.test_actor(), group.share(own.num_envs), self.cycle_length
         )
-        require_memory("A rollout", _COPIES * sum(part.nbytes for part in self.buffer.blank().seen))
         self.rewards = RewardScaler(
             learner.settings[RewardSettings], self.buffer.num_envs, learner.allreduce
         )
         self._latest: Segments | None = None
-        self._has_warned = False
+        self._schedule = ScheduleWatch(learner.settings[OptimiserSettings], notices)
         self._update: Callable[..., Any] = learner.update
         if not learner.loops_in_python:
             self._update = compiling.jit(
@@ -94,7 +122,7 @@ class OnPolicyDriver(Driver):
     def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
         if (latest := self._latest) is None:
             return {}
-        self.warn_if_schedule_ended(progress)
+        self._schedule.check(progress)
         # The normaliser moves after learning, so the learner sees the inputs that were acted on.
         # The very first policy hardly depends on its inputs, so it need not learn on raw ones.
         if is_first := not self.moments.rows:
@@ -104,16 +132,6 @@ class OnPolicyDriver(Driver):
         if not is_first:
             self._update_moments(latest)
         return metrics
-
-    def warn_if_schedule_ended(self, progress: float) -> None:
-        optimiser = self.learner.settings[OptimiserSettings]
-        is_named = isinstance(optimiser.schedule, str) and optimiser.schedule != "constant"
-        if progress >= 1 and is_named and not self._has_warned:
-            self._has_warned = True
-            self._notices.append(
-                f"The schedule has ended, so the learning rate stays at {optimiser.rate(1):.2g}; "
-                "for a new schedule, start a run with this one as init."
-            )
 
     def learn_from(
         self, segments: Segments, progress: float, rng: np.random.Generator
@@ -137,13 +155,10 @@ class OnPolicyDriver(Driver):
         return {"rewards": self.rewards.statistics, **self.learner.model_extras(self.state)}
 
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
-        self.state = self.learner.init(actor.weights, seeds.generator(self.seed, seeds.Use.WEIGHTS))
-        self.moments = actor.moments
         if extras:
             self.rewards.statistics = extras.pop("rewards")
-            self.state = (
-                self.learner.with_model_extras(self.state, extras) if extras else self.state
-            )
+        self.state = initial_state(self.learner, self.seed, actor.weights, extras)
+        self.moments = actor.moments
 
     def _actor(self) -> Actor:
         return Actor(self.learner.network, self.moments, self.state.weights)

@@ -10,7 +10,7 @@ from afterwit.core import infos
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation, Rollout, Steps
-from afterwit.drivers.driver import Explorer
+from afterwit.drivers.collection import Explorer
 from afterwit.maths.allreduce import AllReduce
 from afterwit.maths.moments import Moments
 from afterwit.networks import heads

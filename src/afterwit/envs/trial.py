@@ -11,7 +11,7 @@ import numpy as np
 from afterwit.core import seeds
 from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Array, Steps
+from afterwit.core.steps import Array, Observation, Steps
 from afterwit.envs.make import AnyEnv
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import GymVector, Vector
@@ -27,6 +27,7 @@ class Trial:
     seeds: list[int]  # That they were reset with.
     blow_ups: int
     seconds: float  # Spent in the env.
+    reset_seconds: float  # The part of them spent in resets.
 
     @property
     def steps(self) -> Steps:
@@ -46,11 +47,13 @@ def play(
     """Plays up to `length` steps of each episode, and begins no third once `seconds` are spent."""
     one, rng = first_env(env, mask), seeds.generator(seed, seeds.Use.PROBE)
     played: list[Steps] = []
-    numbers, blow_ups, spent = [], 0, 0.0
+    numbers, blow_ups, spent, resetting = [], 0, 0.0, 0.0
     while len(played) < episodes and (len(played) < 2 or spent < seconds):
         number = seeds.env_seed(seed, seeds.Use.PROBE, len(played) + blow_ups)
         start = time.perf_counter()
-        episode = _episode(one, rng, number, length, start + seconds / 2)
+        first = one.reset([0], [number])
+        resetting += time.perf_counter() - start
+        episode = _episode(one, rng, first, length, time.perf_counter() + seconds / 2)
         spent += time.perf_counter() - start
         if episode is not None:
             after_episode(episode)
@@ -61,7 +64,7 @@ def play(
                 "The env gave NaN, a number beyond 1e10 or a MuJoCo error in "
                 f"{blow_ups} short random episodes."
             )
-    return Trial(env, one.spaces, played, numbers, blow_ups, spent)
+    return Trial(env, one.spaces, played, numbers, blow_ups, spent, resetting)
 
 
 def first_env(env: AnyEnv, mask: str) -> Vector:
@@ -81,14 +84,15 @@ def shows(state: Array, values: Array) -> Array:
 
 
 def _episode(
-    one: Vector, rng: np.random.Generator, seed: int, length: int, deadline: float
+    one: Vector, rng: np.random.Generator, observation: Observation, length: int, deadline: float
 ) -> Steps | None:
-    observation, rows = one.reset([0], [seed]), []
+    rows = []
     if not observation.is_sane().all():
         return None
     for _ in range(length):
         action = one.spaces.random_action(rng, observation.state[0])[None]
         outcome = one.step([0], one.spaces.to_env_action(action))
+        action, _ = outcome.executed(action, one.spaces)
         if outcome.broken[0]:
             return None
         rows.append(Steps(observation, action, outcome.reward, outcome.observation, *outcome[2:]))

@@ -15,7 +15,7 @@ import numpy as np
 from afterwit.core import files
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.steps import Array
-from afterwit.formats import version_1
+from afterwit.formats import version_1, version_2
 from afterwit.ranks.group import ALONE, Group
 from afterwit.replay.ring import Ring
 
@@ -72,6 +72,8 @@ class Checkpoint:
             states += [common | files.group(arrays, f"rank{r}") for r in range(1, len(listed))]
             if header["version"] == 1:
                 states = [version_1.checkpoint(state, header) for state in states]
+            if header["version"] <= 2:
+                states = list(map(version_2.checkpoint, states))
         state, self._own = self._group.from_leader(list(zip(states, listed, strict=True)))
         self._in_use = self._paths(listed)
         for index in range(max(self._group.gather(len(self._own)))):

@@ -68,7 +68,7 @@ def model(
     }
     new["goal_precision"] = header["goal_precision"] if inputs["goal_direction"] else ()
     new["magnify_inputs"] = inputs["magnify_inputs"]
-    arrays = _renamed(arrays, {"actor/": "weights/layers/"})
+    arrays = renamed(arrays, {"actor/": "weights/layers/"})
     return _with_named_layers(arrays, None if is_own else actor["depth"] - 1, actions), new
 
 
@@ -76,14 +76,14 @@ def checkpoint(state: Mapping[str, Array], header: Mapping[str, Any]) -> dict[st
     """One rank's state."""
     params = header["params"]
     if params["algorithm"] == "bc":
-        return _renamed(state, _BC) | dict(zip(("lowest_loss", "waited"), state["3"], strict=True))
+        return renamed(state, _BC) | dict(zip(("lowest_loss", "waited"), state["3"], strict=True))
     if "counters" not in state:
-        return _renamed(state, _ON_POLICY)
+        return renamed(state, _ON_POLICY)
     counters = dict(zip(("steps", "updates_due", "fine_tuning"), state["counters"], strict=True))
     if params["algorithm"] == "dqn":
-        return _renamed(state, _DQN) | counters
+        return renamed(state, _DQN) | counters
 
-    state = _renamed(state, _ACTOR_CRITIC) | counters
+    state = renamed(state, _ACTOR_CRITIC) | counters
     state["learner/extras/temperature_optimiser/count"] = state["learner/actor_optimiser/count"]
     in_use = {
         "averaged_actor": params["test_network"] == "averaged",
@@ -96,7 +96,7 @@ def checkpoint(state: Mapping[str, Array], header: Mapping[str, Any]) -> dict[st
     return _with_named_layers(state, layers, len(header["spaces"]["action_low"]))
 
 
-def _renamed(arrays: Mapping[str, Array], rules: Mapping[str, str]) -> dict[str, Array]:
+def renamed(arrays: Mapping[str, Array], rules: Mapping[str, str]) -> dict[str, Array]:
     def new_name(name: str) -> str:
         old = next((old for old in rules if re.match(old, name)), None)
         return name if old is None else re.sub(old, rules[old], name, count=1)

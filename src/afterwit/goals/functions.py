@@ -12,6 +12,8 @@ from afterwit.core import infos
 from afterwit.core.errors import InputError, describe
 from afterwit.core.spaces.goals import flat_goal_space, unflatten_goal
 from afterwit.core.steps import Array, Steps
+from afterwit.maths.arrays import is_traced
+from afterwit.maths.moments import Tensor
 
 Function = Callable[[Array, Array, Any], Any]
 
@@ -46,7 +48,8 @@ class Rows(NamedTuple):
         return Rows(*(part[index] for part in self))
 
     def with_goals(self, desired: Array) -> "Rows":
-        return self._replace(desired=np.broadcast_to(desired, self.achieved.shape))
+        xp: Any = self.achieved.__array_namespace__()
+        return self._replace(desired=xp.broadcast_to(desired, self.achieved.shape))
 
     def with_info(self, info: infos.Info) -> "Rows":
         return self._replace(info=np.full(len(self.info), info))
@@ -54,6 +57,8 @@ class Rows(NamedTuple):
 
 class GoalFunction:
     """Single rows are the truth. A batched call is used for as long as its values agree."""
+
+    traced: Callable[[Tensor, Tensor], Tensor]  # For rows of goals; the compiled driver sets it.
 
     def __init__(
         self,
@@ -63,7 +68,7 @@ class GoalFunction:
         examples: Rows,
         batched_forms: Sequence[Function] = (),  # Ours, for known envs whose own does not batch.
     ) -> None:
-        self.name, self._function = name, function
+        self.name, self.function = name, function
         self.given_space, self.space = space, flat_goal_space(space)
         self.reads_info = reads_info(function)
         self._episodes = 0
@@ -80,10 +85,13 @@ class GoalFunction:
 
     @property
     def is_replaced(self) -> bool:
-        return bool(self.batched_calls) and self.batched_calls[0][0] is not self._function
+        return bool(self.batched_calls) and self.batched_calls[0][0] is not self.function
 
     def __call__(self, rows: Rows) -> Array:
         """One value for each row."""
+        if is_traced(rows.achieved):
+            values: Array = self.traced(rows.achieved, rows.desired)
+            return values
         while self.batched_calls and len(rows.info):
             try:
                 return self._batch(*self.batched_calls[0], rows)
@@ -100,7 +108,8 @@ class GoalFunction:
     def recheck(self, episode: Rows) -> None:
         """The examples may have lacked what matters, such as a crash; every episode is one more."""
         self._episodes += 1
-        if self.batched_calls and (self.reads_info or self._episodes <= _CHECKED_EPISODES):
+        is_due = self.reads_info or self._episodes <= _CHECKED_EPISODES
+        if self.batched_calls and is_due and not is_traced(episode.achieved):
             relabelled = map(episode.with_goals, (episode.achieved[-1], episode.achieved))
             self._drop_calls_that_disagree(Rows.join(episode, *relabelled))
 
@@ -122,11 +131,11 @@ class GoalFunction:
         def alone(rows: Rows, row: int) -> float:
             goals = self._as_goal(rows.achieved[row]), self._as_goal(rows.desired[row])
             info = dict(rows.info[row] or {})
-            value: float = np.asarray(self._function(*goals, info), float).item()
+            value: float = np.asarray(self.function(*goals, info), float).item()
             return value
 
         def in_a_batch(form: str) -> Callable[[Rows, int], float]:
-            return lambda rows, row: float(self._batch(self._function, form, rows.at([row]))[0])
+            return lambda rows, row: float(self._batch(self.function, form, rows.at([row]))[0])
 
         errors = []
         for call in (alone, *map(in_a_batch, list(_BATCHED_INFO)[int(self.reads_info) :])):
@@ -154,8 +163,9 @@ class GoalFunction:
         )
 
 
-def agree(values: Array, others: Array) -> Array:
-    return np.isclose(values, others, rtol=1e-4, atol=1e-6, equal_nan=True)
+def agree(values: Tensor, others: Tensor) -> Tensor:
+    xp = values.__array_namespace__()
+    return xp.isclose(values, others, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def reads_info(function: Function) -> bool:

@@ -1,164 +1,188 @@
 """What rewards and endings the env has shown, and so what another goal would have brought."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Steps, ValueScale
+from afterwit.core.steps import Steps, ValueScale
 from afterwit.goals.functions import Rows, agree
+from afterwit.goals.new_steps import NewSteps, tells_success
 from afterwit.goals.sparse import LearnedSparseForm
 from afterwit.goals.task import Goals
+from afterwit.maths.arrays import may_hold, replace_rows, surely_holds
+from afterwit.maths.moments import Tensor
 
-_PLAIN, _MET, _FAILED = range(3)  # Kinds of step.
-STEPS_FOR_SCALE = 2000
+_STEPS_FOR_SCALE = 2000
+Column = Callable[[str], Tensor]  # What was stored for some steps, by its name.
 
 
-@saved_as(_estimates="goal", _calls_left="ways", _ranges="ranges", _sums="sums", _learned="sparse")
+class Outcome(NamedTuple):
+    reward: Tensor
+    terminated: Tensor
+    met: Tensor  # The step meets its goal.
+
+
+@saved_as(
+    least_margin="least_margin",
+    endings="endings",
+    is_trusted="trusts_terminated",
+    ranges="ranges",
+    sums="sums",
+    extras="extras",
+)
+class Estimates(NamedTuple):
+    """A step's margin is its goal's reward less the baseline that it pays apart from its goal."""
+
+    least_margin: Tensor  # That meets a goal; for a dense reward, real successes tell.
+    endings: Tensor  # Met goals that ended their episode, less those that did not.
+    is_trusted: Tensor  # No step has yet contradicted compute_terminated.
+    ranges: Tensor  # Of the rewards of plain, met and failed steps, widened to hold 0.
+    sums: Tensor  # Of the first real rewards, to the powers 0, 1 and 2.
+    extras: Tensor  # For each env, how far rewards fell below and rose above their goal terms.
+
+    def noting(self, reward: Tensor, met: Tensor, failed: Tensor) -> "Estimates":
+        xp = reward.__array_namespace__()
+        kinds = xp.stack([~met & ~failed, met & ~failed, failed])
+        chosen, (low, high) = xp.where(kinds, reward, 0), self.ranges.T
+        bounds = xp.minimum(low, chosen.min(1)), xp.maximum(high, chosen.max(1))
+        return self._replace(ranges=xp.stack(bounds, axis=1))
+
+    def noting_real(
+        self, reward: Tensor, is_step: Tensor, met: Tensor, failed: Tensor
+    ) -> "Estimates":
+        xp = reward.__array_namespace__()
+        sums = xp.stack([is_step.sum(), reward.sum(), (reward**2).sum()])
+        is_early = (self.sums[0] < _STEPS_FOR_SCALE) | (self.sums[2] == 0)
+        return self._replace(sums=self.sums + is_early * sums).noting(reward, met, failed)
+
+
+@dataclasses.dataclass(frozen=True)
 class Outcomes:
-    """Learns from real steps whether a met goal ends the episode, and the range of rewards.
+    """Pure functions of `Estimates`, in NumPy or JAX. With no `goals` they track only rewards."""
 
-    A step's margin is its goal's reward less the baseline that the step pays apart from its goal.
-    """
+    goals: Goals | None
 
-    def __init__(self, goals: Goals | None) -> None:
-        self._goals, self._functions = goals, goals.functions if goals else []
-        self._sparse = goals if goals and goals.tolerance is not None else None
-        self._learned = goals if isinstance(goals, LearnedSparseForm) else None
-        # The least margin that meets a goal; for a dense reward, real successes tell.
-        self._least_margin = (self._sparse.hit - self._sparse.miss) / 1000 if self._sparse else 0.0
-        # Met goals that ended their episode, less those that did not. The task's word breaks a tie.
-        self._endings = 0.5 if goals and goals.ends_at_goal else 0.0
-        self._terminated = goals.terminated if goals else None  # Until an episode contradicts it.
-        self._ranges = np.zeros((3, 2))  # Of the rewards of each kind of step, widened to hold 0.
-        self._sums = np.zeros(3)  # Of the first real rewards, to the powers 0, 1 and 2.
-        if goals:
-            self._note(np.array([goals.hit, goals.miss]), np.array([True, not self._sparse]), False)
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        """The part of a reward that a new goal replaces, and whether any goal ends the episode."""
+        return {"goal_reward": "f4", "baseline": "f4", "failed": bool} if self.goals else {}
 
-    def describe(self, episode: Steps, gamma: float) -> dict[str, Array]:
-        """Takes in a real episode, and returns the columns that relabelling its steps needs."""
-        if (goals := self._goals) is None:
-            self._note_real(episode.reward, False, episode.terminated)
-            return {}
-        episode, rows, goal_reward = goals.score(episode)
-        baseline, reward = goals.baseline(rows), episode.reward
-        met = self._met_in(goals, episode, goal_reward - baseline)
-        ended_by_goal = self._ended_by_goal(goals, episode, rows, met)
-        failed = episode.terminated & ~ended_by_goal
+    def first(self, envs: int) -> Any:
+        goals, sparse = self.goals, self._sparse
+        margin = (sparse.hit - sparse.miss) / 1000 if sparse else 0.0
+        endings = 0.5 if goals and goals.ends_at_goal else 0.0  # The task's word breaks a tie.
+        numbers = map(np.array, (margin, endings, bool(goals and goals.terminated)))
+        known = Estimates._make((*numbers, np.zeros((3, 2)), np.zeros(3), np.zeros((2, envs))))
+        levels = np.array([goals.hit, goals.miss] if goals else [0, 0])
+        return known.noting(levels, np.array([True, not sparse]), np.zeros(2, bool))
+
+    def describe(self, known: Any, new: NewSteps, gamma: float) -> tuple[Any, dict[str, Tensor]]:
+        """Takes in real steps, and returns the columns that relabelling them needs."""
+        if (goals := self.goals) is None:
+            reward, broken = new.steps.reward, new.steps.broken
+            return known.noting_real(reward, ~broken, broken, new.steps.terminated), {}
+        steps, rows, goal_reward = goals.score(goals.observe(new))
+        xp, is_step = goal_reward.__array_namespace__(), ~steps.broken
+        reward, goal_reward = steps.reward * is_step, goal_reward * is_step
+        baseline = goals.baseline(rows)
+        known, met = self._met_in(known, goals, steps, goal_reward - baseline)
+        known, ended_by_goal = self._ended_by_goal(known, goals, steps, rows, met)
+        failed = steps.terminated & ~ended_by_goal
         if goals.overrides_step:  # The env may end at a goal of its own.
-            failed &= ~met & (episode.success != 1)
-        if episode.terminated[-1] and not failed[-1] and not agree(reward, goal_reward)[-1]:
-            *earlier, last = reward - goal_reward
-            if not 2 * min([0, *earlier]) <= last <= 2 * max([0, *earlier]):
-                # step() pays for this ending: for a crash at the goal, or else for the goal alone.
-                beats_a_miss = self._sparse and reward[-1] >= self._sparse.miss
-                failed[-1] = last < 0 and not beats_a_miss
-                goal_reward[-1] += 0 if failed[-1] else last
+            failed &= ~met & (steps.success != 1)
+        if may_hold(steps.terminated):
+            # step() may pay for an ending: for a crash at the goal, or else for the goal alone.
+            extra = reward - goal_reward
+            below, above = (
+                new.running_maximum(xp.maximum(sign * extra, 0) * ~steps.terminated, carried)
+                for sign, carried in zip((-1, 1), known.extras, strict=True)
+            )
+            is_usual = agree(reward, goal_reward) | ((-2 * below <= extra) & (extra <= 2 * above))
+            is_paid = steps.terminated & ~failed & ~is_usual
+            is_crash = (extra < 0) & (reward < goals.miss if self._sparse else True)
+            failed |= is_paid & is_crash
+            goal_reward = goal_reward + (is_paid & ~is_crash) * extra
+            known = known._replace(extras=xp.stack([below, above])[:, -known.extras.shape[1] :])
         if goals.overrides_reward:
             # The env's penalty was not sized for this reward, so failing might pay.
             reward = reward + failed * min(0, goals.miss) * gamma / (1 - gamma)
-        ended = ended_by_goal if goals.overrides_termination else episode.terminated
-        self._endings += np.where(ended, 1, -1)[met & ~failed].sum()
-        self._note_real(reward, met, failed)
-        return {
-            "reward": reward,
-            "goal_reward": goal_reward,
-            "baseline": baseline,
-            "failed": failed,
-        }
+        ended = ended_by_goal if goals.overrides_termination else steps.terminated
+        endings = known.endings + (xp.where(ended, 1, -1) * (met & ~failed)).sum()
+        known = known._replace(endings=endings)
+        columns = {"reward": reward, "goal_reward": goal_reward, "baseline": baseline}
+        known = known.noting_real(reward, is_step, met, failed)
+        return known, columns | {"failed": failed}
 
-    def is_met(self, goal_reward: Array, baseline: Array) -> Array:
-        met: Array = goal_reward - baseline >= self._least_margin
-        return met
+    def relabel(
+        self, known: Any, rows: Rows, stored: Column, relabelled: Tensor
+    ) -> tuple[Any, Outcome]:
+        """What stored steps would have brought under the goals of `rows`."""
+        goals, xp = self.goals, rows.achieved.__array_namespace__()
+        assert goals is not None
+        reward, real, terminated, failed = map(
+            stored, ("reward", "goal_reward", "terminated", "failed")
+        )
+        is_new = relabelled | goals.overrides_step  # Then real steps too are paid by the task.
+        paid = replace_rows(real, is_new, lambda new: goals.reward(rows.at(new)))
+        met = paid - stored("baseline") >= known.least_margin
+        ends = met & (terminated | (known.endings > 0))
+        if declared := goals.terminated:
+            asks = is_new & known.is_trusted
+            ends = replace_rows(ends, asks, lambda new: declared(rows.at(new)) > 0)
+        reward = xp.where(is_new, (reward - real) + paid, reward)  # A crash keeps its penalty.
+        outcome = Outcome(reward, xp.where(is_new, failed | ends, terminated), met)
+        return known.noting(reward * is_new, met, failed), outcome
 
-    def relabel(self, rows: Rows, real: Mapping[str, Array]) -> tuple[Array, Array, Array]:
-        """Under new goals: each step's reward, whether it ends, and whether it meets its goal."""
-        assert self._goals is not None
-        goal_reward = self._goals.reward(rows)
-        reward = (real["reward"] - real["goal_reward"]) + goal_reward  # A crash keeps its penalty.
-        met = self.is_met(goal_reward, real["baseline"])
-        if self._terminated:
-            terminated = real["failed"] | (self._terminated(rows) > 0)
-        else:
-            terminated = real["failed"] | (met & (real["terminated"] | (self._endings > 0)))
-        self._note(reward, met, real["failed"])
-        return reward, terminated, met
-
-    def learned(self) -> dict[str, Any]:
-        """For params.json."""
-        return {"learned_tolerance": self._learned.radii()} if self._learned else {}
-
-    def value_scale(self, gamma: float) -> ValueScale:
+    def value_scale(self, known: Any, gamma: float) -> ValueScale:
         """Bounds on any discounted return, whenever the episode may end."""
-        ends_at_goal = self._endings > 0
-        ranges = self._ranges.copy()
-        ranges[[_PLAIN] if ends_at_goal else [_PLAIN, _MET]] /= 1 - gamma  # The others pay once.
-        if not self._sparse:
-            _, mean, square = self._sums / max(1, self._sums[0])
-            unit = max(math.sqrt(max(0, square - mean**2)), abs(mean) / 5)
-        elif ends_at_goal:
-            unit = abs(self._sparse.hit * (1 - gamma) - self._sparse.miss)
+        xp, ends_at_goal = known.ranges.__array_namespace__(), known.endings > 0
+        repeats = xp.array([True, ~ends_at_goal, False])  # The other kinds of step pay once.
+        ranges = known.ranges / xp.where(repeats, 1 - gamma, 1)[:, None]
+        if sparse := self._sparse:
+            if_it_ends = abs(sparse.hit * (1 - gamma) - sparse.miss)
+            unit = xp.where(ends_at_goal, if_it_ends, sparse.hit - sparse.miss)
         else:
-            unit = self._sparse.hit - self._sparse.miss
-        return ValueScale(float(ranges.min()), float(ranges.max()), float(unit) or 1.0)
+            _, mean, square = known.sums / xp.maximum(1, known.sums[0])
+            unit = xp.maximum(xp.sqrt(xp.maximum(0, square - mean**2)), xp.abs(mean) / 5)
+        return ValueScale(ranges.min(), ranges.max(), xp.where(unit > 0, unit, 1)[()])
 
     @property
-    def _estimates(self) -> Array:
-        return np.array([self._least_margin, self._endings, self._terminated is not None])
+    def _sparse(self) -> Goals | None:
+        return self.goals if self.goals and self.goals.tolerance is not None else None
 
-    @_estimates.setter
-    def _estimates(self, values: Array) -> None:
-        self._least_margin, self._endings, is_trusted = values.tolist()
-        self._terminated = self._terminated if is_trusted else None
-
-    @property
-    def _calls_left(self) -> Array:
-        return np.array([len(function.batched_calls) for function in self._functions], int)
-
-    @_calls_left.setter
-    def _calls_left(self, counts: Array) -> None:
-        for function, count in zip(self._functions, counts, strict=False):
-            del function.batched_calls[: max(0, len(function.batched_calls) - count)]
-
-    def _met_in(self, goals: Goals, episode: Steps, margins: Array) -> Array:
+    def _met_in(
+        self, known: Estimates, goals: Goals, steps: Steps, margins: Tensor
+    ) -> tuple[Estimates, Tensor]:
         """Which real steps met their goal. A dense reward's threshold follows the env's word."""
-        succeeded: Array = (episode.success == 1) & np.isfinite(margins)
-        if self._learned:
-            return succeeded
-        has_levels = self._sparse or (goals.overrides_reward and not goals.is_dense)
-        if has_levels or np.isnan(episode.success).all():
-            met: Array = margins >= self._least_margin
-            return met
-        self._least_margin = float(margins[succeeded].min(initial=self._least_margin))
-        return succeeded
+        xp, by_margin = margins.__array_namespace__(), margins >= known.least_margin
+        succeeded = (steps.success == 1) & xp.isfinite(margins)
+        if isinstance(goals, LearnedSparseForm):
+            return known, succeeded
+        if self._sparse or (goals.overrides_reward and not goals.is_dense):
+            return known, by_margin & ~steps.broken
+        least = xp.minimum(known.least_margin, xp.where(succeeded, margins, np.inf).min())
+        met = xp.where(tells_success(steps), succeeded, by_margin & ~steps.broken)
+        return known._replace(least_margin=least), met
 
-    def _ended_by_goal(self, goals: Goals, episode: Steps, rows: Rows, met: Array) -> Array:
-        if self._terminated:
-            ended = self._terminated(rows) > 0
-            if goals.overrides_termination or not (ended & ~episode.terminated).any():
-                return ended
-            self._terminated = None
-            goals.say_once(
-                "compute_terminated() ends steps that step() does not, so it is ignored."
-            )
-        if episode.terminated[-1] and not self._sparse and np.isnan(episode.success).all():
+    def _ended_by_goal(
+        self, known: Estimates, goals: Goals, steps: Steps, rows: Rows, met: Tensor
+    ) -> tuple[Estimates, Tensor]:
+        if goals.terminated and may_hold(known.is_trusted):
+            ended = (goals.terminated(rows) > 0) & ~steps.broken
+            is_wrong = (ended & ~steps.terminated).any() & (not goals.overrides_termination)
+            known = known._replace(is_trusted=known.is_trusted & ~is_wrong)
+            met = met.__array_namespace__().where(known.is_trusted, ended, met)
+            if surely_holds(is_wrong):
+                goals.say_once(
+                    "compute_terminated() ends steps that step() does not, so it is ignored."
+                )
+        is_unexplained = steps.terminated & ~known.is_trusted & ~tells_success(steps)
+        if not self._sparse and surely_holds(is_unexplained):
             goals.say_once(
                 "Episodes terminate, and with a dense reward and no is_success in info, hindsight "
                 "takes each such ending for a failure that holds under any goal."
             )
-        return met
-
-    def _note_real(self, rewards: Array, met: Array | bool, failed: Array) -> None:
-        if self._sums[0] < STEPS_FOR_SCALE or not self._sums[2]:
-            self._sums += [(rewards**power).sum() for power in range(3)]
-        self._note(rewards, met, failed)
-
-    def _note(self, rewards: Array, met: Array | bool, failed: Array | bool) -> None:
-        kinds = np.broadcast_to(
-            np.where(failed, _FAILED, np.where(met, _MET, _PLAIN)), len(rewards)
-        )
-        for kind, (low, high) in enumerate(self._ranges):
-            chosen = rewards[kinds == kind].astype(np.float64)
-            self._ranges[kind] = chosen.min(initial=low), chosen.max(initial=high)
+        return known, met

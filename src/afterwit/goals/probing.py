@@ -1,6 +1,7 @@
 """Trial calls of a reward, to find what no one declared: its levels, tolerance and termination."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -33,6 +34,7 @@ def probe(
     quaternions: tuple[int, ...] = (),
 ) -> Goals:
     """Finds the reward's levels, and its tolerance unless that is given."""
+    _refuse_reading_distance(reward, examples)
     info = _info_where_goals_matter(reward, examples)
     _refuse_reading_success(reward, examples, info)
     examples = examples.with_info(info)
@@ -92,6 +94,17 @@ def probe_termination(goals: Goals, compute_terminated: Function, examples: Rows
             goals.functions.append(terminated)
 
 
+def depends_on_info(goals: Goals, real: Rows) -> bool:
+    """Whether another info changes what a step is worth. Code may only be passing it on."""
+    rows = Rows.join(real, real.with_goals(real.achieved))
+    for function in (one for one in goals.functions if one.reads_info):
+        infos = _variations(real.info[0], real.info)
+        first, *others = (_values(function, rows.with_info(info)) for info in infos)
+        if not all(agree(first, other).all() for other in others):
+            return True
+    return False
+
+
 def shifted(goals: Goals, shifts: Array) -> Rows:
     """A row for each shift, whose achieved goal is off by it."""
     rows = goals.example.at(np.zeros(len(shifts), int))
@@ -145,6 +158,43 @@ def _refuse_reading_success(function: GoalFunction, examples: Rows, info: Info) 
                 f"{function.name}() reads info[{key!r}], which holds only for the real goal; "
                 "work success out from its two goal arguments."
             )
+
+
+def _refuse_reading_distance(function: GoalFunction, examples: Rows) -> None:
+    real = examples.at(slice(len(examples.info) // 4))  # The rest have other goals.
+    for key in real.info[0] if function.reads_info else ():
+        try:
+            values = np.array([info[key] for info in real.info], float)
+        except (KeyError, TypeError, ValueError):
+            continue
+        if not any(_follows_goal(one, real) for one in values.reshape(len(values), -1).T[:16]):
+            continue
+        far = np.abs(values).max(axis=0) * 1000
+        near, away = (examples.with_info(real.info[0] | {key: v}) for v in (0 * far, far))
+        if not agree(_values(function, near), _values(function, away)).all():
+            raise InputError(
+                f"{function.name}() reads info[{key!r}], which holds only for the real goal; "
+                "work it out from its two goal arguments."
+            )
+
+
+def _follows_goal(values: Array, real: Rows) -> bool:
+    """Whether they are a multiple of the goal or the distance to it, or rise or fall with that."""
+    if not (np.isfinite(values).all() and np.ptp(values)):
+        return False
+    offset = real.achieved - real.desired
+    spans = itertools.combinations(range(min(offset.shape[1], 16) + 1), 2)
+    parts = [offset, *(offset[:, start:stop] for start, stop in spans)]
+    norms = [np.linalg.norm(part, order, axis=1) for part in parts for order in (1, 2, np.inf)]
+    for known in (*norms, *np.square(norms), *offset.T, *real.desired.T):
+        scale = values @ known / max(known @ known, 1e-30)
+        if np.abs(values - scale * known).max() < np.ptp(values) / 1000:
+            return True
+    if len(np.unique(real.desired, axis=0)) < 8 or not np.ptp(norms[1]):
+        return False  # Under few goals, a height or a speed may rise with the distance too.
+    changes = np.sign(np.diff(values[np.argsort(norms[1])]))
+    is_monotone = abs(changes.sum()) == np.count_nonzero(changes) >= 7
+    return bool(is_monotone or abs(np.corrcoef(values, norms[1])[0, 1]) > 0.995)
 
 
 def _values(function: GoalFunction, rows: Rows) -> Array:

@@ -9,12 +9,20 @@ import numpy as np
 
 from afterwit.core import code
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
+from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Steps
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
 from afterwit.goals.geometry import Geometry
+from afterwit.goals.new_steps import NewSteps
+from afterwit.maths.arrays import may_hold, surely_holds
+from afterwit.maths.moments import Tensor
 
 WELL_OUTSIDE = 4  # Tolerances.
+_LEARNED = on("learns_tolerance", "no tolerance is learned")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +55,24 @@ class GoalSettings:
         None, "A GoalTask as module:name, which declares what a goal is worth.", or_function=True
     )
     tolerance: Any = setting(
-        None, "Distance within which a goal is met, or one for each number of a goal, as A,B,C."
+        None,
+        "Distance within which a goal is met, or one for each number of a goal, as A,B,C.",
+        main=True,
     )
     sparse_reward: bool | None = setting(
-        None, "Learn the sparse form of a dense reward; auto does so if an addition needs it."
+        None,
+        "Learn the sparse form of a dense reward; auto does so if an addition needs it.",
+        needs=[_LEARNED],
+        fixed=True,
+        before=False,
     )
     first_threshold: float | None = setting(
         None,
         "How far below its best a dense reward meets a goal, until the env's success flag says "
         "otherwise; auto follows the distance to the goals.",
         above=0,
+        needs=[_LEARNED],
+        fixed=True,
     )
 
     def __post_init__(self) -> None:
@@ -81,6 +97,7 @@ class GoalSettings:
         return dataclasses.replace(task, tolerance=tolerance)
 
 
+@saved_as(_calls_left="ways")
 @dataclasses.dataclass(eq=False)
 class Goals:
     """A task with every part filled in, by declaration or by probing."""
@@ -99,7 +116,7 @@ class Goals:
     ends_at_goal: bool = False  # By what `terminated` says.
     overrides_reward: bool = False  # Of step(), on real steps too.
     overrides_termination: bool = False
-    geometry: Geometry = dataclasses.field(default_factory=Geometry)  # Its quaternions alone.
+    geometry: Geometry = dataclasses.field(default_factory=Geometry)
     _said: set[str] = dataclasses.field(default_factory=set)
 
     @property
@@ -115,7 +132,15 @@ class Goals:
     def reads_info(self) -> bool:
         return any(function.reads_info for function in self.functions)
 
-    def baseline(self, rows: Rows) -> Array:
+    def offset(self, start: Tensor, end: Tensor) -> Tensor:
+        """The shortest way from goal to goal, in tolerances."""
+        return self.geometry.offset(start, end) / self.tolerance
+
+    def distance(self, start: Tensor, end: Tensor) -> Tensor:
+        offset = self.offset(start, end)
+        return offset.__array_namespace__().linalg.norm(offset, axis=-1)
+
+    def baseline(self, rows: Rows) -> Tensor:
         """What the steps pay apart from their goal: for a miss if sparse, and else for a hit."""
         if self.tolerance is None:
             hits = self.reward(rows.with_goals(rows.achieved))
@@ -129,28 +154,57 @@ class Goals:
         far = WELL_OUTSIDE * np.where(np.isfinite(self.tolerance), self.tolerance, 0)
         return self.reward(rows.with_goals(self.geometry.shifted(rows.achieved, -far)))
 
-    def score(self, episode: Steps) -> tuple[Steps, Rows, Array]:
-        """The episode with the learner's rewards, the goals behind them, and their goal terms."""
-        rows = Rows.of(episode)
+    def observe(self, new: NewSteps) -> Steps:
+        """Learns what real steps tell of the task. It may say better which of them succeeded."""
+        return new.steps
+
+    def score(self, steps: Steps) -> tuple[Steps, Rows, Tensor]:
+        """The steps with the learner's rewards, the goals behind them, and their goal terms."""
         for function in self.functions:
-            function.recheck(rows)
+            function.recheck(Rows.of(steps))
         self.note_slow_calls()
-        rewards, shown_next = self.reward(rows), episode.next_observation.desired_goal
+        rows, terms = self.goal_terms(steps)
         if self.overrides_reward:
-            return episode._replace(reward=rewards.copy()), rows, rewards
-        # Where a goal changes, some envs show the new one at once and others a step late.
-        if (shown_next != rows.desired).any():
-            others = self.reward(rows.with_goals(shown_next))
-            late = agree(others, episode.reward) & ~agree(rewards, episode.reward)
-            rows = rows.with_goals(np.where(late[:, None], shown_next, rows.desired))
-            rewards = np.where(late, others, rewards)
-        if (~agree(episode.reward, rewards) & ~episode.terminated).any():
+            return steps._replace(reward=terms), rows, terms
+        if surely_holds(~agree(steps.reward, terms) & ~steps.terminated):
             self.say_once(
                 "step() and compute_reward() give different rewards. Hindsight keeps the "
                 "difference as a part that no goal changes; if a wrapper rescales rewards or "
                 "goals, give it its own compute_reward."
             )
-        return episode, rows, rewards
+        return steps, rows, terms
+
+    def goal_terms(self, steps: Steps) -> tuple[Rows, Tensor]:
+        """Where a goal changes, some envs show the new one at once and others a step late."""
+        rows, shown_next = Rows.of(steps), steps.next_observation.desired_goal
+        terms: Tensor = self.reward(rows)
+        if self.overrides_reward or not may_hold(shown_next != rows.desired):
+            return rows, terms
+        xp, others = terms.__array_namespace__(), self.reward(rows.with_goals(shown_next))
+        late = agree(others, steps.reward) & ~agree(terms, steps.reward)
+        rows = rows.with_goals(xp.where(late[:, None], shown_next, rows.desired))
+        return rows, xp.where(late, others, terms)
+
+    @property
+    def learned(self) -> Any:
+        """The arrays that `observe` changes, if any, which a compiled loop must carry."""
+        return None
+
+    def for_params(self) -> dict[str, Any]:
+        """What it has learned, for params.json."""
+        return {}
+
+    def with_learned(self, learned: Any) -> "Goals":
+        return self
+
+    @property
+    def _calls_left(self) -> Array:
+        return np.array([len(function.batched_calls) for function in self.functions], int)
+
+    @_calls_left.setter
+    def _calls_left(self, counts: Array) -> None:
+        for function, count in zip(self.functions, counts, strict=False):
+            del function.batched_calls[: max(0, len(function.batched_calls) - count)]
 
     def note_slow_calls(self) -> None:
         for name in (one.name for one in self.functions if one.batches_with is None):

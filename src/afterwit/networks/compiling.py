@@ -13,11 +13,6 @@ T = TypeVar("T")
 
 # XLA's newer CPU library takes two to three times as long over a convolution as its older one.
 _FOR_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-_NEEDS_A_VALUE = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
 
 
 class Compiled(Generic[T]):
@@ -30,27 +25,20 @@ class Compiled(Generic[T]):
         self._reals: Any = np.array([value or 0 for value in values.values()], np.float32)
 
         def run(reals: Any, *arguments: Any) -> T:
-            named = () if reals is None else enumerate(values)
-            with tracing.standing_in({n: reals[i] for i, n in named if values[n] is not None}):
+            named = {name: reals[i] for i, name in enumerate(values) if values[name] is not None}
+            with tracing.standing_in(named):
                 return function(*arguments)
 
         self._run = jax.jit(run, compiler_options=options or None)
 
     def __call__(self, *arguments: Any) -> T:
-        result: T = self._attempt(self._run, arguments)
+        result: T = self._run(self._reals, *arguments)
         return result
 
     def ahead_of_time(self, *arguments: Any) -> Callable[..., T]:
         """For arguments of just these shapes."""
-        program = self._attempt(self._run.lower, arguments).compile()
+        program = self._run.lower(self._reals, *arguments).compile()
         return functools.partial(program, self._reals)
-
-    def _attempt(self, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        try:
-            return call(self._reals, *arguments)
-        except _NEEDS_A_VALUE:  # A user's learner may branch on a setting; they are then constants.
-            self._reals = None
-        return call(None, *arguments)
 
 
 def jit(

@@ -6,6 +6,13 @@ import functools
 import numpy as np
 
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    GOALS,
+    IMAGES,
+    Need,
+    off,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part, places
@@ -16,71 +23,116 @@ from afterwit.networks.settings import NetworkSettings
 
 Scales = tuple[Tensor, Tensor]  # What standardises an input: its mean, and one over its deviation.
 
+_NUMBERS = Need(
+    lambda own, run: run["has_numbers"] or own.image_size is not None, "the env shows only images"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class InputSettings:
     """Network inputs"""
 
     frame_stack: int = setting(
-        1, "Number of latest observations that the network sees.", least=1, most=64
+        1, "Number of latest observations that the network sees.", least=1, most=64, fixed=True
     )
     motion_gain: float = setting(
         1.0,
         "Factor on how each stacked image differs from the stack's mean, so that what moves "
         "stands out to a CNN.",
         above=0,
+        needs=[
+            on("convolves", "network is {network}"),
+            Need(lambda own, _: own.frame_stack > 1, "frame_stack is 1"),
+        ],
+        fixed=True,
+        before=1.0,
     )
     relative_goals: bool = setting(
-        False, "Give networks the achieved goal and desired minus achieved, not the desired goal."
+        False,
+        "Give networks the achieved goal and desired minus achieved, not the desired goal.",
+        needs=[GOALS],
+        fixed=True,
     )
     achieved_goal_input: bool | None = setting(
-        True, "Give networks the achieved goal; auto does so if the observation lacks it."
+        True,
+        "Give networks the achieved goal; auto does so if the observation lacks it.",
+        needs=[GOALS, off("relative_goals")],
+        fixed=True,
     )
     normalise_inputs: bool = setting(
-        True, "Standardise the network's inputs by their running mean and standard deviation."
+        True,
+        "Standardise the network's inputs by their running mean and standard deviation.",
+        fixed=True,
+        needs=[_NUMBERS],
     )
     least_deviation: float | None = setting(
         1e-4,
         "Floor on the standard deviation that divides an input; auto is 0.01 or less.",
         above=0,
+        needs=[_NUMBERS, on("normalise_inputs")],
+        fixed=True,
     )
     raw_input_clip: float | None = setting(
-        None, "Clip the network's inputs to this size before they are standardised.", above=0
+        None,
+        "Clip the network's inputs to this size before they are standardised.",
+        above=0,
+        fixed=True,
     )
     input_clip: float = setting(
-        10.0, "Clip the network's inputs to this size after they are standardised.", above=0
+        10.0,
+        "Clip the network's inputs to this size after they are standardised.",
+        above=0,
+        needs=[_NUMBERS, on("normalise_inputs")],
+        fixed=True,
     )
     image_size: int | None = setting(
         None,
         "Average images down to this many pixels a side; 0 keeps every pixel. A dense network "
         "then reads them as plain numbers.",
         least=0,
+        needs=[IMAGES],
+        has_off=False,
+        fixed=True,
     )
     scale_images: bool | None = setting(
-        None, "Scale images by their space's bounds; auto does so unless those are 0 and 255."
+        None,
+        "Scale images by their space's bounds; auto does so unless those are 0 and 255.",
+        needs=[IMAGES],
+        fixed=True,
+        before=False,
+    )
+    image_units: tuple[int, ...] | None = setting(
+        None,
+        "For each image, the byte that an encoder reads as 1.",
+        least=1,
+        found=True,
+        fixed=True,
+        before=(),
     )
     goal_images: bool | None = setting(
-        None, "Read goals as images; auto does so off-policy if they are large arrays of bytes."
+        None,
+        "Read goals as images; auto does so off-policy if they are large arrays of bytes.",
+        fixed=True,
+        before=False,
+        on_host=True,
     )
     critic_only: tuple[str, ...] = setting(
-        (), "Keys of the observation that only the critic sees, and the policy does not need."
+        (),
+        "Keys of the observation that only the critic sees, and the policy does not need.",
+        fixed=True,
     )
     critic_images: bool | None = setting(
         None,
         "Let the critic see the policy's cameras; auto does so unless critic_only is set and "
         "the encoder is built in.",
+        needs=[on("critic_may_see", "no critic sees a camera")],
+        fixed=True,
     )
     goal_estimate: bool | None = setting(
         None,
         "Teach a camera policy to estimate the achieved goal; auto does so if that is critic_only.",
+        fixed=True,
     )
-
-    def idle(self) -> dict[str, str]:
-        names = () if self.normalise_inputs else ("least_deviation", "input_clip")
-        idle = dict.fromkeys(names, "normalise_inputs is off")
-        return idle | (
-            {"achieved_goal_input": "relative_goals is on"} if self.relative_goals else {}
-        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -114,6 +114,10 @@ class Network:
         outputs: Outputs = jax.device_get(self._compiled_step(weights, inputs, *memory))
         return outputs
 
+    def owns(self, weights: Any) -> bool:
+        """Whether these are the policy's weights, and not a critic's or several networks'."""
+        return isinstance(weights, dict) and any(name.startswith("trunk") for name in weights)
+
     def critic(self, width: int = 1) -> "Critic":
         """A critic of the same inputs and settings, with `width` outputs."""
         return Critic(self.preprocessor, width)

@@ -6,6 +6,13 @@ from typing import Literal
 
 from afterwit.core import code
 from afterwit.core.errors import InputError
+from afterwit.core.rules import (
+    CONTINUOUS,
+    Need,
+    equal,
+    off,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.networks.custom import Encoder
 
@@ -23,6 +30,18 @@ Name = Literal[
     "impala_cnn_lstm",
     "keypoints_lstm",
 ]
+_BY_NETWORK = "network is {network}"
+# Off-policy critics are dense after any encoder, unless the whole network is the user's.
+_DENSE = Need(
+    lambda own, run: own.ends_in_mlp or (run["has_critics"] and not own.is_own), _BY_NETWORK
+)
+_WIDE = Need(lambda own, run: own.ends_in_mlp or run["has_critics"] != own.is_own, _BY_NETWORK)
+_HEADED = Need(
+    lambda own, run: own.ends_in_mlp or not (run["has_critics"] and own.is_own), _BY_NETWORK
+)
+_RECURRENT = Need(lambda own, _: own.is_recurrent, _BY_NETWORK)
+_PADDABLE = Need(lambda own, _: own.convolutions in ("cnn", "cnn_small"), _BY_NETWORK)
+_ON_POLICY = on("on_policy", "dqn has only Q values")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,41 +53,75 @@ class NetworkSettings:
         "The encoder, or your own as module:name. Auto is mlp; for large images it is keypoints "
         "under her, ddpg, td3, sac and tqc, and else cnn.",
         or_function=True,
+        fixed=True,
     )
-    layers: int = setting(2, "Hidden layers of a dense network.", least=1, most=32)
+    layers: int = setting(
+        2, "Hidden layers of a dense network.", least=1, most=32, needs=[_DENSE], fixed=True
+    )
     hidden: int | tuple[int, ...] = setting(
         64,
         "Units in each hidden layer, or a list such as 400,300. A network function of your own "
         "gives this many features.",
         least=1,
         most=4096,
+        needs=[_WIDE],
+        fixed=True,
+        main=True,
     )
     activation: Literal["tanh", "relu", "hard_swish"] = setting(
-        "tanh", "Activation function of the hidden layers."
+        "tanh", "Activation function of the hidden layers.", needs=[_DENSE], fixed=True
     )
-    layer_norm: bool = setting(False, "Apply layer normalisation before each hidden activation.")
+    layer_norm: bool = setting(
+        False,
+        "Apply layer normalisation before each hidden activation.",
+        needs=[_DENSE],
+        fixed=True,
+    )
     learned_norm: bool = setting(
-        True, "Give the normalisation of layer_norm a learned gain and shift."
+        True,
+        "Give the normalisation of layer_norm a learned gain and shift.",
+        needs=[_DENSE, on("layer_norm")],
+        fixed=True,
     )
-    critic_norm: bool = setting(True, "Apply RMS normalisation to the critic's hidden layers.")
+    critic_norm: bool = setting(
+        True,
+        "Apply RMS normalisation to the critic's hidden layers.",
+        needs=[_DENSE, off("layer_norm")],
+        fixed=True,
+    )
     weight_init: Literal["orthogonal", "xavier"] = setting(
-        "orthogonal", "How the initial weights of hidden and output layers are drawn."
+        "orthogonal",
+        "How the initial weights of hidden and output layers are drawn.",
+        needs=[_HEADED],
+        fixed=True,
     )
     action_output: Literal["auto", "linear", "tanh"] = setting(
         "auto",
         "Whether the last layer gives the action, or its tanh does; auto suits the algorithm, or "
         "follows init.",
+        fixed=True,
+        found=True,
     )
-    output_scale: float = setting(0.01, "Factor on the initial weights of output layers.", least=0)
+    output_scale: float = setting(
+        0.01,
+        "Factor on the initial weights of output layers.",
+        least=0,
+        needs=[_HEADED],
+        fixed=True,
+    )
     convs: tuple[int, ...] = setting(
         (32, 8, 4, 64, 4, 2, 64, 3, 1),
         "Filters, size and stride of each layer of the network conv_only.",
+        needs=[equal("network", "conv_only")],
+        fixed=True,
     )
     lstm_width: int | None = setting(
         None,
         "Units of an LSTM; auto is 128, 256 after impala_cnn, and 32 off-policy.",
         least=1,
         most=4096,
+        needs=[_RECURRENT],
+        fixed=True,
     )
     lstm_window: int | None = setting(
         None,
@@ -77,24 +130,46 @@ class NetworkSettings:
         "it is the whole episode, or 16 if that may last 64 steps.",
         least=0,
         most=250,
+        needs=[_RECURRENT],
+        fixed=True,
+        before=0,
     )
-    forget_bias: float = setting(3.0, "Added to an LSTM's forget gate; more holds memories longer.")
+    forget_bias: float = setting(
+        3.0,
+        "Added to an LSTM's forget gate; more holds memories longer.",
+        needs=[_RECURRENT],
+        fixed=True,
+    )
     value_network: Literal["shared", "separate"] | None = setting(
         None,
         "Whether the value function shares the policy's encoder; auto separates them under mlp.",
+        needs=[_ON_POLICY, off("only_clones", "bc only copies actions")],
+        fixed=True,
     )
     initial_deviation: float = setting(
         0.6,
         "Standard deviation of continuous actions at the start, in half action ranges.",
         above=0,
+        needs=[_ON_POLICY, CONTINUOUS],
+        fixed=True,
     )
-    dueling: bool = setting(True, "Compute Q as a state's value plus each action's advantage.")
+    dueling: bool = setting(
+        True, "Compute Q as a state's value plus each action's advantage.", fixed=True
+    )
     head_layers: tuple[int, ...] = setting(
-        (), "Widths of the hidden ReLU layers in each head of the Q network."
+        (), "Widths of the hidden ReLU layers in each head of the Q network.", fixed=True
     )
-    head_norm: bool = setting(False, "Apply layer normalisation in the heads of the Q network.")
+    head_norm: bool = setting(
+        False,
+        "Apply layer normalisation in the heads of the Q network.",
+        needs=[on("head_layers")],
+        fixed=True,
+    )
     padded_convs: bool = setting(
-        False, "Pad the convolutions of cnn and cnn_small, so that they take images of any size."
+        False,
+        "Pad the convolutions of cnn and cnn_small, so that they take images of any size.",
+        needs=[_PADDABLE],
+        fixed=True,
     )
 
     def __post_init__(self) -> None:

@@ -19,6 +19,8 @@ class View:
         self.preprocessor, own, spaces = preprocessor, preprocessor.settings, preprocessor.spaces
         goals = [] if own.goal_images else spaces.goal_parts
         self._in_pixels = places(preprocessor.images)
+        self._units = dict.fromkeys(self._in_pixels, 255)
+        self._units.update(zip(self._in_pixels, own.image_units or (), strict=False))
         self._in_vector = places(spaces.state) | places(goals, spaces.zeros().state.size)
         parts = [*self._in_vector, *self._in_pixels]
         self._hidden = [part for part in parts if part.key in own.critic_only]
@@ -35,7 +37,7 @@ class View:
     def part(self, part: Part, inputs: Inputs) -> Tensor:
         """As [row, frame, *shape]. Images run from 0 to 1, and classes are one-hot."""
         if part in self._in_pixels:
-            values = inputs.pixels[..., self._in_pixels[part]].astype("f4") / 255
+            values = inputs.pixels[..., self._in_pixels[part]].astype("f4") / self._units[part]
         else:
             values = inputs.vector[..., self._in_vector[part]]
         return values.reshape(*values.shape[:2], *((part.width,) if part.classes else part.shape))
@@ -47,8 +49,10 @@ class View:
         vector, pixels = (v.reshape(len(v), v.shape[1] * v.shape[2]) for v in chosen)
         if not pixels.size:
             return vector
+        units = np.repeat(np.array([*self._units.values()], "f4"), [p.width for p in self._units])
+        units = np.tile(units[self._kept[1]], inputs.pixels.shape[1]) if np.ptp(units) else units[0]
         return vector.__array_namespace__().concatenate(
-            [vector, pixels.astype("f4") / 255], axis=-1
+            [vector, pixels.astype("f4") / units], axis=-1
         )
 
     @functools.cached_property

@@ -1,75 +1,49 @@
-"""The replay buffer: it stores episodes, and samples n-step transitions from them."""
+"""The replay buffer: a storage, a sampler of it, and the statistics that the sampler needs."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from afterwit.core.settings import Settings, setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale, map_arrays
-from afterwit.goals.outcomes import Outcomes
-from afterwit.replay.episodes import LONGEST_PIECE, EpisodeAssembler
-from afterwit.replay.ring import Layout, Ring, RowSet
+from afterwit.core.steps import Array, Batch, Steps, ValueScale, map_arrays
+from afterwit.goals.new_steps import NewSteps
+from afterwit.maths.arrays import Random
+from afterwit.maths.moments import Tensor
+from afterwit.replay.episodes import EpisodeAssembler
+from afterwit.replay.sampler import Drawn, Sampler, Statistics
 
 
-@dataclasses.dataclass(frozen=True)
-class ReplaySettings:
-    """Replay buffer"""
+class Recorded(NamedTuple):
+    """Episodes that are replayed beside a run's own, from a buffer that is never overwritten."""
 
-    buffer_size: int = setting(
-        1_000_000, "Observations that the replay buffer holds.", above=LONGEST_PIECE
-    )
-    gamma: float | None = setting(
-        None, "The discount factor; auto follows the time limit.", least=0, below=1
-    )
-    horizon_share: float = setting(
-        0.4, "For an automatic gamma, 1 / (1 - gamma) as a share of the time limit.", above=0
-    )
-    n_step: int = setting(2, "Rewards in a return before it bootstraps from Q.", least=1, most=100)
-    reward_scale: float = setting(1.0, "Factor on the rewards that the learner sees.", above=0)
+    buffer: "ReplayBuffer"
+    rows: Callable[[int], Array]  # Which of a batch of that size are theirs.
+    are_imitated: bool  # Then the learner is told.
 
 
-@saved_as(outcomes="outcomes", running="unfinished")
-class ReplayBuffer(Ring):
-    """An episode of T steps takes T + 1 rows, so row + 1 holds a step's next observation."""
+@saved_as(
+    statistics="", _priorities="priorities", running="unfinished", task="task", _shown="shown"
+)
+@dataclasses.dataclass
+class ReplayBuffer:
+    sampler: Sampler
+    storage: Any
+    statistics: Statistics
+    recorded: Recorded | None = None
+    prepare: Callable[[Steps], Steps] = lambda piece: piece  # Before it is stored.
 
-    needs_info = False
-
-    def __init__(
-        self,
-        settings: Settings,
-        like: Observation,  # One observation, as it is stored.
-        action_width: int,
-        frames: int,  # The latest observations that a batch joins, oldest first.
-        outcomes: Outcomes,  # Keeps the range of the rewards.
-    ) -> None:
-        own = settings[ReplaySettings]
-        assert own.gamma is not None, "an automatic discount is resolved with the env"
-        self.settings, self.gamma, self.outcomes = settings, own.gamma, outcomes
-        self._like, self._action_width, self._frames = like, action_width, frames
-        super().__init__(own.buffer_size, self.layout())
-        self.steps = RowSet(self)
-        self.running = EpisodeAssembler(context=frames - 1)
-
-    def layout(self) -> Layout:
-        return {
-            "state": (self._like.state.shape, np.float32),
-            "achieved_goal": (self._like.achieved_goal.shape, np.float32),
-            "desired_goal": (self._like.desired_goal.shape, np.float32),
-            "pixels": (self._like.pixels.shape, np.uint8),
-            "action": ((self._action_width,), np.float32),
-            "reward": ((), np.float32),
-            "terminated": ((), np.bool_),
-            "steps_before": ((), np.int16),
-            "steps_left": ((), np.int16),  # 0 on the row of an episode's last observation.
-        } | ({"frames_before": ((), np.uint8)} if self._frames > 1 else {})
+    def __post_init__(self) -> None:
+        self.running, self.task = EpisodeAssembler(self.storage.frames - 1), self.sampler.task
+        self._priorities = self.storage.priorities
+        self._shown = self.recorded and self.recorded.buffer
 
     def add(self, steps: Steps, is_learning: bool = False) -> None:
         """Stores the episodes that end within `steps`, which are [time, env, ...]."""
         for episode in self.running.add(steps):
             self._store(*episode)
-        if is_learning and len(self.running) > len(self.steps):  # Or most would go unlearned.
+        if is_learning and len(self.running) > self.storage.count():  # Or most would go unlearned.
             self.flush()
 
     def flush(self) -> None:
@@ -77,91 +51,70 @@ class ReplayBuffer(Ring):
         for episode in self.running.flush():
             self._store(*episode)
 
-    def step_columns(self, episode: Steps) -> dict[str, Array]:
-        columns = {"action": episode.action, "reward": episode.reward, "info": episode.info}
-        return (
-            columns
-            | {"terminated": episode.terminated}
-            | self.outcomes.describe(episode, self.gamma)
-        )
-
-    def index(self, rows: Array) -> None:
-        self.steps.add(rows[self.take("steps_left", rows) > 0])
+    def measure(self) -> None:
+        """Comes before sampling, on the host."""
+        for buffer in filter(None, (self, self._shown)):
+            buffer.statistics = buffer.sampler.measured(buffer.statistics, buffer.storage)
 
     def sample(
-        self, rng: np.random.Generator, updates: int, batch_size: int, progress: float
-    ) -> tuple[Batch, Array]:
-        """Batches as [update, row, ...], and the rows that they start from."""
-        rows, weight = self.draw(rng, updates * batch_size, progress)
-        batch = self.batch(rng, rows)._replace(weight=weight)
-        return _in_batches(batch, updates, batch_size), rows.reshape(updates, batch_size)
+        self, rng: Random, updates: int, batch_size: int, progress: float
+    ) -> tuple[Batch, Tensor]:
+        """Batches as [update, row, ...], and the rows of this storage that they start from."""
+        is_recorded = self._mix(batch_size)
+        count, priorities = updates * int((~is_recorded).sum()), self.storage.priorities
+        rows, weight = (
+            priorities.draw(rng, count, progress)
+            if priorities
+            else (self.storage.draw(rng, count), None)
+        )
+        steps = self.at(rows)
+        for choose in self.sampler.row_choosers:
+            steps, weight = choose(steps, weight, rng)
+        batch = _in_batches(self.sampler.batch(steps, rng)._replace(weight=weight), updates)
+        if self._shown and is_recorded.any():
+            theirs, _ = self._shown.sample(rng, updates, int(is_recorded.sum()), progress)
+            xp, order = steps.xp, np.argsort(np.argsort(is_recorded, stable=True))
+            theirs = theirs._replace(weight=xp.ones_like(theirs.reward))
+            batch = map_arrays(lambda *both: xp.concatenate(both, 1)[:, order], batch, theirs)
+        if self.recorded and self.recorded.are_imitated:
+            batch = batch._replace(
+                demonstrated=steps.xp.tile(is_recorded.astype("f4"), (updates, 1))
+            )
+        return batch, steps.rows.reshape(updates, -1)
 
-    def draw(
-        self, rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[Array, Array | None]:
-        """Rows, and any importance weights."""
-        return self.steps.draw(rng, count), None
-
-    def batch(self, rng: np.random.Generator, rows: Array) -> Batch:
-        return self.n_step(rows, self.stored_outcome)
-
-    def n_step(self, rows: Array, outcome: Callable[[Array], tuple[Array, Array]]) -> Batch:
-        """Up to n steps from each row. `outcome` gives the rewards and terminations of steps."""
-        own, last_rows = self.settings[ReplaySettings], rows + self.take("steps_left", rows)
-        total, discount, reached = np.zeros(len(rows), "f4"), np.ones(len(rows), "f4"), rows.copy()
-        for _ in range(own.n_step):
-            going = (reached < last_rows) & (discount > 0)
-            reward, terminated = outcome(np.where(going, reached, rows))
-            total += going * discount * reward
-            discount = np.where(going, discount * self.gamma * ~terminated, discount)
-            reached += going
-        first, last = self.observation(rows), self.observation(reached)
-        return Batch(first, self.take("action", rows), total * own.reward_scale, discount, last)
-
-    def stored_outcome(self, rows: Array) -> tuple[Array, Array]:
-        return self.take("reward", rows), self.take("terminated", rows)
-
-    def observation(self, rows: Array) -> Observation:
-        rows = self.stacks(rows) if self._frames > 1 else rows
-        numbers = (self.floats(name, rows) for name in ("state", "achieved_goal", "desired_goal"))
-        parts = (*numbers, self.take("pixels", rows))
-        return Observation(*(p.reshape(len(rows), self._frames * p.shape[-1]) for p in parts))
-
-    def stacks(self, rows: Array) -> Array:
-        """The rows of each row's frames. An episode's first also stands for those before it."""
-        reach = np.minimum(self.take("frames_before", rows), rows - self.start)
-        return np.asarray(rows[:, None] - np.minimum(np.arange(self._frames)[::-1], reach[:, None]))
+    def at(self, rows: Tensor) -> Drawn:
+        return Drawn(rows, self.storage, self.statistics, self.task)
 
     def blank(self, updates: int, batch_size: int) -> Batch:
         """Of the shapes and types that `sample` gives."""
-        batch = self.n_step(np.zeros(updates * batch_size, int), self.stored_outcome)
-        return _in_batches(batch, updates, batch_size)
+        steps = self.at(np.zeros(updates * batch_size, int))
+        batch = _in_batches(Sampler.batch(self.sampler, steps, np.random.default_rng(0)), updates)
+        return batch._replace(
+            weight=batch.reward if self.storage.priorities else None,
+            demonstrated=batch.reward if self.recorded and self.recorded.are_imitated else None,
+        )
 
     def update_priorities(self, rows: Array, td_errors: Array) -> None:
-        raise NotImplementedError
+        self.storage.priorities.update(rows, td_errors[:, ~self._mix(td_errors.shape[1])])
 
     def value_scale(self) -> ValueScale:
-        factor = self.settings[ReplaySettings].reward_scale
-        return ValueScale(*(factor * value for value in self.outcomes.value_scale(self.gamma)))
+        factor = self.sampler.replay.reward_scale
+        scale: Any = self.sampler.value_scale(self.statistics)
+        lowest, highest, unit = (factor * one for one in scale)
+        if self._shown:
+            xp, theirs = lowest.__array_namespace__(), self._shown.value_scale()
+            lowest, highest = xp.minimum(lowest, theirs.lowest), xp.maximum(highest, theirs.highest)
+        return ValueScale(lowest, highest, unit)
+
+    def _mix(self, batch_size: int) -> Array:
+        return self.recorded.rows(batch_size) if self.recorded else np.zeros(batch_size, bool)
 
     def _store(self, piece: Steps, context: int) -> None:
-        """The first `context` steps are stored already, and are here for their frames alone."""
-        length = len(piece.reward) - context
-        seen = map_arrays(
-            lambda now, then: np.concatenate([now, then[-1:]]),
-            piece.observation,
-            piece.next_observation,
-        )
-        per_step = self.step_columns(piece.at(slice(context, None)))
-        per_step |= {"steps_left": np.arange(length, 0, -1)}
-        columns = dict(zip(("state", "achieved_goal", "desired_goal", "pixels"), seen, strict=True))
-        for name, values in per_step.items():
-            columns[name] = np.zeros_like(values, shape=(len(seen.state), *values.shape[1:]))
-            columns[name][context:-1] = values
-        columns["steps_before"] = np.arange(-context, length + 1).clip(min=0)
-        columns["frames_before"] = np.arange(len(seen.state)).clip(max=self._frames - 1)
-        self.append(columns)
+        piece = self.prepare(piece)
+        new = NewSteps.of_episode(piece.at(slice(context, None)))
+        self.statistics, columns = self.sampler.describe(self.statistics, new)
+        self.storage.store(piece, context, columns)
 
 
-def _in_batches(batch: Batch, *shape: int) -> Batch:
-    return map_arrays(lambda values: values.reshape(*shape, *values.shape[1:]), batch)
+def _in_batches(batch: Batch, updates: int) -> Batch:
+    return map_arrays(lambda v: v.reshape(updates, len(v) // updates, *v.shape[1:]), batch)

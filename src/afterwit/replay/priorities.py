@@ -1,14 +1,18 @@
 """Prioritised replay (Schaul et al., arXiv 1511.05952), in its proportional form."""
 
 import dataclasses
-import functools
 
 import numpy as np
 
+from afterwit.core.rules import (
+    Need,
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Batch
-from afterwit.replay.buffer import ReplayBuffer
+from afterwit.core.steps import Array
+from afterwit.maths.arrays import Random
+from afterwit.replay.ring import Ring
 
 _LEAST_ERROR = 1e-3  # So that every step may be drawn again.
 
@@ -17,23 +21,28 @@ _LEAST_ERROR = 1e-3  # So that every step may be drawn again.
 class PrioritySettings:
     """Replay buffer"""
 
-    prioritised_replay: bool = setting(False, "Replay steps with a large TD error more often.")
+    prioritised_replay: bool = setting(
+        False,
+        "Replay steps with a large TD error more often.",
+        needs=[Need(lambda _, run: run["movement_share"] < 1, "movement_share is 1")],
+        fixed=True,
+        on_host=True,
+    )
     priority_exponent: float = setting(
         0.6,
         "Power of the TD error that gives a step's priority; the paper's alpha.",
         above=0,
         most=1,
+        needs=[on("prioritised_replay")],
     )
     importance_exponent: float = setting(
         0.4,
         "Initial exponent of prioritised replay's importance weights, which rises to 1; beta.",
         least=0,
         most=1,
+        needs=[on("prioritised_replay")],
+        has_off=False,
     )
-
-    def idle(self) -> dict[str, str]:
-        names = () if self.prioritised_replay else ("priority_exponent", "importance_exponent")
-        return dict.fromkeys(names, "prioritised_replay is off")
 
 
 class SumTree:
@@ -66,43 +75,35 @@ class SumTree:
         return nodes - (1 << self._depth)
 
 
-@saved_as(priorities="priorities/leaves", _highest="priorities/highest")
-class Prioritised(ReplayBuffer):
+@saved_as(priorities="leaves", _highest="highest")
+class Priorities:
     """A priority for each step. Under hindsight it follows the goal that it was last drawn with."""
 
-    _highest = 1.0
+    def __init__(self, settings: PrioritySettings, ring: Ring) -> None:
+        self._own, self._ring, self._highest = settings, ring, 1.0
+        self._tree = SumTree(ring.capacity)
 
-    def index(self, rows: Array) -> None:
-        super().index(rows)
-        self._tree.set(rows % self.capacity, (self.take("steps_left", rows) > 0) * self._highest)
+    def add(self, rows: Array, is_step: Array) -> None:
+        self._tree.set(rows % self._ring.capacity, is_step * self._highest)
 
-    def draw(
-        self, rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[Array, Array | None]:
-        slots = self._tree.find(rng.random(count) * self._tree.total)
-        beta = 1 - (1 - self.settings[PrioritySettings].importance_exponent) * (1 - progress)
+    def draw(self, rng: Random, count: int, progress: float) -> tuple[Array, Array]:
+        """Rows, and their importance weights."""
+        slots, ring = self._tree.find(rng.random(count) * self._tree.total), self._ring
+        beta = 1 - (1 - self._own.importance_exponent) * (1 - progress)
         weights = self._tree.leaves[slots] ** -beta
-        rows = self.start + (slots - self.start) % self.capacity
+        rows = ring.start + (slots - ring.start) % ring.capacity
         return rows, (weights / weights.mean()).astype(np.float32)
 
-    def blank(self, updates: int, batch_size: int) -> Batch:
-        batch = super().blank(updates, batch_size)
-        return batch._replace(weight=batch.reward)
-
-    def update_priorities(self, rows: Array, td_errors: Array) -> None:
+    def update(self, rows: Array, td_errors: Array) -> None:
         sizes = np.abs(td_errors.ravel(), dtype=np.float64) + _LEAST_ERROR
-        priorities = sizes ** self.settings[PrioritySettings].priority_exponent
-        self._tree.set(rows.ravel() % self.capacity, priorities)
+        priorities = sizes**self._own.priority_exponent
+        self._tree.set(rows.ravel() % self._ring.capacity, priorities)
         self._highest = max(self._highest, float(priorities.max()))
 
     @property
     def priorities(self) -> Array:
-        return self._tree.leaves[: self.end]
+        return self._tree.leaves[: self._ring.end]
 
     @priorities.setter
     def priorities(self, values: Array) -> None:
         self._tree.set(np.arange(len(values)), values)
-
-    @functools.cached_property
-    def _tree(self) -> SumTree:
-        return SumTree(self.capacity)

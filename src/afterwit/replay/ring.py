@@ -9,6 +9,8 @@ import numpy as np
 from afterwit.core import infos
 from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
+from afterwit.maths.arrays import Random
+from afterwit.maths.moments import Tensor
 
 _INDEX_BYTES = 32  # For each row, in up to two RowSets.
 Layout = dict[str, tuple[tuple[int, ...], Any]]  # The shape and type of a row in each column.
@@ -51,12 +53,10 @@ class Ring:
     def index(self, rows: Array) -> None:
         """Lets a subclass note the rows that have just been appended or restored."""
 
-    def take(self, name: str, rows: Array) -> Array:
+    def take(self, name: str, rows: Tensor) -> Tensor:
         # Not mode="wrap", which subtracts in a loop and so slows down with every lap of the ring.
-        return self._columns[name].take(rows % self.capacity, axis=0)
-
-    def floats(self, name: str, rows: Array) -> Array:
-        return self.take(name, rows).astype(np.float32, copy=False)
+        column = rows.__array_namespace__().asarray(self._columns[name])
+        return column.take(rows % self.capacity, axis=0)
 
     def export(self, rows: Array) -> dict[str, Array]:
         """The rows as arrays that a file can hold."""
@@ -93,5 +93,6 @@ class RowSet:
         self._rows[self._last : self._last + len(rows)] = rows
         self._last += len(rows)
 
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        return self.rows[rng.integers(len(self), size=count)]
+    def draw(self, rng: Random, count: int) -> Tensor:
+        places = rng.integers(len(self), size=count)
+        return places.__array_namespace__().asarray(self.rows)[places]

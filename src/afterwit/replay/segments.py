@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from afterwit.core.rules import (
+    on,
+)
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.replay.ring import Ring, RowSet
@@ -15,20 +18,31 @@ class SegmentSettings:
     """Replay buffer"""
 
     buffer_size: int = setting(
-        50_000, "Observations that the replay buffer holds, over all envs.", least=1
+        50_000,
+        "Observations that the replay buffer holds, over all envs.",
+        least=1,
+        needs=[on("replay_ratio")],
+        fixed=True,
     )
-    learning_starts: int = setting(5000, "Env steps before replay starts.", least=0)
+    learning_starts: int = setting(
+        5000, "Env steps before replay starts.", least=0, needs=[on("replay_ratio")]
+    )
     replay_ratio: float = setting(
-        4.0, "Mean number of replayed rollouts after each new one.", least=0, most=1000
+        4.0,
+        "Mean number of replayed rollouts after each new one.",
+        least=0,
+        most=1000,
+        main=True,
+        on_host=True,
     )
 
     store_frames_once: bool = setting(
-        True, "Rebuild stacked frames when they are replayed, instead of storing each stack."
+        True,
+        "Rebuild stacked frames when they are replayed, instead of storing each stack.",
+        needs=[on("replay_ratio")],
+        fixed=True,
+        before=False,
     )
-
-    def idle(self) -> dict[str, str]:
-        names = () if self.replay_ratio else ("buffer_size", "learning_starts", "store_frames_once")
-        return dict.fromkeys(names, "replay_ratio is 0")
 
 
 class Seen(NamedTuple):

@@ -19,7 +19,7 @@ from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.data.demonstrations import DemoSettings
 from afterwit.envs.make import EnvSource, register_again, versions
-from afterwit.formats import folder, headers, trees, version_1
+from afterwit.formats import folder, headers, trees, version_1, version_2
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
 from afterwit.ranks import launch
@@ -250,7 +250,8 @@ def _restore(
     try:
         state = checkpoint.restore(parts.driver.replay)
         state.setdefault("envs/assisted", np.zeros(collector.vector.size, bool))  # It came later.
-        optional = version_1.OPTIONAL if header["version"] == 1 else ()
+        optional: tuple[str, ...] = version_1.OPTIONAL if header["version"] == 1 else ()
+        optional += version_2.OPTIONAL if header["version"] <= 2 else ()
         trees.restore(parts.driver, state, optional)
         collector.started, collector.dropped = counters.episodes_started, counters.episodes_dropped
         trees.restore(collector, state, optional, "envs")

@@ -12,11 +12,9 @@ from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.drivers.collection import Collector, SignalSettings
-from afterwit.drivers.compiled import choice
 from afterwit.drivers.driver import Driver
 from afterwit.envs import masks
 from afterwit.envs.adapters import NumPyVector
-from afterwit.envs.games.retro import is_retro
 from afterwit.envs.make import AnyEnv, EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
@@ -27,6 +25,9 @@ from afterwit.logs.progress import require_formats
 from afterwit.networks import runtime
 from afterwit.ranks.group import Group
 from afterwit.run import scoring
+from afterwit.training.build import build
+from afterwit.training.probe import probe
+from afterwit.training.resolve import resolve
 
 
 @dataclasses.dataclass
@@ -57,40 +58,39 @@ class Parts:
         if eval_source and eval_source.is_instance and group.size > 1:
             raise InputError("ranks need copies of eval_env; pass a function that returns one.")
         notices: list[str] = []
-        spare = stack.enter_context(source.opened())
-        settings = _for_ranks(settings, group.size, source, spare)
-        mask = masks.find(spare, settings[masks.MaskSettings].action_mask)
+        first = stack.enter_context(source.opened())
+        settings = _for_ranks(settings, group.size, source, first)
+        mask = masks.find(
+            first, settings[masks.MaskSettings].action_mask, may_step=not source.is_instance
+        )
         settings = settings.replace(action_mask=mask)
 
         def vector(size: int, of: EnvSource = source, *, keep_info: bool = False) -> Vector:
             has_workers = (
-                bool(own.workers) and not of.is_instance and "workers" not in settings.idle()
+                bool(own.workers) and not of.is_instance and "workers" not in settings.unused()
             )
             has_workers &= (
                 of is source or not settings.values()["critic_only"]
             )  # It may lack those.
             workers = min(size, max(1, group.share(own.workers))) if has_workers else 0
-            like = spare if of is source else None
+            like = first if of is source else None
             envs = make_vector(of, size, keep_info=keep_info, workers=workers, like=like, mask=mask)
             return stack.enter_context(contextlib.closing(envs))
 
         users: UsersVector | None = None
         test_envs = None
         test_size = math.ceil(min(own.eval_episodes, scoring.ENVS) / group.size)
-        if isinstance(spare, gym.vector.VectorEnv):
-            settings.mark_idle("env is already a vector", "workers")
+        if isinstance(first, gym.vector.VectorEnv):
+            settings = settings.knowing(is_vector=True)
             # Making one may fork, which is safe only until the driver starts JAX.
-            users = UsersVector(spare, borrowed=source.is_instance, closes=False, mask=mask)
+            users = UsersVector(first, borrowed=source.is_instance, closes=False, mask=mask)
             test_envs = vector(test_size, eval_source or source) if test_size else None
         stack.enter_context(runtime.keeping_the_device())
-        driver, settings = chosen.build(
-            chosen.learner, settings, spare, source.is_instance, notices, group
-        )
-        driver, settings = choice.chosen(driver, spare, settings, source.is_instance, notices)
+        found = probe(first, source.is_instance, chosen.learner, settings, group, notices)
+        settings = resolve(chosen.learner, settings, found, notices)
+        driver, settings = build(chosen.learner, settings, found, group, notices)
         stack.enter_context(runtime.one_blas_thread())
-        if is_retro(spare):
-            settings.mark_idle("each emulator has its own process", "workers")
-        if own.workers and "workers" not in settings.idle():
+        if own.workers and "workers" not in settings.unused():
             _require_work_for(own.workers, driver, source)
         signals = settings.get(SignalSettings) or SignalSettings()
         size = 1 if driver.is_offline else group.share(driver.num_envs)
@@ -114,7 +114,7 @@ class Parts:
             envs,
             group.gather,
             group.rank,
-            (spare.spare if isinstance(spare, NumPyVector) else spare) if relabels else None,
+            (first.local_copy if isinstance(first, NumPyVector) else first) if relabels else None,
             driver.store_running_episodes,
         )
         collector = Collector(envs, own.seed, signals, group)

@@ -6,10 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+from afterwit import GoalTask
 from afterwit.config import algorithms
 from afterwit.config.sources import resolve
 from afterwit.drivers.compiled.collection import Played
-from afterwit.drivers.compiled.storage import Storage
+from afterwit.drivers.compiled.draws import drawing
+from afterwit.drivers.compiled.storage import DeviceStorage
 from afterwit.drivers.rollouts import to_rollout
 from afterwit.envs.make import EnvSource
 from afterwit.jax_envs.bit_flipping import BitFlipping
@@ -23,7 +25,11 @@ KEY = np.zeros(2, np.uint32)
 REPLAY = {"cycle_length": CYCLE, "n_step": 3, "reward_scale": 2}
 BONUSES = {"sizing": False, "movement_bonus": 0.2, "novelty_bonus": 0.3, "closeness_bonus": 0.2}
 BONUSES |= {"approach_bonus": 0.2, "approach_from": (0, 1), "count_coasting": False}
-BONUSES |= {"settling_steps": 2}
+BONUSES |= {
+    "settling_steps": 2,
+    "progress_bonus": 0.2,
+    "bonus": lambda steps, _: steps.action[:, 0] / 2000,
+}
 
 
 def parts_for(name, env, **options):
@@ -40,7 +46,7 @@ def as_played(steps, recorded=()):
         index[time] = (index[time - 1] + 1) * ~ended[time - 1]
     seen = steps.observation, steps.action, steps.reward, steps.next_observation
     flags = steps.terminated, ended, steps.success
-    return Played(~steps.broken, index == 0, *seen, *flags, index, recorded)
+    return Played(~steps.broken, index == 0, *seen, *flags, index, np.zeros_like(ended), recorded)
 
 
 def assert_alike(ours, theirs):
@@ -52,46 +58,51 @@ def assert_alike(ours, theirs):
     [
         ("her", Walker(), BONUSES),
         ("her", Walker({"ends": True, "prize": 3.0}), {"sizing": False, "novelty_bonus": 0}),
+        ("her", Walker({"ends": True}), {"sizing": False, "tolerance": 0.3, "novelty_bonus": 0}),
+        (
+            "her",
+            Walker(),
+            {"sizing": False, "task": GoalTask(lambda a, d, _: -1.0 * (abs(a - d).max() > 0.3))},
+        ),
         ("dqn", BitFlipping(4), {"hindsight": "future"}),
     ],
 )
 def test_relabelled_transitions_are_the_hosts(name, env, options):
     parts = parts_for(name, env, **REPLAY, **options)
-    driver, fresh = parts.driver, parts.driver.host.buffer
+    driver = parts.driver
 
     @jax.jit
     def add(rest, storage, played):
-        rest, columns = driver.columns(rest, played, CYCLE)
+        rest, columns = driver.columns(rest, played)
         return rest, storage.with_steps(columns, CYCLE)
 
     @jax.jit
-    def relabel(rest, storage, *asked):
-        sampler = driver.sampler(rest, storage)
-        scale = sampler.outcomes.value_scale(sampler.estimates, sampler.gamma)
-        return sampler.transitions(*asked), scale
+    def relabel(rest, storage, rows, *asked):
+        buffer = driver.buffer(rest, storage)
+        scale = buffer.value_scale()
+        return buffer.sampler.transitions(buffer.at(rows), *asked, None), scale
 
     for seed in range(3):
-        rng, buffer = np.random.default_rng(seed), type(fresh)(**arguments_of(fresh))
+        rng, buffer = (
+            np.random.default_rng(seed),
+            parts_for(name, env, driver="host", **REPLAY, **options).driver.buffer,
+        )
         steps, played = random_play(parts, rng)
         buffer.add(steps)
-        rest, storage = driver.state.rest, Storage.blank(driver._like, STORED)
+        rest, storage = driver.state.rest, DeviceStorage.blank(driver._like, STORED)
         for first in range(0, CYCLE * CYCLES, CYCLE):
             cycle = jax.tree.map(lambda v, first=first: v[first : first + CYCLE], played)
             rest, storage = add(rest, storage, cycle)
 
-        by_number = buffer.steps.rows[buffer.take("action", buffer.steps.rows)[:, 0].argsort()]
+        stored = np.flatnonzero(buffer.storage.steps_left(np.arange(buffer.storage.end)))
+        by_number = stored[buffer.storage.take("action", stored)[:, 0].argsort()]
         rows = rng.integers((CYCLE * CYCLES - STORED) * ENVS, len(by_number), 300)
         near = by_number[np.minimum(rows + ENVS * rng.integers(3, size=300), len(by_number) - 1)]
-        asked = buffer.floats("achieved_goal", near + 1), rng.random(300) < 0.8
+        asked = buffer.storage.after("achieved_goal", near), rng.random(300) < 0.8
         batch, scale = relabel(rest, storage, rows, *asked)
-        assert_alike(2 * np.array(scale), np.array(buffer.value_scale()))
-        assert_alike(batch, buffer.transitions(by_number[rows], *asked))
+        assert_alike(np.array(scale), np.array(buffer.value_scale()))
+        assert_alike(batch, buffer.sampler.transitions(buffer.at(by_number[rows]), *asked, None))
         assert len(np.unique(batch.discount)) > 2
-
-
-def arguments_of(buffer):
-    shapes = {"like": buffer._like, "action_width": buffer._action_width, "frames": 1}
-    return {"goals": buffer.goals, "settings": buffer.settings, **shapes}
 
 
 def random_play(parts, rng):
@@ -120,9 +131,13 @@ def test_each_strategy_draws_evenly_from_the_goals_that_it_may(strategy):
 
     @jax.jit
     def sample(played):
-        rest, columns = driver.columns(driver.state.rest, played, 40)
-        storage = jax.tree.map(jax.numpy.asarray, Storage.blank(driver._like, 40))
-        return driver.sampler(rest, storage.with_steps(columns, 40)).sample(KEY, 40_000)
+        rest, columns = driver.columns(driver.state.rest, played)
+        storage = jax.tree.map(jax.numpy.asarray, DeviceStorage.blank(driver._like, 40))
+        storage = storage.with_steps(columns, 40)
+        batches = drawing(lambda rng: driver.buffer(rest, storage).sample(rng, 1, 40_000, 0), KEY)[
+            0
+        ]
+        return jax.tree.map(lambda values: values[0], batches)
 
     batch = jax.device_get(sample(played))
     rows, goals = batch.action[:, 0].astype(int), batch.observation.desired_goal[:, 0]
@@ -140,10 +155,9 @@ def test_each_strategy_draws_evenly_from_the_goals_that_it_may(strategy):
 
 
 def test_a_rollout_is_the_hosts():
-    parts = parts_for(
-        "ppo", Walker(), rollout_length=32, network="lstm", lstm_width=4, frame_stack=2
-    )
-    driver, host = parts.driver, parts.driver.host
+    options = {"rollout_length": 32, "network": "lstm", "lstm_width": 4, "frame_stack": 2}
+    parts = parts_for("ppo", Walker(), **options)
+    driver, host = parts.driver, parts_for("ppo", Walker(), driver="host", **options).driver
     steps, _ = parts.collector.collect(host.explorer(0), 32)
     host.observe(steps)
     segments, actor = host.buffer.segments(steps), host.test_actor()

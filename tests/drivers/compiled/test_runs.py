@@ -1,11 +1,14 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from safetensors.numpy import load_file
 
 import afterwit
 from extras import require
@@ -13,6 +16,7 @@ from runs import episodes, progress, weights
 from toy_jax_envs import Walker
 
 BITS = {"env_kwargs": {"bits": 4}, "quiet": True, "hidden": 32}
+IN_NUMPY = afterwit.GoalTask(lambda a, d, _: -1.0 * (np.linalg.norm(a - d) > 0.2))
 SMALL = {"sizing": False, "hidden": 8, "layers": 1, "batch_size": 16, "quiet": True}
 
 
@@ -52,6 +56,36 @@ def test_ppo_learns_until_success_and_its_model_is_like_any(tmp_path):
     assert afterwit.export(run.dir, out=tmp_path / "policy.onnx").exists()
 
 
+class Dense(Walker):
+    def compute_reward(self, achieved, desired, info):
+        return -jnp.linalg.norm(achieved - desired)
+
+    def reward(self, state, action, next_state, rng, params=None):
+        return -jnp.linalg.norm(next_state[:2] - 0.3)
+
+    def observation(self, state, rng, params=None):
+        return super().observation(state, rng) | {"desired_goal": jnp.full(2, 0.3)}
+
+    def state_info(self, state, params=None):
+        return {"is_success": jnp.linalg.norm(state[:2] - 0.3) < 0.2}
+
+
+def test_it_learns_a_tolerance_and_takes_demos_and_the_progress_bonus(tmp_path):
+    afterwit.record(lambda _: np.full(2, 0.5, "f4"), Dense(), episodes=3, out=tmp_path / "d.npz")
+    options = {"steps": 1600, "eval_interval": 800, "learning_starts": 400, "eval_episodes": 0}
+    options |= {"demos": tmp_path / "d.npz", "progress_bonus": 0.5, "driver": "compiled", **SMALL}
+    whole = afterwit.train("her", Dense(), out=tmp_path / "a", **options)
+    params = json.loads((whole.dir / "params.json").read_text())
+    assert params["learned_tolerance"] == pytest.approx([0.2, 0.2], rel=0.03)
+    assert float(progress(whole.dir)[-1]["train/cloning_loss"]) > 0
+    state = load_file(whole.dir / "checkpoint" / "state.safetensors")
+    assert 1 < state["rest/progress/top_speed"] < 0.3 * 2**0.5 / 0.19
+
+    afterwit.train("her", Dense(), out=tmp_path / "b", callback=lambda _: True, **options)
+    afterwit.resume(tmp_path / "b", env=Dense(), quiet=True)
+    assert weights(tmp_path / "b") == weights(whole.dir)
+
+
 ON_TWO_DEVICES = f"""
 import afterwit
 options = dict(hindsight="future", steps=3200, eval_interval=1600, eval_episodes=0, **{BITS})
@@ -74,7 +108,7 @@ def test_seeds_as_one_program_on_two_devices_are_the_runs_that_they_would_be_alo
     ("algorithm", "env", "options", "reason"),
     [
         ("her", Walker(), {"prioritised_replay": True}, "prioritised_replay"),
-        ("her", Walker(), {"tolerance": 0.1}, "a tolerance"),
+        ("her", Walker(), {"task": IN_NUMPY}, "JAX cannot trace"),
         ("trpo", Walker(), {}, "this algorithm"),
         ("ppo", "CartPole-v1", {}, "envs not written in JAX"),
     ],

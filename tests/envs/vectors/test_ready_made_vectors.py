@@ -12,6 +12,7 @@ from afterwit.envs.adapters import adapted
 from afterwit.envs.make import EnvSource, time_limit
 from afterwit.envs.vectors import make_vector
 from point_forms import Effort
+from replays import step_rows
 from runs import episodes
 from toy_envs import QUICK, point
 from untrained import parts_of
@@ -41,15 +42,17 @@ def replayed(env, **settings):
         rng, buffer = np.random.default_rng(0), parts.driver.buffer
         steps, _ = parts.collector.collect(lambda *_: rng.uniform(-1, 1, (2, 2)), 45)
         buffer.add(steps)
-        return buffer, buffer.steps.rows, parts.settings.values()
+        return buffer, step_rows(buffer), parts.settings.values()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_replay_holds_true_steps_and_relabels_them(kind):
     buffer, rows, settings = replayed(vector(kind))
     assert len(rows) == 80 and settings["gamma"] == 1 - 1 / 20  # It follows the time limit.
-    now, then = (buffer.take("achieved_goal", rows + k) for k in (0, 1))
-    assert np.allclose(then, (now + 0.2 * buffer.take("action", rows)).clip(-1, 1), atol=1e-5)
+    now, then = (buffer.storage.take("achieved_goal", rows + k) for k in (0, 1))
+    assert np.allclose(
+        then, (now + 0.2 * buffer.storage.take("action", rows)).clip(-1, 1), atol=1e-5
+    )
     everywhere = np.ones(len(rows), bool)
     assert (buffer.outcome(rows, then, everywhere)[2]).all()
     assert not buffer.outcome(rows, then + 0.2, everywhere)[2].any()
@@ -59,8 +62,8 @@ def test_replay_holds_true_steps_and_relabels_them(kind):
 @pytest.mark.parametrize("kind", KINDS[:4])
 def test_a_reward_that_reads_info_gets_that_of_its_own_env_and_step(kind):
     buffer, rows, _ = replayed(vector(kind, lambda: gym.wrappers.TimeLimit(Effort("arrays"), 20)))
-    efforts = [info["effort"] for info in buffer.take("info", rows)]
-    assert np.allclose(efforts, (buffer.take("action", rows) ** 2).mean(1), atol=1e-5)
+    efforts = [info["effort"] for info in buffer.storage.take("info", rows)]
+    assert np.allclose(efforts, (buffer.storage.take("action", rows) ** 2).mean(1), atol=1e-5)
 
 
 def test_a_declared_task_serves_a_vector_with_no_reward_function():

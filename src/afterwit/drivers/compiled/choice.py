@@ -1,113 +1,64 @@
-"""Whether a run gets the compiled driver, and if not, why."""
+"""What keeps a run from being compiled."""
 
+import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
+import numpy as np
 
-from afterwit.additions import goal_choice, movement, objects, prediction
-from afterwit.algorithms.her import HindsightBuffer
+from afterwit.algorithms.learner import Learner
 from afterwit.algorithms.ppo import PPO
-from afterwit.config.run_settings import RunSettings
-from afterwit.core.errors import InputError
-from afterwit.core.settings import Settings
-from afterwit.drivers.collection import SignalSettings
-from afterwit.drivers.compiled import batching, program
-from afterwit.drivers.compiled.off_policy import CompiledOffPolicy
-from afterwit.drivers.compiled.on_policy import CompiledOnPolicy
+from afterwit.core import code
 from afterwit.drivers.compiled.storage import MOST_STEPS
-from afterwit.drivers.driver import Driver
-from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.drivers.on_policy import OnPolicyDriver
-from afterwit.envs import jax_names
+from afterwit.goals.functions import GoalFunction
 from afterwit.goals.task import Goals
+from afterwit.jax_envs.functional import JaxEnv
+from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
-from afterwit.replay.buffer import ReplayBuffer
-
-# The parts of the host's replay that have a traced form. Any other needs the host driver.
-_TRACED = {
-    *HindsightBuffer.__mro__,
-    goal_choice.GoalMix,
-    movement.Movement,
-    movement.Approach,
-    prediction.WithStateChanges,
-}
-_ON_THE_HOST = (
-    "demos",
-    "prioritised_replay",
-    "parameter_noise",
-    "diagnostics",
-    "workers",
-    "goal_images",
-    "image_shift",
-    "curriculum",
-    "progress_bonus",
-    "stall_steps",
-)
 
 
-def chosen(
-    host: Driver, env: Any, settings: Settings, is_instance: bool, notices: list[str]
-) -> tuple[Driver, Settings]:
-    """The host driver, or the compiled one in its place."""
-    wanted = settings[RunSettings].driver
-    stand_in: Any = None if is_instance else jax_names.behind(env)
-    if wanted == "host" or (wanted == "auto" and not stand_in and not batching.current()):
-        return host, settings
-    if reason := next(_lacks(host, settings), None) if stand_in else "envs not written in JAX":
-        if wanted == "compiled":
-            raise InputError(f"The compiled driver does not support {reason}; set driver to host.")
-        if batching.current():
-            raise batching.NotCompiled
-        notices.append(f"The compiled driver does not support {reason}, so the host's is used.")
-        return host, settings.replace(driver="host")
-    if (count := len(program.devices())) > 1:
-        notices.append(f"JAX shares the work out over {count} devices.")
-    settings = settings.replace(driver="compiled")
-    if isinstance(host, OffPolicyDriver):
-        settings.mark_idle("the compiled driver collects and learns in turn", "overlap")
-        return CompiledOffPolicy(host, stand_in.jax_env), settings
-    assert isinstance(host, OnPolicyDriver)
-    return CompiledOnPolicy(host, stand_in.jax_env), settings
-
-
-def _lacks(host: Driver, settings: Settings) -> Iterator[str]:
+def obstacles(learner: Learner, env: JaxEnv, goals: Goals | None) -> Iterator[str]:
+    """If there is none, the task's functions can be traced from then on."""
+    settings, inputs = learner.settings, learner.network.preprocessor
     values = settings.values()
-    yield from (name for name in _ON_THE_HOST if values.get(name))
-    if jax.config.values["jax_enable_x64"]:
-        yield "jax_enable_x64"
-    if values["action_mask"] != "none":
-        yield "action masks"
-    if values["ranks"] > 1:
-        yield "ranks"
-    if settings.get(SignalSettings) not in (None, SignalSettings()):
-        yield "clip_rewards or end_on_life_loss"
-    if type(host) not in (OffPolicyDriver, OnPolicyDriver):
-        yield "this algorithm"
-    assert isinstance(host, OffPolicyDriver | OnPolicyDriver)
-    learner, preprocessor = host.learner, host.learner.network.preprocessor
-    if learner.loops_in_python and type(learner).update is not PPO.update:
-        yield "this algorithm"
-    if preprocessor.may_convolve and compiling.on_cpu():  # They are very slow inside a loop.
-        yield "convolutions on a CPU"
-    if isinstance(host, OffPolicyDriver):
-        if preprocessor.frames > 1:
-            yield "frame_stack or an LSTM off-policy"
-        if values["steps"] > MOST_STEPS:
-            yield f"over {MOST_STEPS:,} steps off-policy"
-        if values["buffer_size"] < host.num_envs * host.cycle_length:
-            yield "a buffer_size below the steps of a cycle"
-        yield from _lacks_in_replay(host.buffer)
+    yield from (
+        name for name, own in settings.rules.items() if own["on_host"] and settings.is_on(name)
+    )
+    is_cloned = "data" in values or (learner.on_policy and settings.is_on("demos"))
+    needs_python = learner.loops_in_python and type(learner).update is not PPO.update
+    reasons = {
+        "jax_enable_x64": jax.config.values["jax_enable_x64"],
+        "action masks": inputs.spaces.mask_width,
+        "ranks": values["ranks"] > 1,
+        "clip_rewards or end_on_life_loss": values.get("clip_rewards")
+        or values.get("end_on_life_loss"),
+        "this algorithm": is_cloned or needs_python,
+        # They are very slow inside a loop.
+        "convolutions on a CPU": inputs.may_convolve and compiling.on_cpu(),
+    }
+    yield from filter(reasons.get, reasons)
+    if learner.on_policy:
+        return
+    reasons = {
+        "frame_stack or an LSTM off-policy": inputs.frames > 1,
+        f"over {MOST_STEPS:,} steps off-policy": values["steps"] > MOST_STEPS,
+        "a buffer_size below the steps of a cycle": values["buffer_size"]
+        < values["num_envs"] * values["cycle_length"],
+        "a hindsight function of your own": code.is_function(values["hindsight"]),
+        "a compute_reward or compute_terminated that reads info": goals and goals.reads_info,
+    }
+    yield from filter(reasons.get, reasons)
+    blank = np.zeros((1, inputs.spaces.goal_width), "f4")
+    for function in goals.functions if goals else ():
+        function.traced = jax.vmap(functools.partial(_for_one_row, function, env))
+        try:
+            jax.eval_shape(function.traced, blank, blank)
+        except Exception:  # It is written in NumPy.
+            yield f"a task whose {function.name} JAX cannot trace"
 
 
-def _lacks_in_replay(buffer: ReplayBuffer) -> Iterator[str]:
-    if isinstance(buffer, goal_choice.UsersGoals):
-        yield "a hindsight function of your own"
-    if isinstance(buffer, objects.OneAtATime):
-        yield "goal_objects"
-    yield from (f"the replay of {k.__name__}" for k in type(buffer).__mro__[1:] if k not in _TRACED)
-    if goals := getattr(buffer, "goals", None):
-        if type(goals) is not Goals or goals.overrides_step:
-            yield "a GoalTask, a tolerance or the sparse form of a dense reward"
-        if goals.reads_info:
-            yield "a compute_reward or compute_terminated that reads info"
+def _for_one_row(function: GoalFunction, env: JaxEnv, achieved: Tensor, desired: Tensor) -> Tensor:
+    if function.name.startswith("compute_"):  # The env's own.
+        return env.goal_function(function.name, achieved, desired, {})
+    goals = (goal.reshape(function.space.shape) for goal in (achieved, desired))
+    return jax.numpy.asarray(function.function(*goals, {}), "f4").reshape(())

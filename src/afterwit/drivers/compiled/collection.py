@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Observation
+from afterwit.core.steps import Observation, Steps
+from afterwit.goals.new_steps import NewSteps
 from afterwit.jax_envs.functional import JaxEnv, blank_states, is_sane, where
 from afterwit.maths.moments import Moments, Tensor
 
@@ -72,7 +73,15 @@ class Played(NamedTuple):
     ended: Tensor
     success: Tensor
     index: Tensor  # Of the step in its episode.
+    has_succeeded: Tensor  # In its episode, before the step.
     recorded: Any  # By the behaviour policy.
+
+    def as_new_steps(self) -> NewSteps:
+        flat: Any = jax.tree.map(lambda v: v.reshape(self.is_step.size, *v.shape[2:]), self)
+        seen = flat.observation, flat.action, flat.reward, flat.next_observation
+        flags = flat.terminated, flat.ended, flat.success, ~flat.is_step
+        steps = Steps(*seen, *flags, np.empty(self.is_step.size, object))
+        return NewSteps(steps, flat.index, flat.has_succeeded)
 
 
 def collect(
@@ -122,7 +131,7 @@ def collect(
         totals = envs.length + 1, envs.total + made.reward, envs.succeeded | (success == 1)
         played = Played(
             *(is_step, envs.ended, envs.observation, action, made.reward, seen),
-            *(made.terminated, ended, success, envs.length, recorded),
+            *(made.terminated, ended, success, envs.length, envs.succeeded, recorded),
         )
         info = {key: made.info[key] for key in info_keys if key in made.info}
         return (Envs(state, seen, ended, *totals), memory), _packed((played, *totals[1:], info))
@@ -172,13 +181,3 @@ def with_rows(moments: Moments, values: Tensor, is_step: Tensor) -> Moments:
     new = Moments(rows, mean, (weights * (values - mean) ** 2).sum((0, 1)))
     updated: Moments = where(rows > 0, moments.merged(new), moments)
     return updated
-
-
-def running_maximum(values: Tensor, episode_start: Tensor, carried: Tensor) -> Tensor:
-    """Over each episode so far, for values of at least 0. `carried` is the last cycle's end."""
-
-    def step(most: Tensor, now: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        most = jnp.maximum(most * ~now[1], now[0])
-        return most, most
-
-    return jax.lax.scan(step, carried, (values, episode_start))[1]

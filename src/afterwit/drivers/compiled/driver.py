@@ -1,26 +1,21 @@
 """What the compiled drivers share: planning cycles, running them, and reading their reports."""
 
 import abc
-import math
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from afterwit.algorithms.learner import Context, Metrics, OptimiserSettings
-from afterwit.config.run_settings import RunSettings
+from afterwit.algorithms.learner import Context, Learner, Metrics, OptimiserSettings
 from afterwit.core import seeds
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Episode
+from afterwit.core.steps import Episode
 from afterwit.drivers.collection import require_some_whole_episodes
 from afterwit.drivers.compiled import batching
 from afterwit.drivers.compiled.collection import Endings, Envs
 from afterwit.drivers.compiled.program import Plan, Program, Shard
-from afterwit.drivers.driver import Driver, require_finite
-from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.drivers.on_policy import OnPolicyDriver
+from afterwit.drivers.driver import Cycle, Done, Driver, in_32_bits, initial_state, require_finite
 from afterwit.jax_envs.functional import JaxEnv
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.actor import Actor
@@ -62,57 +57,55 @@ class Report(NamedTuple):
     _blow_ups_in_a_row="blow_ups_in_a_row",
 )
 class CompiledDriver(Driver):
-    """Takes over from a host driver that has not started, which lends it the learner."""
-
     storage: Any = None  # Too large to copy, so a checkpoint holds `replay` instead.
 
-    def __init__(self, host: OffPolicyDriver | OnPolicyDriver, env: JaxEnv) -> None:
-        self.host, self.env, self.learner = host, env, host.learner
-        self.num_envs, self.cycle_length = host.num_envs, host.cycle_length
-        self.info_keys = host.learner.settings[RunSettings].info_keys
+    def __init__(self, learner: Learner, env: JaxEnv, envs: int, cycle_length: int) -> None:
+        self.learner, self.env, self.values = learner, env, learner.settings.values()
+        self.num_envs, self.cycle_length = envs, cycle_length
+        self.seed, self.info_keys = self.values["seed"], self.values["info_keys"]
         self.cycles = self.updates = self.dropped = self._blow_ups_in_a_row = 0
-        self.state, self._program = self._first_state(), Program(self.cycle)
-
-    @abc.abstractmethod
-    def first_parts(self) -> tuple[Any, Any]:
-        """The state's `memory` and `rest`."""
+        first = initial_state(learner, self.seed), learner.network.preprocessor.initial_moments()
+        seed = seeds.env_seed(self.seed, seeds.Use.LEARNING)
+        self.state: State = in_32_bits(State(*first, Envs.blank(env, envs), (), (), seed))
+        self._program = Program(self.pure_cycle)
 
     @abc.abstractmethod
     def planned(self, plan: Plan, steps: int) -> Plan:
         """Fills in the updates and the exploration of a cycle that follows `steps` steps."""
 
     @abc.abstractmethod
-    def cycle(self, state: State, storage: Any, plan: Plan, shard: Shard) -> tuple[Any, Any, Any]:
+    def pure_cycle(
+        self, state: State, storage: Any, plan: Plan, shard: Shard
+    ) -> tuple[Any, Any, Any]:
         """Collects and learns, as a pure function. It returns a `Report` last."""
 
     def first_storage(self) -> Any:
         return ()
 
-    def constants(self) -> tuple[Any, ...]:
-        """All that `cycle` depends on besides its arguments. Seeds that agree share a program."""
-        values = self.learner.settings.values()
-        return {**values, "seed": None, "schedule": None}, self.learner.network.preprocessor
+    def after_cycles(self) -> None:
+        pass
 
-    def play(
-        self, steps: int, own: RunSettings, progress: Callable[[int, int], float]
-    ) -> tuple[list[Episode], int, Mapping[str, float]]:
-        """Runs cycles until the budget ends, or a test, a kept policy or a clip is due."""
-        plans, start, budget = list[Plan](), steps, own.steps
-        intervals = own.eval_interval, own.save_interval, own.video_interval
-        end = min([budget, *((steps // one + 1) * one for one in intervals if one)])
+    def constants(self) -> tuple[Any, ...]:
+        """All that `pure_cycle` depends on but its arguments. Seeds that agree share a program."""
+        return {**self.values, "seed": None, "schedule": None}, self.learner.network.preprocessor
+
+    def cycle(self, run: Cycle) -> Done:
+        """Several at once, as far as something is due."""
+        plans, budget = list[Plan](), run.settings.steps
+        steps = start = run.counters.steps
+        end = run.next_stop(steps, budget)
         while steps < end and not (plans and self.cycles % _MOST_CYCLES == 0):
-            length = min(self.cycle_length, math.ceil((budget - steps) / self.num_envs))
-            share = progress(budget, steps)
+            length, share = run.length(self, steps), run.counters.progress(budget, steps)
             rate = self.learner.settings[OptimiserSettings].rate(share, steps)
             plan = Plan(self.cycles, length, share, rate, self.updates, 0, False, 0.0)
-            plans.append(_in_32_bits(plan := self.planned(plan, steps)))
+            plans.append(in_32_bits(plan := self.planned(plan, steps)))
             self.cycles, self.updates = self.cycles + 1, self.updates + plan.due
             steps += length * self.num_envs
 
         if self.storage is None:
             self.storage = self.first_storage()
         if batch := batching.current():
-            results = batch.run(self.cycle, self.constants(), self.state, self.storage, plans)
+            results = batch.run(self.pure_cycle, self.constants(), self.state, self.storage, plans)
         else:
             results = self._program.run(self.state, self.storage, plans)
         self.state, self.storage, reports = results
@@ -121,14 +114,13 @@ class CompiledDriver(Driver):
         for plan, report in zip(plans, reports, strict=True):
             if self.replay:
                 self.replay.append({name: v[: plan.length] for name, v in report.rows.items()})
+        run.collector.dropped = self.dropped
+        self.after_cycles()
         learned = [r.metrics for plan, r in zip(plans, reports, strict=True) if plan.due] or [{}]
         metrics = {name: float(np.mean([one[name] for one in learned])) for name in learned[0]}
         require_finite(metrics, self.state.learner.weights)
         mean_rate = float(str(np.mean([plan.learning_rate for plan in plans])))
         return episodes, steps - start, {"learning_rate": mean_rate, **metrics}
-
-    def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
-        raise NotImplementedError("It learns in play().")
 
     def test_actor(self) -> Actor:
         weights = self.learner.test_weights(self.state.learner)
@@ -138,14 +130,11 @@ class CompiledDriver(Driver):
         return self.learner.model_extras(self.state.learner)
 
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
-        self.host.start_from(actor, extras)
-        self.state = self._first_state()
+        learner = initial_state(self.learner, self.seed, actor.weights, extras)
+        self._set(learner=learner, moments=actor.moments)
 
-    def _first_state(self) -> State:
-        host, envs = self.host, Envs.blank(self.env, self.num_envs)
-        seed = seeds.env_seed(host.seed, seeds.Use.LEARNING)
-        state: State = _in_32_bits(State(host.state, host.moments, envs, *self.first_parts(), seed))
-        return state
+    def _set(self, **parts: Any) -> None:
+        self.state = self.state._replace(**in_32_bits(parts))
 
     def _episodes(self, endings: Endings) -> list[Episode]:
         if (outcomes := endings.broken[endings.ended | endings.broken]).size:
@@ -160,10 +149,3 @@ class CompiledDriver(Driver):
             {key: values[row] for key, values in info.items()} for row in range(len(totals[0]))
         ]
         return [Episode(*one) for one in zip(*totals, infos, strict=True)]
-
-
-def _in_32_bits(tree: Any) -> Any:
-    def narrowed(leaf: Any) -> Array:
-        return np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype))
-
-    return jax.tree.map(narrowed, tree)

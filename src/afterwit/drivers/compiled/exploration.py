@@ -1,7 +1,5 @@
-"""The traced form of drivers/exploration.py. A cycle's random numbers are drawn at once."""
+"""Exploring in a compiled loop. A cycle's random numbers are drawn at once."""
 
-import math
-import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -24,20 +22,12 @@ def action_noise(
 ) -> tuple[Behaviour, Any]:
     """The behaviour policy, whose memory is its noise, and its draws as `shape`: [time, env]."""
     own, width = learner.settings[NoiseSettings], learner.network.spaces.action_width
-    decay, size = own.noise_correlation, None
-    if own.noise == "ou":
-        decay, size = 1 - own.ou_theta * own.ou_time_step, math.sqrt(own.ou_time_step)
 
     def behaviour(noise: Tensor, seen: Observation, episode_start: Tensor, draws: Any) -> Any:
-        (normal, uniform), kept = draws, jnp.where(episode_start, 0.0, decay)[:, None]
-        noise = kept * noise + (size or jnp.sqrt(1 - kept**2)) * normal
-        action = learner.act(outputs(seen), noise) + own.action_noise * noise
-        if own.noise_bursts:
-            least = statistics.NormalDist().inv_cdf(1 - own.noise_bursts / 2)
-            action += jnp.sign(noise) * (jnp.abs(noise) > least)
-        action = jnp.where(uniform[:, :1] < own.random_actions, 2 * uniform[:, 1:] - 1, action)
-        action = jnp.where(plan.is_warming_up, own.warm_up_noise * noise, action)
-        return noise, action.clip(-1, 1), ()
+        noise, uniform = own.advanced(noise, episode_start, draws[0]), draws[1]
+        action = learner.act(outputs(seen), noise)
+        action = own.exploring(action, noise, uniform[:, :1], uniform[:, 1:])
+        return noise, jnp.where(plan.is_warming_up, own.warming_up(noise), action), ()
 
     normal = jax.random.normal(keys[0], (*shape, width))
     return behaviour, (normal, jax.random.uniform(keys[1], (*shape, 1 + width)))

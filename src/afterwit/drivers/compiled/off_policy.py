@@ -1,5 +1,6 @@
 """The off-policy cycle as one function: act with noise, store the steps, sample, update."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,67 +8,66 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from afterwit.additions.movement import Movement
-from afterwit.config.run_settings import RunSettings
+from afterwit.algorithms.learner import Learner
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Observation, ValueScale
+from afterwit.core.steps import Observation
 from afterwit.drivers.compiled import exploration
-from afterwit.drivers.compiled.additions import Moves, RecipeSampler
 from afterwit.drivers.compiled.collection import Played, collect, with_rows
+from afterwit.drivers.compiled.draws import Draws, drawing
 from afterwit.drivers.compiled.driver import CompiledDriver, Report, State
-from afterwit.drivers.compiled.outcomes import Outcomes
 from afterwit.drivers.compiled.program import Plan, Shard
-from afterwit.drivers.compiled.storage import Storage
+from afterwit.drivers.compiled.storage import DeviceStorage, HostCopy
 from afterwit.drivers.exploration import EpsilonSettings
-from afterwit.drivers.off_policy import OffPolicyDriver
+from afterwit.drivers.off_policy import OffPolicySettings
 from afterwit.drivers.updates import CompiledUpdates
+from afterwit.goals.outcomes import Outcomes
 from afterwit.jax_envs.functional import JaxEnv, zeros
 from afterwit.maths.moments import Tensor
 from afterwit.networks.actor import Actor
-from afterwit.replay.buffer import ReplaySettings
+from afterwit.replay.buffer import Recorded, ReplayBuffer
 from afterwit.replay.episodes import LONGEST_PIECE
-from afterwit.replay.ring import Ring
+from afterwit.replay.sampler import Sampler
 
 
 @saved_as(updates_due="updates_due", is_fine_tuning="fine_tuning")
 class CompiledOffPolicy(CompiledDriver):
-    host: OffPolicyDriver
-    replay: Ring  # Each of its rows is one step of every env.
+    """The state's `rest` has the sampler's statistics, the demonstrations', and the task's."""
 
-    def __init__(self, host: OffPolicyDriver, env: JaxEnv) -> None:
-        self._goals, self._own = getattr(host.buffer, "goals", None), host.own
-        self._tolerance = self._goals.tolerance if self._goals else None
-        self._outcomes = Outcomes(env, self._goals)
-        self._epsilon = host.learner.settings.get(EpsilonSettings)
-        super().__init__(host, env)
-        self.updates_due, self.is_fine_tuning, own = 0.0, False, host.own
-        per_cycle = (
-            own.updates_per_cycle or own.updates_per_step * self.num_envs * self.cycle_length
-        )
-        self._updates = CompiledUpdates(self.learner, per_cycle, own.moments_from == "batches")
+    replay: HostCopy
+
+    def __init__(
+        self, learner: Learner, env: JaxEnv, sampler: Sampler, demos: Recorded | None
+    ) -> None:
+        self._own = own = learner.settings[OffPolicySettings]
+        super().__init__(learner, env, own.num_envs, own.cycle_length or 0)
+        self._sampler, self._demos, task = sampler, demos, sampler.task
+        self._epsilon = learner.settings.get(EpsilonSettings)
+        self.updates_due, self.is_fine_tuning = 0.0, False
+        per_cycle = own.updates_for(self.num_envs * self.cycle_length)
+        self._updates = CompiledUpdates(learner, per_cycle, own.moments_from == "batches")
+        rest = sampler.first_statistics(self.num_envs) | {"task": task and task.learned}
+        if demos:
+            demos.buffer.measure()
+        rest["shown"] = demos and demos.buffer.statistics
+        self._set(memory=np.zeros((self.num_envs, env.spaces.action_width)), rest=rest)
         self._like = self._blank_columns()
-        self.replay = Ring(
-            self.learner.settings[ReplaySettings].buffer_size // self.num_envs,
+        self.replay = HostCopy(
+            sampler.replay.buffer_size // self.num_envs,
             {name: (column.shape[1:], column.dtype) for name, column in self._like.items()},
         )
-
-    def first_parts(self) -> tuple[Any, Any]:
-        spaces, moves = self.env.spaces, None
-        if isinstance(self.host.buffer, Movement):
-            moves = Moves.first(self.num_envs, spaces.goal_width)
-        noise = np.zeros((self.num_envs, spaces.action_width))
-        return noise, {"outcomes": self._outcomes.first(self.num_envs), "movement": moves}
 
     def planned(self, plan: Plan, steps: int) -> Plan:
         own, count = self._own, plan.length * self.num_envs
         if steps + count >= own.learning_starts:
-            self.updates_due += own.updates_per_cycle or own.updates_per_step * count
+            self.updates_due += own.updates_for(count)
         self.updates_due -= (due := int(self.updates_due))
         is_warming_up = own.learning_starts > 0 and not (self.updates or self.is_fine_tuning)
         epsilon = self._epsilon.at(plan.progress) if self._epsilon else 0.0
         return plan._replace(due=due, is_warming_up=is_warming_up, epsilon=epsilon)
 
-    def cycle(self, state: State, storage: Any, plan: Plan, shard: Shard) -> tuple[Any, Any, Any]:
+    def pure_cycle(
+        self, state: State, storage: Any, plan: Plan, shard: Shard
+    ) -> tuple[Any, Any, Any]:
         network, keys = self.learner.network, [state.key(plan, use) for use in range(3)]
         actor = Actor(network, state.moments, state.learner.weights)
 
@@ -87,7 +87,7 @@ class CompiledOffPolicy(CompiledDriver):
             plan.length,
             self.info_keys,
         )
-        rest, columns = self.columns(state.rest, played, plan.length)
+        rest, columns = self.columns(state.rest, played)
         state = state._replace(envs=envs, memory=memory, rest=rest)
         if self._own.moments_from == "steps":
             seen = actor.features(played.observation).vector
@@ -97,37 +97,62 @@ class CompiledOffPolicy(CompiledDriver):
         metrics |= {"epsilon": plan.epsilon} if self._epsilon else {}
         return state, storage, Report(endings, metrics, columns)
 
-    def columns(self, rest: Any, played: Played, length: Tensor) -> tuple[Any, dict[str, Tensor]]:
-        """The running statistics after these steps, and the steps as replay holds them."""
-        compress = self.learner.network.preprocessor.compress
-        estimates, columns = self._outcomes.describe(rest["outcomes"], played)
-        if (moves := rest["movement"]) is not None:
-            moves, of_movement = moves.after(played, length, self._tolerance, self.learner.settings)
-            columns |= of_movement
+    def columns(self, rest: Any, played: Played) -> tuple[Any, dict[str, Tensor]]:
+        """The statistics after these steps, and the steps as replay holds them."""
+        compress, sampler = self.learner.network.preprocessor.compress, self._knowing(rest)
+        rest, described = sampler.describe(rest, played.as_new_steps())
+        columns = {name: getattr(played, name) for name in ("reward", "terminated", "is_step")}
+        columns |= {name: v.reshape(played.is_step.shape) for name, v in described.items()}
         columns |= compress(played.observation)._asdict()
         columns |= {f"next_{n}": v for n, v in compress(played.next_observation)._asdict().items()}
-        columns |= {name: getattr(played, name) for name in ("reward", "terminated", "is_step")}
         columns |= {
             "action": played.action.astype("f4"),
             "steps_before": played.index % LONGEST_PIECE,
         }
-        return {"outcomes": estimates, "movement": moves}, columns
+        return rest | {"task": sampler.task and sampler.task.learned}, columns
 
-    def sampler(self, rest: Any, storage: Storage) -> RecipeSampler:
-        arguments = self.learner.settings, storage, self._outcomes, rest["outcomes"]
-        return RecipeSampler(*arguments, tolerance=self._tolerance, moves=rest["movement"])
+    def buffer(self, rest: Any, storage: DeviceStorage) -> ReplayBuffer:
+        """For one traced draw."""
+        sampler = self._knowing(rest)
+        if not self._demos:
+            return ReplayBuffer(sampler, storage, dict(rest))
+        own = self._demos.buffer
+        of_demos = dataclasses.replace(own.sampler, outcomes=sampler.outcomes)
+        shown = dataclasses.replace(own, sampler=of_demos, statistics=dict(rest["shown"]))
+        rest = rest | {"shown": shown.statistics}
+        return ReplayBuffer(sampler, storage, rest, self._demos._replace(buffer=shown))
+
+    def after_cycles(self) -> None:
+        """What only the host can work out follows the device from call to call."""
+        if self._sampler.trackers or self.state.rest["task"]:
+            rest = jax.device_get(self.state.rest)
+            task = {"task": self._knowing(rest).task.learned}
+            self._set(rest=self._sampler.measured(rest, self.replay) | task)
+
+    def learned(self) -> dict[str, Any]:
+        task = self._knowing(jax.device_get(self.state.rest)).task
+        return task.for_params() if task else {}
 
     def constants(self) -> tuple[Any, ...]:
-        goals = self._goals
-        known = goals and (goals.hit, goals.miss, goals.ends_at_goal, goals.terminated is None)
-        return *super().constants(), known, np.asarray(self._tolerance).tolist()
+        task = self._sampler.task
+        known = task and (task.hit, task.miss, task.ends_at_goal, task.terminated is None)
+        tolerance = task and not task.learned and np.asarray(task.tolerance).tolist()
+        return *super().constants(), known, tolerance
 
-    def first_storage(self) -> Storage:
+    def _knowing(self, rest: Any) -> Sampler:
+        if not rest["task"]:
+            return self._sampler
+        outcomes = Outcomes(self._sampler.task.with_learned(rest["task"]))
+        return dataclasses.replace(self._sampler, outcomes=outcomes)
+
+    def first_storage(self) -> DeviceStorage:
         """No larger than the budget needs. A resumed run's is filled from `replay`."""
         replay, size = self.replay, self.cycle_length
-        needed = math.ceil(self.learner.settings[RunSettings].steps / self.num_envs)
-        storage = Storage.blank(self._like, min(replay.capacity, max(size, needed)), replay.start)
-        add = jax.jit(Storage.with_steps, donate_argnums=0)
+        needed = math.ceil(self.values["steps"] / self.num_envs)
+        storage = DeviceStorage.blank(
+            self._like, min(replay.capacity, max(size, needed)), replay.start
+        )
+        add = jax.jit(DeviceStorage.with_steps, donate_argnums=0)
         for first in range(replay.start, replay.end, size):
             count, rows = min(size, replay.end - first), replay.export(first + np.arange(size))
             for column in rows.values():
@@ -140,45 +165,44 @@ class CompiledOffPolicy(CompiledDriver):
         self.is_fine_tuning = True
 
     def _learn(
-        self, state: State, storage: Storage, plan: Plan, shard: Shard
+        self, state: State, storage: DeviceStorage, plan: Plan, shard: Shard
     ) -> tuple[State, dict[str, Tensor]]:
         size, own = self._updates.size, self._own
 
         @jax.jit  # So that it is traced once.
-        def some_updates(learner: Any, moments: Any, estimates: Any, done: Tensor) -> Any:
-            sampler = self.sampler(state.rest | {"outcomes": estimates}, storage)
-            rows = sampler.sample(state.key(plan, 3 + done), size * own.batch_size)
-            batches = jax.tree.map(lambda v: v.reshape(size, own.batch_size, *v.shape[1:]), rows)
-            scale = jnp.array(self._outcomes.value_scale(estimates, sampler.gamma))
-            scale *= self.learner.settings[ReplaySettings].reward_scale
-            unit = scale[2] if own.scale_values else jnp.float32(1)
-            context = state.context(plan._replace(updates=plan.updates + done))
-            context = context._replace(scale=ValueScale._make((*scale[:2] / unit, unit)))
+        def some_updates(learner: Any, moments: Any, rest: Any, done: Tensor) -> Any:
+            def sample(draws: Draws) -> tuple[Any, ...]:
+                buffer = self.buffer(rest, storage)
+                batches, _ = buffer.sample(draws, size, own.batch_size, plan.progress)
+                return batches, buffer.statistics, buffer.value_scale()
+
+            batches, rest, scale = drawing(sample, state.key(plan, 3 + done))
+            context = own.context(
+                scale, *state.context(plan._replace(updates=plan.updates + done))[:4]
+            )
             count = jnp.minimum(size, plan.due - done)
             *learned, reports = self._updates.run(
                 learner, moments, shard(batches, 1), count, context
             )
-            return (*learned, sampler.estimates), jax.tree.map(jnp.sum, reports)
+            return (*learned, rest), jax.tree.map(jnp.sum, reports)
 
         def body(carry: Any) -> Any:
             done, learned, sums = carry
             learned, more = some_updates(*learned, done)
             return done + size, learned, jax.tree.map(jnp.add, sums, more)
 
-        first, learned = np.int32(0), (state.learner, state.moments, state.rest["outcomes"])
+        first, learned = np.int32(0), (state.learner, state.moments, state.rest)
         sums = zeros(jax.eval_shape(some_updates, *learned, first)[1])
-        _, (learner, moments, estimates), sums = jax.lax.while_loop(
+        _, (learner, moments, rest), sums = jax.lax.while_loop(
             lambda carry: carry[0] < plan.due, body, (first, learned, sums)
         )
-        state = state._replace(
-            learner=learner, moments=moments, rest=state.rest | {"outcomes": estimates}
-        )
+        state = state._replace(learner=learner, moments=moments, rest=rest)
         return state, {name: total / jnp.maximum(plan.due, 1) for name, total in sums.items()}
 
     def _blank_columns(self) -> dict[str, Any]:
         shape, spaces = (self.cycle_length, self.num_envs), self.env.spaces
         flag, number, index = (np.zeros(shape, kind) for kind in (bool, "f4", "i4"))
         seen, action = spaces.zeros(*shape), np.zeros((*shape, spaces.action_width), "f4")
-        played = Played(flag, flag, seen, action, number, seen, flag, flag, number, index, ())
-        like: dict[str, Any] = jax.eval_shape(self.columns, self.state.rest, played, 1)[1]
+        played = Played(flag, flag, seen, action, number, seen, flag, flag, number, index, flag, ())
+        like: dict[str, Any] = jax.eval_shape(self.columns, self.state.rest, played)[1]
         return like

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from afterwit.algorithms.learner import Learner, OptimiserSettings
 from afterwit.core.steps import Inputs, Observation, Rollout
 from afterwit.drivers.compiled.collection import Played, collect, with_rows
 from afterwit.drivers.compiled.driver import CompiledDriver, Report, State
 from afterwit.drivers.compiled.program import Plan, Shard
-from afterwit.drivers.on_policy import OnPolicyDriver
-from afterwit.drivers.rollouts import RewardSettings
-from afterwit.jax_envs.functional import where, zeros
+from afterwit.drivers.on_policy import RolloutSettings, ScheduleWatch, rollout_buffer
+from afterwit.drivers.rollouts import RewardScaler, RewardSettings
+from afterwit.jax_envs.functional import JaxEnv, where, zeros
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.actor import Actor, Memory
 from afterwit.networks.network import Outputs
@@ -21,18 +22,22 @@ _MOMENTS = ("rows", "mean", "variance")
 
 
 class CompiledOnPolicy(CompiledDriver):
-    host: OnPolicyDriver
-
-    def first_parts(self) -> tuple[Any, Any]:
-        rewards = self.host.rewards.statistics | {"returns": np.zeros(self.num_envs)}
-        return self.host.buffer.memory, rewards
+    def __init__(self, learner: Learner, env: JaxEnv, notices: list[str]) -> None:
+        own = learner.settings[RolloutSettings]
+        super().__init__(learner, env, own.num_envs, own.rollout_length or 0)
+        self._schedule = ScheduleWatch(learner.settings[OptimiserSettings], notices)
+        scaler = RewardScaler(learner.settings[RewardSettings], own.num_envs, learner.allreduce)
+        memory = rollout_buffer(self.test_actor(), self.num_envs, self.cycle_length).memory
+        self._set(memory=memory, rest=scaler.statistics | {"returns": np.zeros(own.num_envs)})
 
     def planned(self, plan: Plan, steps: int) -> Plan:
         """A step from the budget's last few rows would be mostly noise."""
-        self.host.warn_if_schedule_ended(plan.progress)
+        self._schedule.check(plan.progress)
         return plan._replace(due=int(not steps or 2 * plan.length >= self.cycle_length))
 
-    def cycle(self, state: State, storage: Any, plan: Plan, shard: Shard) -> tuple[Any, Any, Any]:
+    def pure_cycle(
+        self, state: State, storage: Any, plan: Plan, shard: Shard
+    ) -> tuple[Any, Any, Any]:
         learner, keys = self.learner, [state.key(plan, use) for use in range(2)]
         actor = Actor(learner.network, state.moments, state.learner.weights)
 
@@ -58,8 +63,12 @@ class CompiledOnPolicy(CompiledDriver):
         return state, storage, Report(endings, metrics, {})
 
     def model_extras(self) -> dict[str, Any]:
-        rewards = {name: self.state.rest[name] for name in self.host.rewards.statistics}
+        rewards = {name: self.state.rest[name] for name in (*_MOMENTS, "largest")}
         return {"rewards": rewards, **super().model_extras()}
+
+    def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
+        self._set(rest=self.state.rest | (extras.pop("rewards") if extras else {}))
+        super().start_from(actor, extras)
 
     def _learn(self, state: State, played: Played, plan: Plan) -> tuple[State, Any]:
         network, (_, _, memory) = self.learner.network, played.recorded

@@ -33,7 +33,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     policy = models.as_policy(policy, network)
     require_finite(arrays_of(policy._actor))
-    normalisation, acting = Normalisation.of(policy.info), Acting(policy._actor, None)
+    normalisation, acting = Normalisation.of(policy.info), Acting(policy._actor)
     if KEY in policy.info and not normalisation.clip:
         normalisation = Normalisation.of({})
         warnings.warn(

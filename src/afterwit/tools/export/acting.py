@@ -7,7 +7,6 @@ import numpy as np
 
 from afterwit.core.spaces import MASK_KEY
 from afterwit.core.steps import Inputs, Observation
-from afterwit.envs.vectors.observation_moments import Normalisation
 from afterwit.maths.moments import Tensor
 from afterwit.networks.actor import Actor, Memory
 
@@ -15,8 +14,8 @@ from afterwit.networks.actor import Actor, Memory
 class Acting:
     """Takes one observation's parts and any memory; returns the action and the next memory."""
 
-    def __init__(self, actor: Actor, normalisation: Normalisation | None) -> None:
-        self._actor, self._normalisation, spaces = actor, normalisation, actor.own_spaces
+    def __init__(self, actor: Actor) -> None:
+        self._actor, spaces = actor, actor.own_spaces
         self.inputs = [(part.label, part.shape) for part in spaces.parts]
         self.outputs = ["action"]
         if spaces.action_mask in ("info", "method"):
@@ -26,8 +25,6 @@ class Acting:
             self.outputs.append("next_memory")
 
     def __call__(self, *arrays: Tensor) -> list[Tensor]:
-        if self._normalisation:  # Then the observation is one array.
-            arrays = (self._normalisation(arrays[0]), *arrays[1:])
         actor, rows = self._actor, (array.reshape(1, -1) for array in arrays)
         spaces = actor.own_spaces
         given = {part: part.encode(next(rows)) for part in spaces.parts}

@@ -2,16 +2,14 @@
 
 from fractions import Fraction
 
-from afterwit.additions import objects
+from afterwit.additions import lists, objects
 from afterwit.additions.features import ExtraFeatures, FeatureSettings
 from afterwit.algorithms.learner import Learner
-from afterwit.config import senses
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import cores, memory
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
-from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import Goals
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
@@ -19,16 +17,18 @@ from afterwit.networks.inputs import InputSettings
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import Group
+from afterwit.training import images
+from afterwit.training.probe import Probe
 
-RECORDS = (NetworkSettings, InputSettings, MaskSettings, FeatureSettings)
 _WINDOW = 16
 
 
-def resolve(settings: Settings, learner: Learner, spaces: Spaces, notices: list[str]) -> Settings:
+def resolve(settings: Settings, learner: Learner, found: Probe, notices: list[str]) -> Settings:
     """Fills in what is automatic about the network and its inputs."""
-    settings = senses.for_images(settings, learner, spaces, notices)
-    settings = senses.for_critic(settings, learner, spaces)
-    settings = senses.for_goal_estimate(settings, learner, spaces)
+    spaces, settings = found.spaces, images.for_env(settings, learner, found)
+    settings = images.for_images(settings, learner, spaces, notices)
+    settings = images.for_critic(settings, learner, spaces)
+    settings = images.for_goal_estimate(settings, learner, spaces)
     own, inputs = settings[NetworkSettings], settings[InputSettings]
     if isinstance(own.hidden, tuple):
         if own.is_own:
@@ -47,25 +47,28 @@ def resolve(settings: Settings, learner: Learner, spaces: Spaces, notices: list[
                 "lstm_window must be at least 1; only ppo, a2c and acer carry a state."
             )
         window = window or _WINDOW
-    if (window or 1) * inputs.frame_stack > senses.MOST_FRAMES:
-        raise InputError(f"lstm_window times frame_stack must be at most {senses.MOST_FRAMES}.")
+    if (window or 1) * inputs.frame_stack > images.MOST_FRAMES:
+        raise InputError(f"lstm_window times frame_stack must be at most {images.MOST_FRAMES}.")
     scales = inputs.scale_images
     if scales is None:
         scales = any(image.byte_range != (0, 255) for image in spaces.images)
     settings = settings.replace(lstm_window=window or 0, scale_images=scales)
-    _mark_idle(settings, learner, spaces)
-    return settings
+    if own.head_norm and not own.head_layers and not learner.on_policy:
+        settings = settings.replace(head_layers=(64,))
+    opens_layers = settings.is_on("normalise_returns") and settings.is_on("pop_art")
+    if own.is_own and (opens_layers or settings.is_on("critic_l2")):
+        raise InputError("critic_l2 and pop_art must see the layers, so not in your own network.")
+    has_critic = learner.on_policy or learner.head in heads.BOUNDED
+    return images.for_small_codes(settings, found).knowing(
+        convolves=own.convolutions,
+        critic_may_see=has_critic and (spaces.images or own.convolutions),
+    )
 
 
 def bind(
-    learner: Learner,
-    settings: Settings,
-    spaces: Spaces,
-    goals: Goals | None,
-    group: Group,
-    envs: int = 1,
+    learner: Learner, settings: Settings, spaces: Spaces, goals: Goals | None, group: Group
 ) -> Learner:
-    """Starts JAX, and gives the learner its network. Ranks share out `envs`."""
+    """Starts JAX, and gives the learner its network and its additions."""
     objects.require_no_obstacle(settings)
     features, precision = settings[FeatureSettings], ()
     if features.goal_direction and goals and goals.tolerance is not None:
@@ -86,47 +89,11 @@ def bind(
     if preprocessor.may_convolve:
         memory.reuse_large_blocks()
     runtime.start_jax(threads, settings[RunSettings].device, group.local_rank)
+    envs = settings.values().get("num_envs", 1) if learner.on_policy else 1  # Ranks share them out.
     allreduce = (
         AllReduce(group.total, Fraction(group.share(envs), envs)) if group.size > 1 else AllReduce()
     )
+    network = Network(preprocessor, learner.head, learner.value_width(spaces))
     return learner.bind(
-        settings, Network(preprocessor, learner.head, learner.value_width(spaces)), allreduce
+        settings, network, allreduce, **lists.for_a_learner(learner, settings, spaces)
     )
-
-
-def _mark_idle(settings: Settings, learner: Learner, spaces: Spaces) -> None:
-    own, idle = settings[NetworkSettings], settings.mark_idle
-    because = f"network is {'your own' if own.is_own else own.network}"
-    has_critic = learner.head in heads.BOUNDED  # Which is dense after any encoder.
-    if not own.ends_in_mlp and (own.is_own or not has_critic):
-        idle(because, "layers", "activation", "layer_norm", "learned_norm", "critic_norm")
-        if has_critic or not own.is_own:
-            idle(because, "hidden", *["output_scale", "weight_init"] * has_critic)
-    elif own.layer_norm:
-        idle("layer_norm is on", "critic_norm")
-    else:
-        idle("layer_norm is off", "learned_norm")
-    if own.network != "conv_only":
-        idle(because, "convs")
-    if own.convolutions not in ("cnn", "cnn_small"):
-        idle(because, "padded_convs")
-    if not own.convolutions:
-        idle(because, "motion_gain")
-    elif settings[InputSettings].frame_stack == 1:
-        idle("frame_stack is 1", "motion_gain")
-    if not own.is_recurrent:
-        idle(because, "lstm_width", "lstm_window", "forget_bias")
-    if not (has_critic or learner.on_policy) or not (spaces.images or own.convolutions):
-        idle("no critic sees a camera", "critic_images")
-    if not own.head_layers:
-        idle("head_layers is empty", "head_norm")
-    if spaces.discrete_actions:
-        idle("the env's actions are discrete", "initial_deviation")
-    else:
-        idle("the env's actions are continuous", "action_mask")
-    if not spaces.images:
-        idle("the env shows no image", "image_size", "scale_images")
-    if spaces.goal_shape is None:
-        idle("the env has no goals", "relative_goals", "achieved_goal_input", "goal_direction")
-        if not spaces.state and settings[InputSettings].image_size is None:
-            idle("the env shows only images", "normalise_inputs", "input_clip")

@@ -10,12 +10,12 @@ from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces, single_spaces
-from afterwit.core.spaces.parts import Part
-from afterwit.envs.make import AnyEnv, time_limit
+from afterwit.core.spaces.parts import Part, places
 from afterwit.networks import heads
 from afterwit.networks.encoders import image_axis
 from afterwit.networks.inputs import InputSettings, Preprocessor, pictures_in
 from afterwit.networks.settings import NetworkSettings
+from afterwit.training.probe import Probe
 
 _SMALLEST = {"cnn": 36, "keypoints": 24}  # Pixels a side, for the network to be chosen by itself.
 _LARGEST_FOR_KEYPOINTS, _SIZE_AS_NUMBERS = 96, 16
@@ -24,12 +24,13 @@ _FRAME_BYTES = 1_300_000_000
 # Convolutions and LSTMs cost far more than dense layers, so their defaults are at most these.
 _COSTLY = {"batch_size": 64, "updates_per_step": 0.4}
 _LSTM_WIDTH = 32
+_LEAST_UNIT, _LARGEST_CODE = 8, 31
 
 
-def for_env(settings: Settings, learner: Learner, env: AnyEnv) -> Settings:
+def for_env(settings: Settings, learner: Learner, found: Probe) -> Settings:
     """Fills in what needs more of the env than its `Spaces`."""
-    network, inputs, spaces = settings[NetworkSettings], settings[InputSettings], Spaces.of(env)
-    limit, shape = time_limit(env), spaces.goal_shape or ()
+    network, inputs, spaces = settings[NetworkSettings], settings[InputSettings], found.spaces
+    limit, shape = found.time_limit, spaces.goal_shape or ()
     if network.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
         if network.lstm_window is None and limit and limit < _LONGEST_WHOLE_WINDOW:
             settings = settings.replace(
@@ -37,7 +38,7 @@ def for_env(settings: Settings, learner: Learner, env: AnyEnv) -> Settings:
             )
         if not (network.lstm_width or learner.on_policy or network.convolutions):
             settings = settings.replace(lstm_width=_LSTM_WIDTH)
-    are_images = len(shape) > 1 and single_spaces(env)[0]["desired_goal"].dtype == np.uint8
+    are_images = len(shape) > 1 and single_spaces(found.env)[0]["desired_goal"].dtype == np.uint8
     if inputs.goal_images and not are_images:
         raise InputError("goal_images needs goals that are arrays of bytes with two or more axes.")
     if inputs.goal_images is None:
@@ -85,6 +86,18 @@ def for_images(
     return settings
 
 
+def for_small_codes(settings: Settings, found: Probe) -> Settings:
+    """A grid of small codes may declare 0 to 255, and would then be all but black to a network."""
+    if settings[InputSettings].image_units is not None:
+        return settings
+    units = []
+    if found.played and found.spaces.images and not settings[InputSettings].scale_images:
+        pixels = found.played.steps.next_observation.pixels
+        largest = (int(pixels[:, at].max()) for at in places(found.spaces.images).values())
+        units = [max(one, _LEAST_UNIT) if 0 < one <= _LARGEST_CODE else 255 for one in largest]
+    return settings.replace(image_units=units if set(units) - {255} else ())
+
+
 def for_critic(settings: Settings, learner: Learner, spaces: Spaces) -> Settings:
     inputs, keys = settings[InputSettings], {part.key for part in spaces.parts}
     if not inputs.critic_only:
@@ -115,7 +128,8 @@ def for_critic(settings: Settings, learner: Learner, spaces: Spaces) -> Settings
 def for_goal_estimate(settings: Settings, learner: Learner, spaces: Spaces) -> Settings:
     inputs = settings[InputSettings]
     has_camera = any(part.key not in inputs.critic_only for part in pictures_in(spaces))
-    learns_it = isinstance(learner, DDPG) and type(learner).__module__.startswith("afterwit.")
+    is_asked = settings.was_asked("goal_estimate") and learner.head in heads.BOUNDED
+    learns_it = isinstance(learner, DDPG) or (is_asked and "data" not in settings.rules)
     inherits_it = inputs.goal_estimate and not settings.was_asked("goal_estimate")  # From init.
     needs = {
         "her, ddpg, td3, sac or tqc": learns_it or inherits_it,
@@ -137,8 +151,7 @@ def for_replay(settings: Settings, spaces: Spaces) -> Settings:
     network = settings[NetworkSettings]
     images = Preprocessor(spaces, settings[InputSettings], network).images
     sees_images = bool(images and (network.convolutions or network.is_own_encoder))
-    if not sees_images:
-        settings.mark_idle("no encoder reads images", "image_shift")
+    settings = settings.knowing(encodes_images=sees_images)
     shift = settings[CameraSettings].image_shift if sees_images else 0
     if settings[CameraSettings].image_shift is not None and not settings.was_asked("image_shift"):
         return settings.replace(
@@ -157,7 +170,7 @@ def for_replay(settings: Settings, spaces: Spaces) -> Settings:
 
 
 def _without(settings: Settings, reason: str, **values: bool) -> Settings:
-    settings.mark_idle(reason, *values)
+    settings.ignore(reason, *values)
     return settings.replace(**values)
 
 

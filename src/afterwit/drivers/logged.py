@@ -1,19 +1,18 @@
 """Replay from logged episodes, read where they lie, so that they are held in memory once."""
 
-import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part
 from afterwit.core.steps import Array, Observation
 from afterwit.data import faults
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
-from afterwit.replay.buffer import ReplayBuffer
+from afterwit.maths.arrays import Random
+from afterwit.networks.inputs import Preprocessor
 from afterwit.replay.episodes import LONGEST_PIECE
+from afterwit.replay.storage import STEPS, Storage
 
 _LEAST_EPISODES_TO_SPLIT = 5  # With fewer, the end of each is held out instead.
 
@@ -38,9 +37,6 @@ class Episodes:
         episode = np.searchsorted(self._steps_by, steps, "right")
         return np.asarray(self.lasts[episode] - self._steps_by[episode] + steps)
 
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        return self.rows_of(rng.integers(len(self), size=count))
-
 
 def split(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Episodes, Episodes]:
     """Episodes to train on, and a `share` that is held out."""
@@ -55,39 +51,36 @@ def split(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Episod
     return training, Episodes(cuts, lasts, data.terminated)
 
 
-@dataclasses.dataclass(frozen=True)
-class Logs:
-    data: Dataset
-    episodes: Episodes
-    spaces: Spaces
-    compress: Any  # The preprocessor's.
+class LoggedStorage(Storage):
+    """Works out each column when its rows are asked for."""
 
-
-class Logged(ReplayBuffer):
-    """Works out each column of a replay buffer when its rows are asked for."""
-
-    def __init__(self, logs: Logs, **arguments: Any) -> None:
-        self.logs = logs
-        super().__init__(**arguments)
-        self.steps = logs.episodes  # type: ignore[assignment]
-        spaces = logs.spaces
+    def __init__(
+        self, data: Dataset, episodes: Episodes, inputs: Preprocessor, info: Array | None
+    ) -> None:
+        """`info` stands for every step's, if the data has none."""
+        self.episodes, self.frames, self._inputs, self._info = episodes, inputs.frames, inputs, info
+        self._columns, spaces = data.columns, inputs.spaces
         achieved, desired = spaces.goal_groups
         groups = {"state": spaces.state, "achieved_goal": achieved, "pixels": spaces.images}
-        groups["desired_goal"] = desired if faults.has_real_goals(logs.data) else achieved
+        groups["desired_goal"] = desired if faults.has_real_goals(data) else achieved
         self._parts = {
-            name: {
-                part: logs.data.columns[faults.column_of(part, logs.data, spaces)] for part in own
-            }
+            name: {part: data.columns[faults.column_of(part, data, spaces)] for part in own}
             for name, own in groups.items()
         }
-        self._any_terminates = logs.episodes.terminated.any()
+        self._any_terminates = episodes.terminated.any()
+
+    def count(self, among: str = STEPS) -> int:
+        return len(self.episodes)
+
+    def draw(self, rng: Random, count: int, among: str = STEPS) -> Array:
+        return self.episodes.rows_of(rng.integers(self.count(), size=count))
 
     def take(self, name: str, rows: Array) -> Array:
-        columns, episodes, spaces = self.logs.data.columns, self.logs.episodes, self.logs.spaces
+        columns, episodes, spaces = self._columns, self.episodes, self._inputs.spaces
         match name:
             case "pixels":
                 pixels = _joined(self._parts[name], rows, np.uint8)
-                small: Array = self.logs.compress(Observation(*[pixels] * 4)).pixels
+                small: Array = self._inputs.compress(Observation(*[pixels] * 4)).pixels
                 return small
             case "action":
                 actions = columns[ACTIONS].take(rows, 0).reshape(len(rows), -1)
@@ -97,8 +90,10 @@ class Logged(ReplayBuffer):
                 return columns[REWARDS].take(rows, 0).reshape(-1).astype(np.float32)
             case "reward":
                 return np.zeros(len(rows), np.float32)
-            case "info":
+            case "info" if INFOS in columns:
                 return columns[INFOS].take(rows)
+            case "info":
+                return np.broadcast_to(np.asarray(self._info), len(rows))
             case "terminated" if not self._any_terminates:
                 return np.zeros(len(rows), bool)
             case "terminated":
