@@ -8,6 +8,7 @@ import afterwit
 from afterwit.cli import main as commands
 from afterwit.config import algorithms, learner_fields
 from afterwit.config.algorithms import ALGORITHMS
+from afterwit.core.settings import rules_of
 
 OWN = "own_off_policy:TwinDDPG"
 
@@ -37,7 +38,10 @@ def test_help_has_a_dozen_settings_on_one_screen_and_help_all_has_every_one(name
     assert max(map(len, short.splitlines())) <= 100
     assert len(help_of("train", name, "-h", columns=80).splitlines()) <= 40
     algorithm = algorithms.find(name)
-    assert algorithm.names - algorithm.lacks <= flags_in(help_of("train", name, "--help-all"))
+    found = {name for name, rules in rules_of(algorithm.records).items() if rules["found"]}
+    every = flags_in(help_of("train", name, "--help-all"))
+    assert algorithm.names - algorithm.lacks - found <= every
+    assert not found & every
 
 
 def test_help_all_groups_the_settings_under_their_records_headings(help_of):

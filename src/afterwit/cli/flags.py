@@ -4,14 +4,16 @@ import argparse
 import dataclasses
 import functools
 import inspect
+import re
 import typing
 from typing import Any, Literal
 
-from afterwit.cli import short_help
 from afterwit.cli.parser import Parser
 from afterwit.config import stable_baselines3
+from afterwit.core import settings
 from afterwit.core.errors import InputError, unknown
 
+_DOZEN = 12
 _FORMATTER = functools.partial(argparse.HelpFormatter, max_help_position=29)
 
 
@@ -50,7 +52,26 @@ def add_settings(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--help-all", action="help", help="show every flag and setting, by topic")
     parser.formatter_class = _FORMATTER
     if {"-h", "--help"} & set(arguments):
-        short_help.show(parser, called, (own, *algorithm.learner.records))
+        rules = settings.rules_of(records)
+        main = [name for name in rules if rules[name].get("main")]
+        # A user's own fields come first, and the learner's most particular ones fill the dozen.
+        rest = settings.rules_of([*algorithm.learner.records[::-1], *records])
+        _show_short_help(parser, called, [*settings.names(own)[: _DOZEN // 2], *main, *rest])
+
+
+def _show_short_help(parser: Parser, called: str, wanted: list[str]) -> None:
+    shown = {a.dest: a for a in parser.actions.values() if a.help != argparse.SUPPRESS}
+    main = [name for name in dict.fromkeys(wanted) if name in shown][:_DOZEN]
+    short = Parser(usage=parser.usage, formatter_class=_FORMATTER, add_help=False)
+    title = f"The main settings of {called}; some [defaults] adapt to the env"
+    group = short.add_argument_group(title)
+    for action in (shown[name] for name in ("algorithm", "env", "out", "preset", *main)):
+        text = re.sub(r"\. .*(?= \[)", ".", action.help or "")  # Its first sentence.
+        form: dict[str, Any] = {"metavar": action.metavar, "nargs": action.nargs}
+        group.add_argument(*action.option_strings or [action.dest], help=text, **form)
+    group.add_argument("--help-all", action="help", help=shown["help_all"].help)
+    short.print_help()
+    short.exit()
 
 
 def add_any_settings(parser: Parser, arguments: list[str]) -> None:
@@ -92,21 +113,20 @@ def _add_flag(parser: Parser, group: Any, field: "dataclasses.Field[Any]", defau
     else:
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
     text = f"{description} [{shown or 'none'}]".replace("%", "%%")
+    kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
+    choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
+    metavar = "|".join(next(choices, ["TEXT" if str in kinds else "N"]))
+    if typing.get_origin(field.type) is tuple:
+        metavar = "A,B"
+    elif len(metavar) > 80:
+        text = text.replace(". ", f". It is one of {metavar.replace('|', ', ')}. ", 1)
+        metavar = "NAME"
+    text = argparse.SUPPRESS if field.metadata.get("found") else text
     shared: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS, "group": group}
     if field.type in (bool, bool | None):
         parser.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **shared)
         parser.add_argument(f"--no-{name}", action="store_false", help=argparse.SUPPRESS, **shared)
-    elif typing.get_origin(field.type) is tuple:
-        parser.add_argument(f"--{name}", metavar="A,B", help=text, **shared)
     else:
-        kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
-        choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
-        metavar = "|".join(next(choices, ["TEXT" if str in kinds else "N"]))
-        if len(metavar) > 80:
-            metavar, text = (
-                "NAME",
-                text.replace(". ", f". It is one of {metavar.replace('|', ', ')}. ", 1),
-            )
         parser.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
 
 
