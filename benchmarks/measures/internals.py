@@ -1,5 +1,6 @@
 """The few measures that the public interface cannot give. They alone follow afterwit's insides."""
 
+import dataclasses
 import json
 import shutil
 import statistics
@@ -25,56 +26,46 @@ def rewards(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     It is for envs that never terminate, and keep one goal through an episode.
     """
     from afterwit.algorithms.her import Hindsight
-    from afterwit.config.algorithms import ALGORITHMS
 
     transitions, counts = Hindsight.transitions, np.zeros(3, int)
     reward = afterwit.make_env(task.env).get_wrapper_attr("compute_reward")
 
     def checked(sampler, steps, goals, relabelled, rng):
-        batch, take = transitions(sampler, steps, goals, relabelled, rng), steps.storage.take
-        n_step, gamma = sampler.replay.n_step, sampler.gamma
-        for index, row in enumerate(steps.rows[:_CHECKED_ROWS]):
-            goal = goals[index] if relabelled[index] else take("desired_goal", row)
-            length = min(n_step, int(take("steps_left", row)))
-            achieved = take("achieved_goal", row + 1 + np.arange(length))
-            paid = [float(reward(one.copy(), goal.copy(), {})) for one in achieved]
+        batch = transitions(dataclasses.replace(sampler, bonuses=()), steps, goals, relabelled, rng)
+        pursued = np.where(relabelled[:, None], goals, steps.before("desired_goal"))
+        lengths = np.minimum(sampler.replay.n_step, steps.steps_left())
+        later = [steps.later(np.minimum(t, lengths - 1)) for t in range(lengths.max())]
+        achieved = np.stack([one.after("achieved_goal") for one in later], axis=1)
+        for row, (goal, length) in enumerate(zip(pursued[:_CHECKED_ROWS], lengths, strict=False)):
+            paid = [float(reward(one.copy(), goal.copy(), {})) for one in achieved[row, :length]]
             pairs = (
-                (batch.reward[index], sum(gamma**t * one for t, one in enumerate(paid))),
-                (batch.discount[index], gamma**length),
-                (batch.observation.desired_goal[index], goal),
-                (batch.next_observation.desired_goal[index], goal),
-                (batch.next_observation.achieved_goal[index], achieved[-1]),
+                (batch.reward[row], sum(sampler.gamma**t * one for t, one in enumerate(paid))),
+                (batch.discount[row], sampler.gamma**length),
+                (batch.observation.desired_goal[row], goal),
+                (batch.next_observation.desired_goal[row], goal),
+                (batch.next_observation.achieved_goal[row], achieved[row, length - 1]),
             )
             is_wrong = not all(np.allclose(*pair, atol=1e-5) for pair in pairs)
-            counts[:] += 1, relabelled[index], is_wrong
+            counts[:] += 1, relabelled[row], is_wrong
         return batch
 
-    no_bonus = {name: 0 for name in ALGORITHMS["her"].names if name.endswith("_bonus")}
     with mock.patch.object(Hindsight, "transitions", checked):
-        _train(task, seed, folder, **no_bonus)
+        _train(task, seed, folder)
     figures = dict(zip(("checked", "relabelled", "wrong"), counts.tolist(), strict=True))
-    return figures | {"ok": int(figures["checked"] > 0 == figures["wrong"])}
+    return figures | {"ok": int(figures["checked"] > 0 and not figures["wrong"])}
 
 
 def sampling(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    """The median time to draw a batch of 256 from a buffer that is full of one episode."""
-    from afterwit.config.algorithms import ALGORITHMS
-    from afterwit.core.settings import Settings
-    from afterwit.envs import trial
-    from afterwit.envs.goals import goals_of
-    from afterwit.networks.inputs import InputSettings, Preprocessor
-    from afterwit.networks.settings import NetworkSettings
-    from afterwit.training.build import replay_buffer
+    """The median time to draw a batch of 256, once a short run's steps fill its buffer."""
+    from afterwit.replay.buffer import ReplayBuffer
 
-    played = trial.play(afterwit.make_env(task.env), 0, 50, 50)
-    settings = Settings(ALGORITHMS["her"].records, task.settings)
-    inputs = Preprocessor(played.spaces, settings[InputSettings], settings[NetworkSettings])
-    goals = goals_of(played, afterwit.GoalTask(), [])
-    replay = replay_buffer(settings, inputs, goals, task.settings["buffer_size"])
-    while replay.storage.end < task.settings["buffer_size"]:
-        replay.add(played.steps.at((slice(None), None)))
-    rng = np.random.default_rng(seed)
-    seconds = _seconds(lambda: replay.sample(rng, 20, 256, 0), 200)
+    with mock.patch.object(ReplayBuffer, "add", autospec=True, side_effect=ReplayBuffer.add) as add:
+        _train(task, seed, folder)
+    for _ in range(task.settings["buffer_size"] // task.steps):
+        for call in add.call_args_list:
+            ReplayBuffer.add(*call.args, **call.kwargs)
+    buffer, rng = add.call_args.args[0], np.random.default_rng(seed)
+    seconds = _seconds(lambda: buffer.sample(rng, 20, 256, 0), 200)
     return {"ms_a_batch": round(1000 * seconds / 20, 3)}
 
 
