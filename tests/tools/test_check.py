@@ -1,9 +1,14 @@
+import json
+import re
+import types
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import afterwit
 from afterwit.cli.main import main
+from afterwit.envs import trial
 from point_forms import FORMS, Ending, OneRow
 from toy_envs import Point, point
 
@@ -113,3 +118,107 @@ def test_the_command_covers_every_topic_and_exits_by_the_verdict(capsys):
     assert "sparse: 0 within 0.05 of the goal, else -1" in printed
     assert main(["check", "toy_envs:Point-v0", "--env-kwargs", '{"hit": -1}']) == 1
     assert main(["check", "FetchPush-v1"]) == 2
+
+
+class Timed(Point):
+    """As in robosuite, resets and the first step are slow, and the horizon terminates."""
+
+    def __init__(self, horizon, fails=0.0):
+        super().__init__()
+        self.horizon, self.fails, self.compiling = horizon, fails, 14
+
+    def reset(self, **options):
+        Clock.now, self.steps = Clock.now + 2, 0
+        return super().reset(**options)
+
+    def step(self, action):
+        Clock.now, self.steps = Clock.now + 1 / 80, self.steps + 1
+        Clock.now, self.compiling = Clock.now + self.compiling, 0
+        seen, reward, _, _, info = super().step(action)
+        has_failed = self.np_random.random() < self.fails
+        return seen, reward, self.steps == self.horizon or has_failed, False, info
+
+
+class Clock:
+    now = 0.0
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    monkeypatch.setattr(trial, "time", types.SimpleNamespace(perf_counter=lambda: Clock.now))
+
+
+@pytest.mark.parametrize(
+    "env",
+    [lambda: Timed(300), lambda: gym.wrappers.TimeLimit(Timed(300), 300), Timed(40)],
+    ids=["bare", "under a TimeLimit", "an instance"],
+)
+def test_a_slow_env_gets_its_true_speed_and_its_time_limit_is_found_out(env, slow):
+    found = troubles(afterwit.check(env))
+    assert found["speed", "warning"].startswith("80 steps a second and 2 seconds a reset")
+    assert "return truncated" in found["termination", "warning"]
+
+
+def test_an_instance_whose_episodes_outlast_the_check_is_not_passed(slow):
+    assert ("termination", "skipped") in troubles(
+        afterwit.check(gym.wrappers.TimeLimit(Timed(300), 300))
+    )
+
+
+@pytest.mark.parametrize(("horizon", "is_named"), [(12, True), (None, False)])
+def test_a_time_limit_is_told_from_failures(horizon, is_named):
+    assert ("return truncated" in str(afterwit.check(lambda: Timed(horizon, 0.06)))) == is_named
+
+
+@pytest.mark.parametrize(("pushed_at", "moved"), [(None, "0 of"), (15, "40 of")])
+def test_an_object_that_only_settles_has_not_been_moved(pushed_at, moved):
+    class Settling(Timed):
+        def observe(self):
+            height = 0.1 * max(0, 6 - self.steps) + 0.3 * (self.steps >= (pushed_at or np.inf))
+            return super().observe() | {"achieved_goal": np.array([0, height])}
+
+    assert f"achieved goal in {moved}" in str(afterwit.check(lambda: Settling(20)))
+
+
+def test_a_failure_names_its_place():
+    def build():
+        return json.loads("{")
+
+    gym.register("Unbuildable-v0", build)
+    place = rf"at .*decoder\.py:\d+ in raw_decode, from {re.escape(__file__)}:\d+ in build"
+    with pytest.raises(afterwit.InputError, match=place):
+        afterwit.check("Unbuildable-v0")
+    assert f"{__file__}:" in str(afterwit.check(with_step(lambda *_: 1 / 0)))
+
+
+def reading(entry):
+    class Reading(Point):
+        def compute_reward(self, achieved, desired, info):
+            small = np.linalg.norm(achieved - desired, axis=-1) / 100
+            return -np.sum(info.get("entry", 0)) - small
+
+        def step(self, action):
+            seen, _, *flags, info = super().step(action)
+            info["entry"] = entry(seen["achieved_goal"] - seen["desired_goal"], action)
+            return seen, self.compute_reward(seen["achieved_goal"], self.goal, info), *flags, info
+
+    return lambda: gym.wrappers.TimeLimit(Reading(), 20)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        lambda offset, _: np.linalg.norm(offset),
+        lambda offset, _: 100 * abs(offset[1]),
+        lambda offset, _: np.tanh(3 * np.linalg.norm(offset)),
+        lambda offset, _: offset**2,
+    ],
+)
+def test_a_reward_that_reads_the_real_goals_distance_is_refused(entry, tmp_path):
+    assert "reads info['entry']" in troubles(afterwit.check(reading(entry)))["batches", "failure"]
+    with pytest.raises(afterwit.InputError, match="holds only for the real goal"):
+        afterwit.train("her", reading(entry), out=tmp_path / "run")
+
+
+def test_a_reward_may_read_what_no_goal_changes():
+    assert afterwit.check(reading(lambda _, action: np.square(action).sum())).ok

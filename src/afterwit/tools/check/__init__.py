@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from afterwit.additions import hidden_goals
-from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import build
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import masks, trial
 from afterwit.envs.goals import for_known_env, goals_of
-from afterwit.envs.make import EnvLike, EnvSource
+from afterwit.envs.make import EnvLike, EnvSource, located
 from afterwit.goals.task import GoalSettings, GoalTask
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.tools.check.data import check_data
@@ -21,6 +21,7 @@ from afterwit.tools.check.episodes import (
     check_success,
     check_termination,
     fail_fast_warning,
+    with_whole_episodes,
 )
 from afterwit.tools.check.findings import Checkup as Checkup
 from afterwit.tools.check.findings import Finding, Said
@@ -30,7 +31,7 @@ from afterwit.tools.check.goals import (
     check_movement,
     check_reward,
 )
-from afterwit.tools.check.observations import check_observations, check_senses, check_spaces
+from afterwit.tools.check.observations import check_inputs, check_observations, check_spaces
 
 _EPISODES, _EPISODES_OF_AN_INSTANCE = 40, 2
 _SECONDS = 3.0
@@ -78,7 +79,7 @@ def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
             yield said
         except Exception as error:
             ours = isinstance(error, Error)
-            said.append(("failure", str(error) if ours else f"The env raised {describe(error)}."))
+            said.append(("failure", str(error) if ours else f"The env raised {located(error)}."))
         findings.extend(Finding(name, *one) for one in said)
 
     with source.opened() as one:
@@ -86,15 +87,17 @@ def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
         with topic("spaces") as said:
             said += check_spaces(one)
             episodes = _EPISODES_OF_AN_INSTANCE if source.is_instance else _EPISODES
-            mask = masks.find(one, None)
+            mask = masks.find(one, None, may_step=True)
+            trial.play(one, 2, 1, 1, mask=mask)  # A first step may compile for many seconds.
             played = trial.play(one, 0, episodes, LONGEST_PIECE, seconds=_SECONDS, mask=mask)
+            played = played if source.is_instance else with_whole_episodes(played)
             said += check_observations(played)
         if played is None:
             return Checkup(tuple(findings))
         with topic("seeding") as said:
             said.append(check_seeding(played, source.is_instance))
         with topic("senses") as said:
-            said += check_senses(played)
+            said += check_inputs(played)
         if hidden_goals.are_hidden(played.episodes):
             episodes_with_goals = list(map(hidden_goals.with_first_goal, played.episodes))
             played = dataclasses.replace(played, episodes=episodes_with_goals)
@@ -110,9 +113,9 @@ def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
             with topic("reward") as said:
                 said += check_reward(goals, played)
         with topic("termination") as said:
-            said.append(check_termination(goals, played))
             if warning := fail_fast_warning(played, has_goals=played.spaces.goal_shape is not None):
                 said.append(("warning", warning))
+            said.append(check_termination(goals, played))
         with topic("success") as said:
             said.append(check_success(played))
         if played.spaces.goal_shape is not None:

@@ -1,10 +1,12 @@
 """Checks of a goal env's reward function, and of what hindsight can learn from it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from afterwit.additions.movement import LEAST_MOVE
+from afterwit.core.steps import Steps
 from afterwit.envs.goals import play_for
 from afterwit.envs.trial import Trial
 from afterwit.goals.functions import agree
@@ -12,6 +14,8 @@ from afterwit.goals.task import Goals, GoalTask
 from afterwit.tools.check.findings import Said
 
 _SHORT = 20  # Steps of an episode that is played to look for hidden state.
+_SETTLING = 30  # The most steps in which an object drops into place.
+_REST = 4  # Steps without a move. A fall starts, and a bounce turns, in fewer.
 
 
 def check_batches(goals: Goals, played: Trial) -> Said:
@@ -81,10 +85,7 @@ def check_movement(goals: Goals | None, played: Trial) -> Said:
     tolerance = goals.tolerance if goals else None
     spread = np.ptp(played.steps.observation.desired_goal, axis=0).max()
     least = spread / 1000 if tolerance is None else tolerance * LEAST_MOVE
-    moved = sum(
-        bool((abs(e.next_observation.achieved_goal - e.observation.achieved_goal) > least).any())
-        for e in played.episodes
-    )
+    moved = sum(_was_moved(episode, least) for episode in played.episodes)
     said = f"Random play moved the achieved goal in {moved} of {len(played.episodes)} episodes."
     if moved:
         return "ok", said
@@ -93,3 +94,11 @@ def check_movement(goals: Goals | None, played: Trial) -> Said:
         f"{said} Hindsight learns only from those that do: see that achieved_goal is updated, "
         "or start some episodes next to the object.",
     )
+
+
+def _was_moved(episode: Steps, least: Any) -> bool:
+    """A move that begins with the episode and then stops for good is an object that settles."""
+    change = episode.next_observation.achieved_goal - episode.observation.achieved_goal
+    moves = np.flatnonzero((np.abs(change) > least).any(axis=1))
+    rests = np.diff([-1, *moves, len(change)]) > _REST
+    return bool(moves.size and (rests[:-1].any() or not rests[-1] or moves[-1] >= _SETTLING))

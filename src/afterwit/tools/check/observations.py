@@ -18,7 +18,7 @@ from afterwit.tools.check.findings import Said
 
 
 def check_spaces(env: AnyEnv) -> Iterator[Said]:
-    spaces, seen = Spaces.of(env), single_spaces(env)[0]
+    spaces, seen = Spaces.of(env, "observation"), single_spaces(env)[0]
     sizes = f"Observations have {spaces.state_width} numbers"
     sizes += f" and {len(spaces.images)} images" if spaces.images else ""
     sizes += f", goals {spaces.goal_width}, and actions {spaces.action_width}."
@@ -71,7 +71,7 @@ def check_observations(played: Trial) -> Iterator[Said]:
         )
 
 
-def check_senses(played: Trial) -> Iterator[Said]:
+def check_inputs(played: Trial) -> Iterator[Said]:
     spaces, steps = played.spaces, played.steps
     if isinstance(played.env, gym.vector.VectorEnv):
         yield "ok", f"It is a vector of {played.env.num_envs} envs; the findings are of its first."
