@@ -66,10 +66,7 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["observation", "method", "late"])
 def test_ppo_takes_no_illegal_action_in_training_tests_or_records(source, tmp_path):
-    asked = {"action_mask": "info"} if source == "late" else {}
-    run = afterwit.train(
-        "ppo", lambda: Doors(source), out=tmp_path / "run", num_envs=2, **PPO, **asked
-    )
+    run = afterwit.train("ppo", lambda: Doors(source), out=tmp_path / "run", num_envs=2, **PPO)
     assert run.policy.info["action_mask"] == source.replace("late", "info")
     assert afterwit.evaluate(run.dir, lambda: Doors(source), episodes=5).mean_length == 7
     if source != "late":
@@ -122,13 +119,13 @@ def test_a_run_resumes_with_masks_and_they_can_be_switched_off(run, tmp_path):
         masks.find(Doors(), "method")
 
 
-def test_a_mask_that_only_step_gives_is_not_ignored_in_silence(tmp_path):
+def test_a_mask_that_a_run_ignores_is_not_ignored_in_silence(tmp_path):
     class Lenient(Doors):
         def step(self, action):
             self.open[:] = 1
             return super().step(action)
 
-    afterwit.train("ppo", lambda: Lenient("late"), out=tmp_path, num_envs=2, **PPO)
+    afterwit.train("ppo", Lenient, out=tmp_path, num_envs=2, action_mask="none", **PPO)
     assert (tmp_path / "log.txt").read_text().count("--action-mask info obeys it") == 1
 
 

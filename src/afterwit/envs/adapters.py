@@ -132,10 +132,6 @@ class NumPyVector(gym.vector.VectorWrapper):
         weakref.finalize(self, copy.close)
         return copy
 
-    @property
-    def spare(self) -> Any:
-        return self.local_copy
-
     def members_have(self, name: str) -> bool:
         """Asking a member in a subprocess for what it does not have would end that process."""
         if name not in self._members_have:

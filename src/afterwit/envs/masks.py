@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from afterwit.core.errors import InputError, describe
+from afterwit.core.rules import DISCRETE
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Episode
@@ -25,6 +26,9 @@ class MaskSettings:
         None,
         "Where the env says which discrete actions are allowed: the action_mask key of its "
         "observation or info, or its action_masks method or attribute. Auto looks in all three.",
+        needs=[DISCRETE],
+        fixed=True,
+        before="none",
     )
 
 

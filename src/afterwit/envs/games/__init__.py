@@ -11,7 +11,8 @@ import gymnasium as gym
 
 from afterwit.core import code
 from afterwit.core.errors import InputError
-from afterwit.core.settings import Settings, names, setting
+from afterwit.core.rules import Need
+from afterwit.core.settings import Settings, setting
 
 Kind = Literal["atari", "retro", "none"]
 
@@ -27,54 +28,63 @@ TWINS = {
     "sticky_actions": "repeat_action_probability",
     "max_game_steps": "max_episode_steps",
 }
-_ONLY = {
-    "atari": ("noop_max", "press_fire"),
-    "retro": ("start_states", "buttons", "allow_backtracking"),
-}
+
+
+def _rules(*kinds: Kind) -> dict[str, Any]:
+    """Of a setting that prepares these kinds of games."""
+    is_game = Need(lambda own, _: own.preprocess != "none", "the env is not prepared as a game")
+    fits = Need(lambda own, _: own.preprocess in (None, *kinds), "the game is {preprocess}'s")
+    return {"fixed": True, "needs": [is_game, fits]}
+
+
+_ON_GAMES, _ON_ATARI, _ON_RETRO = _rules("atari", "retro"), _rules("atari"), _rules("retro")
 
 
 @dataclasses.dataclass(frozen=True)
 class GameSettings:
     """Atari and retro games"""
 
-    preprocess: Kind | None = setting(None, "How a game is prepared; auto goes by the env's id.")
+    preprocess: Kind | None = setting(
+        None, "How a game is prepared; auto goes by the env's id.", fixed=True, before="none"
+    )
     frame_skip: int | None = setting(
-        None, "Frames of a game for each action; auto is 4.", least=1, most=100
+        None, "Frames of a game for each action; auto is 4.", least=1, most=100, **_ON_GAMES
     )
     frame_size: int = setting(
         84,
         "Pixels a side of the grey square that a game's screen is resized to.",
         least=8,
         most=512,
+        **_ON_GAMES,
     )
     sticky_actions: float | None = setting(
         None,
         "Chance that a game repeats the previous action for a frame; auto follows the env's id.",
         least=0,
         below=1,
+        **_ON_GAMES,
     )
     max_game_steps: int | None = setting(
         None,
         "A game's time limit; auto is 108,000 frames on Atari and 4,500 steps on retro.",
         least=1,
+        **_ON_GAMES,
     )
-    noop_max: int = setting(30, "Most idle frames at the start of an Atari game.", least=0)
-    press_fire: bool = setting(True, "Press FIRE when an Atari game or life starts.")
+    noop_max: int = setting(
+        30, "Most no-op frames at the start of an Atari game.", least=0, **_ON_ATARI
+    )
+    press_fire: bool = setting(True, "Press FIRE when an Atari game or life starts.", **_ON_ATARI)
     start_states: tuple[str, ...] = setting(
-        (), "Saved states of a retro game, of which each episode draws one."
+        (), "Saved states of a retro game, of which each episode draws one.", **_ON_RETRO
     )
     buttons: tuple[str, ...] = setting(
-        (), "Retro's actions, such as LEFT,RIGHT+B,NOOP, or sonic; by default the game's own."
+        (),
+        "Retro's actions, such as LEFT,RIGHT+B,NOOP, or sonic; by default the game's own.",
+        **_ON_RETRO,
     )
     allow_backtracking: bool = setting(
-        False, "In a retro game, reward only new highs of the score."
+        False, "In a retro game, reward only new highs of the score.", **_ON_RETRO
     )
-
-    def idle(self) -> dict[str, str]:
-        if self.preprocess == "none":
-            return dict.fromkeys(names(self)[1:], "the env is not prepared as a game")
-        others = (only for kind, only in _ONLY.items() if self.preprocess not in (None, kind))
-        return {name: f"the game is {self.preprocess}'s" for only in others for name in only}
 
 
 def kind_of(env_id: str | None) -> Kind:
