@@ -1,4 +1,5 @@
 import json
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -6,9 +7,10 @@ import pytest
 
 import afterwit
 from afterwit.additions.sizing import sized
-from afterwit.additions.survey import Survey, find_tip, is_coasting
+from afterwit.additions.survey import Survey, find_repeats, find_tip
 from afterwit.config.algorithms import find
 from afterwit.config.sources import resolve
+from afterwit.core.steps import Observation
 from afterwit.envs import trial
 from afterwit.envs.make import EnvSource
 from hard_envs import crane
@@ -117,17 +119,12 @@ def test_a_slow_pose_keeps_its_dense_reward_unless_the_user_asks_otherwise():
     assert built(lambda: barge(dense=False))[0]["progress_bonus"] == 0.6
 
 
-def test_a_slow_place_gets_routes_and_with_many_motors_a_walkers_settings():
-    def chosen(motors, preset=None, **given):
-        settings = resolve("her", find("her"), EnvSource(point), preset, {}, given)
-        found = Survey(320, distance=17, speed=0.05, crossing=340, motors=motors, tolerance=0.2)
-        values = sized(settings.replace(gamma=0.995), found, 2, 700, 1)[0].values()
-        return [values[name] for name in ("plan_routes", "stall_steps", "critics", "hidden")]
-
-    assert chosen(2) == [True, 0, 1, 96]
-    assert chosen(8) == [True, 80, 2, 128]
-    assert chosen(8, "hard") == [True, 80, 2, 160]
-    assert chosen(8, driver="compiled") == [False, 0, 2, 128]
+def test_a_slow_place_gets_routes():
+    settings = resolve("her", find("her"), EnvSource(point), None, {}, {}).replace(gamma=0.9)
+    found = Survey(320, distance=17, speed=0.05, crossing=340)
+    chosen = sized(settings, found, 2, 1000, 1)[0].values()
+    assert chosen["plan_routes"] and chosen["progress_bonus"] > 0 == chosen["closeness_bonus"]
+    assert not sized(settings.replace(driver="compiled"), found, 2, 1000, 1)[0].is_on("plan_routes")
 
 
 def test_the_name_the_seed_and_the_units_of_an_env_decide_nothing():
@@ -227,10 +224,20 @@ def test_the_approach_bonus_grows_towards_the_object_and_ends_if_nothing_comes_o
     assert not np.any(approach(buffer.at(rows), seen.desired_goal))
 
 
-def test_only_an_object_that_slows_gently_coasts():
-    assert is_coasting([0.95 ** np.arange(30), np.zeros(30)])
-    assert not is_coasting([0.5 ** np.arange(30)])
-    assert not is_coasting([np.zeros(30)])
+@pytest.mark.parametrize("lateness", [1, 0.5])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_of_the_last_frame_is_found_and_noise_is_not_taken_for_one(lateness, order):
+    rng = np.random.default_rng(0)
+    frames = np.c_[rng.normal(size=(300, 3)).cumsum(axis=0), np.full(300, 7)]
+    late = frames[1:] - lateness * np.diff(frames, axis=0)
+
+    def repeats(*parts):
+        state = np.hstack([*parts, rng.normal(size=(299, 6)) * [9, 1, 0.1, 9, 1, 0.1]])
+        now, then = (Observation(rows, *[rows[:, :0]] * 3) for rows in (state[:-1], state[1:]))
+        return find_repeats(types.SimpleNamespace(observation=now, next_observation=then))
+
+    assert repeats(*[frames[1:], late][::order]) == {1: (4, 8, 0), -1: (0, 4, 4)}[order]
+    assert repeats(frames[1:], frames[1:]) == ()
 
 
 @pytest.mark.parametrize(

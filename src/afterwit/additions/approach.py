@@ -1,20 +1,18 @@
-"""A bonus that draws the robot to an object that random play seldom or never touches."""
+"""Bonuses that draw the robot to an object which random play seldom touches, and to carrying it."""
 
 import dataclasses
 
 from afterwit.additions.closeness import closeness
-from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    SPARSE,
-    on,
-)
+from afterwit.additions.features import FeatureSettings
+from afterwit.core.rules import SPARSE, on
 from afterwit.core.settings import setting
-from afterwit.goals.objects import Objects
 from afterwit.maths.arrays import falling, may_hold
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
+from afterwit.replay.storage import MOVES
 
 _GIVING_UP = (120, 200)  # Episodes over which the bonus ends, as its tip may be a bad guess.
+_SLIP = 0.3  # Of a carried object against the tip, as a share of its own move.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,44 +26,43 @@ class ApproachSettings:
         below=1,
         needs=[on("approach_from"), SPARSE],
     )
-    approach_from: tuple[int, ...] = setting(
-        (),
-        "Indices of the tip's position in the flat observation, for approach_bonus.",
-        needs=[on("approach_bonus")],
-    )
-    approach_to: tuple[int, ...] = setting(
-        (),
-        "Indices of the object's position, where the achieved goal's follow the observation's. "
-        "Leave it empty if approach_from is the offset between the two.",
-        needs=[on("approach_bonus")],
+    carry_bonus: float = setting(
+        0.0,
+        "The learner's bonus for a step in which the object follows the robot's tip. It ends by "
+        "half of the budget.",
+        least=0,
+        below=1,
+        needs=[on("approach_from"), SPARSE],
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class Approach:
     own: ApproachSettings
-    objects: Objects
-    width: int  # Of the state and the achieved goal together.
+    features: FeatureSettings
 
-    def __post_init__(self) -> None:
-        tip, target, size = self.own.approach_from, self.own.approach_to, self.width
-        if len(target) not in (0, len(tip)) or not all(0 <= i < size for i in (*tip, *target)):
-            raise InputError(
-                f"approach_from and approach_to must be equally many indices from 0 to {size - 1}."
-            )
-
-    def __call__(self, steps: Drawn, goals: Tensor) -> Tensor:
-        own, objects, moves = self.own, self.objects, steps.statistics["movement"]
-        if not may_hold(weight := moves.rarity() * falling(moves.episodes, *_GIVING_UP)):
+    def approach_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
+        moves = steps.statistics["movement"]
+        weight = self.own.approach_bonus * moves.rarity() * falling(moves.episodes, *_GIVING_UP)
+        if not may_hold(weight):
             return 0
-        state, achieved = steps.after("state"), steps.after("achieved_goal")
         tolerance: Tensor = steps.task.tolerance
-        turn = objects.turn((goals - achieved) / tolerance)
-        seen = steps.xp.hstack(
-            [objects.state_in_turn(state, turn), objects.in_turn(achieved, turn)]
-        )
-        tip, target = (seen[:, list(part)] for part in (own.approach_from, own.approach_to))
-        offset = tip - target if own.approach_to else tip
-        return (
-            own.approach_bonus * weight * closeness(offset / (tolerance.min() * objects.tolerance))
-        )
+        unit = tolerance.min() * self.features.objects.tolerance
+        return weight * closeness(self._tip(steps, steps.after, goals) / unit)
+
+    def carry_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
+        if not may_hold(weight := falling(steps.xp.asarray(steps.progress), 0.3, 0.5)):
+            return 0
+        norm = steps.xp.linalg.norm
+        slip = self._tip(steps, steps.after, goals) - self._tip(steps, steps.before, goals)
+        move = steps.after("achieved_goal") - steps.before("achieved_goal")
+        follows = steps.take(MOVES) & (norm(slip, axis=1) < _SLIP * norm(move, axis=1))
+        return self.own.carry_bonus * weight * follows
+
+    def _tip(self, steps: Drawn, part: Tensor, goals: Tensor) -> Tensor:
+        """From the object whose turn it is, before or after the steps."""
+        objects, state, achieved = self.features.objects, part("state"), part("achieved_goal")
+        if objects.count > 1:
+            turn = objects.turn(steps.task.offset(steps.after("achieved_goal"), goals))
+            state, achieved = objects.state_in_turn(state, turn), objects.in_turn(achieved, turn)
+        return self.features.from_the_object(state, achieved)

@@ -50,13 +50,15 @@ def sampler(
     # The defaults stand in for records that the algorithm does not have, which are never on.
     mix = settings.get(goal_choice.GoalMixSettings) or goal_choice.GoalMixSettings()
     near = settings.get(closeness.ClosenessSettings) or closeness.ClosenessSettings()
-    tip = settings.get(approach.ApproachSettings) or approach.ApproachSettings()
+    tip = approach.Approach(
+        settings.get(approach.ApproachSettings) or approach.ApproachSettings(),
+        settings[FeatureSettings],
+    )
     moves = movement.Movement(
         settings.get(movement.MovementSettings) or movement.MovementSettings()
     )
     way = routes.Routes if value("plan_routes") else progress.Progress
     ahead = way(value("progress_bonus", 0))
-    width = inputs.spaces.zeros().state.size + inputs.spaces.goal_width
     is_own, is_logged = code.is_function(own.hindsight), value("random_goal_share") is not None
     is_discounted = is_logged and own.hindsight == "future"
 
@@ -74,7 +76,8 @@ def sampler(
         (value("movement_bonus"), moves.movement_bonus),
         (value("novelty_bonus"), moves.novelty_bonus),
         (value("closeness_bonus"), near.bonus),
-        (tip.approach_bonus and tip.approach_from, approach.Approach(tip, parts, width)),
+        (value("approach_bonus") and value("approach_from"), tip.approach_bonus),
+        (value("carry_bonus") and value("approach_from"), tip.carry_bonus),
         (value("progress_bonus"), ahead),
     )
     trackers: dict[str, Any] = {"progress": ahead} if value("progress_bonus") else {}

@@ -17,9 +17,8 @@ from afterwit.goals.objects import Objects
 
 _SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is like a maze.
 _SLOW_POSE = 40
-_SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
+_SHORTEST_HORIZON = 5
 _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
-_MOTORS_OF_A_WALKER = 4  # For each number of a goal.
 _NOTHING_TO_FIND = {
     **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
     "swap_met_goals": 0.0,
@@ -27,6 +26,18 @@ _NOTHING_TO_FIND = {
     "random_actions": 0.0,
     "action_penalty": 0.01,
     "logistic_critic": False,
+}
+# The route does the planning, so the critic need only look as far as the next bend.
+_FOR_A_MAZE = _NOTHING_TO_FIND | {
+    "steps": 200_000,
+    "progress_bonus": 0.8,
+    "plan_routes": True,
+    "gamma": 0.97,
+    "n_step": 3,
+    "real_goal_share": 0.6,
+    "action_noise": 0.3,
+    "hidden": 96,
+    "weight_decay": 0.05,
 }
 _UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
 
@@ -76,6 +87,7 @@ def sized(
         "n_step": 1,
         "eval_interval": min(max(40 * limit, choices["steps"] // 50), choices["steps"] // 10),
         "goal_periods": found.periods,
+        "repeated_state": found.repeated,
     } | choices
     changes = {n: v for n, v in choices.items() if n in is_open and v != values[n]}
 
@@ -104,7 +116,7 @@ def _for_a_body(
     )
     is_place = goal_width <= 3
     if is_place and crossing > _SLOW:  # The straight way may be barred, so nearness may mislead.
-        return finding, _for_a_maze(found, goal_width)
+        return finding, _FOR_A_MAZE
     is_near = is_place and found.distance < FAR
     is_small = is_near and crossing < 10
     choices: dict[str, Any] = {
@@ -138,44 +150,6 @@ def _for_a_body(
     return finding, choices | {"gamma": 1 - 1 / horizon}
 
 
-def _for_a_maze(found: Survey, goal_width: int) -> dict[str, Any]:
-    """The route does the planning, so the critic need only look as far as the next bend."""
-    choices = {
-        "steps": 200_000,
-        "progress_bonus": 0.8,
-        "plan_routes": True,
-        "gamma": 0.97,
-        "n_step": 3,
-        "real_goal_share": 0.6,
-        "action_noise": 0.3,
-        "hidden": 96,
-        "weight_decay": 0.05,
-        **_NOTHING_TO_FIND,
-    }
-    if found.motors < _MOTORS_OF_A_WALKER * goal_width:
-        return choices
-    # A gait must be learned first. It takes gentle actions, and a critic that foresees a fall.
-    return choices | {
-        "steps": 500_000,
-        "stall_steps": max(50, round(4 / found.speed)),
-        "progress_bonus": 0.9,
-        "gamma": 0.985,
-        "n_step": 4,
-        "real_goal_share": 0.8,
-        "action_penalty": 1.0,
-        "action_noise": 0.15,
-        "noise_correlation": 0.0,
-        "warm_up_noise": 0.3,
-        "critics": 2,
-        "target_noise": 0.1,
-        "target_rate": 0.03,
-        "hidden": 128,
-        "learning_rate": 1.5e-3,
-        # Scaled up to a deviation of 1, rare contact forces would drown the other inputs.
-        "least_deviation": round(min(0.5, found.tolerance), 6),
-    }
-
-
 def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict[str, Any]]:
     finding = (
         "the achieved goal mostly lay still, like an object that must be found. Goals are about "
@@ -200,22 +174,4 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             f"{'tip' if found.target else 'offset from it'}."
         )
         choices |= {"approach_bonus": 0.7, "approach_from": found.tip, "approach_to": found.target}
-    if found.coasts:  # One blow decides an episode, so it takes force, precision and foresight.
-        finding += " Once struck, the object coasts."
-        choices |= {
-            "steps": 300_000,
-            "hidden": 96,
-            "gamma": 1 - 1 / max(horizon, min(0.8 * limit, _LONGEST_HORIZON)),
-            "n_step": 3,
-            "count_coasting": False,
-            "movement_share": 0.6,
-            "movement_bonus": 0.0,
-            "novelty_bonus": 0.0,
-            "goal_jitter": 3.0,
-            "action_noise": 0.12,
-            "noise_correlation": 0.3,
-            "random_actions": 0.0,
-            "action_penalty": 0.03,
-            **_FOR_PRECISION,
-        }
     return finding, choices

@@ -18,7 +18,7 @@ from afterwit.goals.task import Goals
 FAR = 7  # Tolerances.
 _SEED = 0  # Not the run's, so that all seeds of an experiment get the same settings.
 # Episodes, and the most steps of each.
-_PLAY, _PLAY_OF_AN_INSTANCE, _PLAY_FOR_CONTACT = (16, 20), (4, 20), (40, 50)
+_PLAY, _PLAY_OF_AN_INSTANCE = (16, 20), (4, 20)
 _SETTLING = 5  # Steps in which an object may still be dropping into place.
 _PERIODS = (2 * math.pi, 360.0)
 _WIDEST_STATE = 512
@@ -30,12 +30,10 @@ class Survey:
     distance: float  # From a start to a goal, in tolerances.
     speed: float  # Of the achieved goal, in tolerances a step; 0 for an object that lies still.
     crossing: float = math.inf  # Steps to a goal at that pace.
-    motors: int = 0  # The numbers in an action.
-    tolerance: float = 1.0  # The smallest, in the env's units.
-    coasts: bool = False
     periods: tuple[float, ...] = ()  # For each number of a goal; empty if none wraps.
     tip: tuple[int, ...] = ()  # As `approach_from`.
     target: tuple[int, ...] = ()  # As `approach_to`.
+    repeated: tuple[int, ...] = ()  # As `repeated_state`.
     settling: int = 0  # The steps at the start of most episodes in which an object drops.
     objects: Objects = dataclasses.field(default_factory=Objects)
 
@@ -52,31 +50,38 @@ def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
     def moves(steps: Steps) -> Array:
         return apart(steps.observation.achieved_goal, steps.next_observation.achieved_goal)
 
-    def stray(episode: Steps) -> float:
-        path = episode.next_observation.achieved_goal[min(_SETTLING, len(episode.reward) // 2) :]
-        return float(_norm(apart(path[0], path)).max())
+    def path(episode: Steps) -> Array:
+        places = episode.next_observation.achieved_goal[min(_SETTLING, len(episode.reward) // 2) :]
+        return np.asarray(geometry.offset(places[0], places) / goals.tolerance)
 
     starts = Steps.join([episode.at(slice(1)) for episode in episodes], np.concatenate).observation
     ways, paces = apart(starts.achieved_goal, starts.desired_goal), moves(played.steps)
     distance, speed = float(_norm(ways).mean()), float(_norm(paces).mean())
-    strays = [stray(episode) for episode in episodes if len(episode.reward) > 2]
-    if strays and np.quantile(strays, 0.25) > LEAST_MOVE:
+    repeated = find_repeats(played.steps)
+    if _is_steered([path(episode) for episode in episodes if len(episode.reward) > 2]):
         # Number by number, or a jittery velocity in the goal would hide a slow position.
         way, pace = ways.mean(axis=0), np.maximum(paces.mean(axis=0), speed / 1000)
         crossing = float(np.average(way / pace, weights=way**2 + 1e-12))
-        motors, tolerance = played.spaces.action_width, float(goals.tolerance.min())
-        return Survey(len(paces), distance, speed, crossing, motors, tolerance, periods=periods)
+        return Survey(len(paces), distance, speed, crossing, periods, repeated=repeated)
 
-    tip, target = find_tip(episodes)
+    tip, target = find_tip(episodes, repeated)
     seen = played.steps.next_observation
     objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
     settling = settling_steps([_norm(moves(episode)) for episode in episodes])
-    if distance >= FAR and not is_instance:  # Only then does coasting decide anything.
-        episodes = [*episodes, *trial.play(env, _SEED + 1, *_PLAY_FOR_CONTACT).episodes]
-    steps = sum(len(episode.reward) for episode in episodes)
-    coasts = distance >= FAR and is_coasting([_norm(moves(e))[_SETTLING:] for e in episodes])
-    found = Survey(steps, distance, 0.0, coasts=coasts, periods=periods, tip=tip, target=target)
-    return dataclasses.replace(found, settling=settling, objects=objects)
+    found = Survey(len(paces), distance, 0.0, periods=periods, tip=tip, target=target)
+    return dataclasses.replace(found, settling=settling, repeated=repeated, objects=objects)
+
+
+def _is_steered(paths: list[Array]) -> bool:
+    """Whether most paths stray, and not all alike, as those of an object that only settles do."""
+    if not paths:
+        return False
+    shortest = min(map(len, paths))
+    common = np.median([path[:shortest] for path in paths], axis=0) if len(paths) > 2 else 0
+    own = (
+        _norm(path[:shortest] - common) if len(path) == shortest else _norm(path) for path in paths
+    )
+    return bool(np.quantile([strays.max() for strays in own], 0.25) > LEAST_MOVE)
 
 
 def settling_steps(speeds: list[Array]) -> int:
@@ -88,15 +93,32 @@ def settling_steps(speeds: list[Array]) -> int:
     return max((step + 1 for step, share in enumerate(shares) if share >= 0.75), default=0)
 
 
-def is_coasting(speeds: list[Array]) -> bool:
-    """Whether most moves only carry on the one before, a little slower."""
-    ratios = np.concatenate(
-        [s[1:][s[:-1] > LEAST_MOVE] / s[:-1][s[:-1] > LEAST_MOVE] for s in speeds]
-    )
-    return len(ratios) > 0 and bool(np.mean((ratios > 0.8) & (ratios < 1.01)) > 0.5)
+def find_repeats(steps: Steps) -> tuple[int, ...]:
+    """A run of numbers in the state that lags another by a step, or by a part of a held action."""
+    now, then = steps.observation.state.T, steps.next_observation.state.T
+    spread = _norm(then - then.mean(axis=1, keepdims=True))
+    spread *= spread > spread.max(initial=0) / 1000
+    found: tuple[int, ...] = ()
+    width, most = len(now), 1
+    for shift in range(1 - width, width) if width <= _WIDEST_STATE else ():
+        copies = np.arange(max(shift, 0), width + min(shift, 0))
+        start, end, copy = now[copies - shift], then[copies - shift], then[copies]
+        move, lag = _norm(end - start), _norm(end - copy)
+        detour = _norm(copy - start) + lag
+        # Noise, such as that of velocities, may lie between two others by chance.
+        is_late = (lag > move / 20) & (detour < 1.25 * move) & (lag < spread[copies] / 2)
+        is_like = (lag < spread[copies]) | (spread[copies] == 0) | (copy == start).all(axis=1)
+        near = np.flatnonzero(is_like & (detour <= 4 * move + 1e-9))
+        for run in np.split(near, np.flatnonzero(np.diff(near) > 1) + 1):
+            if is_late[run].sum() > most:
+                first, most = int(copies[run[0]]), is_late[run].sum()
+                found = first, first + len(run), first - shift
+    return found
 
 
-def find_tip(episodes: list[Steps]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def find_tip(
+    episodes: list[Steps], repeated: tuple[int, ...] = ()
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Guesses which numbers of the state place the robot's tip, and which the object.
 
     Indices past the state are the achieved goal's. With none for the object, the tip's numbers
@@ -109,6 +131,8 @@ def find_tip(episodes: list[Steps]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     width, size = episodes[0].observation.state.shape[1], now[0].shape[1]
     if size - width < 2 or width > _WIDEST_STATE:
         return (), ()
+    for rows in (*now, *then) if repeated else ():
+        rows[:, slice(*repeated[:2])] = 0
     values, later = np.concatenate(now), np.concatenate(then)
     ranges = np.median([np.ptp(rows[len(rows) // 2 :], axis=0) for rows in then], axis=0)
     is_still = ranges <= 10 * ranges[width:].max() + 1e-4 * np.abs(values[:, width:]).mean()

@@ -75,7 +75,6 @@ def with_later_settings(algorithm: Algorithm, saved: Mapping[str, Any]) -> dict[
     known = algorithm.names - algorithm.lacks
     rules = rules_of(algorithm.records)
     later = {name: rules[name]["before"] for name in known if rules[name]["before"] is not MISSING}
-    later |= {n: v for n, v in {"preprocess": "none", "action_mask": "none"}.items() if n in known}
     own = {name: value for name, value in saved.items() if name not in LEARNED}
     return {**algorithm.defaults, **later, **own}
 

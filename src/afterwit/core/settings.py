@@ -171,7 +171,6 @@ class Settings:
         """The settings that have no effect in this combination, and why."""
         run, reasons = self.values() | self._facts, dict[str, str]()
         for own in self:
-            reasons |= own.idle() if hasattr(own, "idle") else {}
             for name, rules in rules_of([own]).items():
                 unmet = [need.unmet(own, run) for need in rules["needs"] if need is not SPARSE]
                 if self._given.get(rules["resolves"]) is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from afterwit.additions.features import ExtraFeatures, FeatureSettings
+from afterwit.additions.features import Features, FeatureSettings
 from afterwit.core import code, files, settings
 from afterwit.core.errors import Error, InputError
 from afterwit.core.spaces import Spaces
@@ -17,7 +17,7 @@ from afterwit.core.steps import Array
 from afterwit.formats import trees, version_1
 from afterwit.networks.actor import Actor
 from afterwit.networks.heads import Head
-from afterwit.networks.inputs import InputSettings
+from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 
@@ -36,20 +36,15 @@ def write(path: Path, actor: Actor, extras: Mapping[str, Array], info: Mapping[s
     network, arrays = actor.network, arrays_of(actor) | files.prefixed("extras", extras)
     require_finite(arrays)
     preprocessor = network.preprocessor
-    assert isinstance(preprocessor, ExtraFeatures)
+    features: Any = preprocessor.additions or Features(FeatureSettings())
     own = {"network": code.UNSAVED} if network.settings.is_own else {}
     header = {
         "spaces": dataclasses.asdict(actor.spaces),
         "settings": {n: getattr(network.settings, n) for n in settings.names(NetworkSettings)}
         | vars(preprocessor.settings)
         | own,
-        "goal_precision": preprocessor.goal_precision,
-        "magnify_inputs": preprocessor.magnifies,
-        "goal_periods": preprocessor.geometry.periods,
-        "goal_quaternions": preprocessor.geometry.quaternions,
-        "signed_quaternions": preprocessor.geometry.signed,
-        "goal_objects": preprocessor.objects.count,
-        "object_states": preprocessor.objects.states,
+        "goal_precision": features.precision,
+        **vars(features.own),
         "head": network.head,
         "value_width": network.value_width,
         "info": info,
@@ -62,7 +57,7 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
     arrays, header = files.load_arrays(path, "model")
     if header["version"] == 1:
         arrays, header = version_1.model(arrays, header)
-    values = header["settings"]
+    values = {"magnify_inputs": header.get("magnify_inputs")} | header["settings"]  # Once apart.
     if values["network"] == code.UNSAVED:
         if own_network is None:
             raise InputError(f"{path} was trained with a network of your own; pass it as network.")
@@ -78,11 +73,10 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
         raise InputError(f"{path} has a setting that is not valid: {error}") from None
     if header["head"] not in typing.get_args(Head):
         raise ValueError(f"head cannot be {header['head']!r}")
-    additions = tuple(map(float, header["goal_precision"])), bool(header["magnify_inputs"])
     features, spaces = settings.build(FeatureSettings, header), Spaces.from_json(header["spaces"])
-    features.geometry.require_width(spaces.goal_width)
-    features.objects.require_widths(spaces.state_width, spaces.goal_width)
-    preprocessor = ExtraFeatures(spaces, *records, *additions, features.geometry, features.objects)
+    features.require_widths(spaces)
+    precision = tuple(map(float, header["goal_precision"]))
+    preprocessor = Preprocessor(spaces, *records, Features(features, precision))
     network = Network(preprocessor, header["head"], header["value_width"])
     like: dict[str, Any] = {
         "weights": network.init(None),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from afterwit.core.tracing import traced
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.settings import NetworkSettings
 
+# From an observation and the parts of its input so far: the state, and then the goals.
+Feature = Callable[[Observation, list[Tensor]], list[Tensor]]
 Scales = tuple[Tensor, Tensor]  # What standardises an input: its mean, and one over its deviation.
 
 _NUMBERS = Need(
@@ -85,6 +88,11 @@ class InputSettings:
         needs=[_NUMBERS, on("normalise_inputs")],
         fixed=True,
     )
+    magnify_inputs: bool = setting(
+        False,
+        "Give networks a saturating copy of the state, three times as steep near its mean.",
+        fixed=True,
+    )
     image_size: int | None = setting(
         None,
         "Average images down to this many pixels a side; 0 keeps every pixel. A dense network "
@@ -142,6 +150,7 @@ class Preprocessor:
     spaces: Spaces
     settings: InputSettings
     network: NetworkSettings
+    additions: Iterable[Feature] = ()
 
     def __post_init__(self) -> None:
         if self.network.convolutions and not self.pictures:
@@ -191,9 +200,12 @@ class Preprocessor:
 
     def vector_parts(self, observation: Observation) -> list[Tensor]:
         state, achieved, desired, _ = observation
-        if self.settings.relative_goals:
-            return [state, achieved, desired - achieved]
-        return [state, achieved, desired] if self.settings.achieved_goal_input else [state, desired]
+        parts = [state, achieved, desired - achieved if self.settings.relative_goals else desired]
+        if not (self.settings.relative_goals or self.settings.achieved_goal_input):
+            del parts[1]
+        for feature in self.additions:
+            parts = feature(observation, parts)
+        return parts
 
     def stacked_features(self, observation: Observation) -> Inputs:
         """`features`, where each part of the observation joins its frames."""
@@ -204,12 +216,14 @@ class Preprocessor:
         return Inputs(_join_frames(frames), inputs.pixels)
 
     def normalise_frames(self, vector: Tensor, scales: Scales) -> Tensor:
-        if not self.settings.normalise_inputs:
-            return vector
-        (mean, factor) = scales
-        bound = traced(self.settings).input_clip
-        xp = vector.__array_namespace__()
-        return xp.minimum(xp.maximum((vector - mean) * factor, -bound), bound)
+        x, xp = vector, vector.__array_namespace__()
+        if self.settings.normalise_inputs:
+            (mean, factor), bound = scales, traced(self.settings).input_clip
+            x = xp.minimum(xp.maximum((x - mean) * factor, -bound), bound)
+        if not self.settings.magnify_inputs:
+            return x
+        steep, end = 3 * x[..., : self.spaces.state_width], self._numbers
+        return xp.concatenate([x[..., :end], steep / xp.sqrt(1 + steep**2), x[..., end:]], axis=-1)
 
     def scales(self, moments: Moments) -> Scales:
         _, mean, variance = moments
@@ -245,6 +259,11 @@ class Preprocessor:
     def frames(self) -> int:
         """Observations in one input."""
         return self.settings.frame_stack * (self.network.window or 1)
+
+    @functools.cached_property
+    def _numbers(self) -> int:
+        """The inputs before any pixels, which stay last."""
+        return sum(part.size for part in self.vector_parts(self.spaces.zeros()))
 
     @property
     def mask_place(self) -> slice:

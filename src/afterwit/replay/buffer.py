@@ -67,7 +67,7 @@ class ReplayBuffer:
             if priorities
             else (self.storage.draw(rng, count), None)
         )
-        steps = self.at(rows)
+        steps = self.at(rows, progress)
         for choose in self.sampler.row_choosers:
             steps, weight = choose(steps, weight, rng)
         batch = _in_batches(self.sampler.batch(steps, rng)._replace(weight=weight), updates)
@@ -82,8 +82,8 @@ class ReplayBuffer:
             )
         return batch, steps.rows.reshape(updates, -1)
 
-    def at(self, rows: Tensor) -> Drawn:
-        return Drawn(rows, self.storage, self.statistics, self.task)
+    def at(self, rows: Tensor, progress: Tensor = 0.0) -> Drawn:
+        return Drawn(rows, self.storage, self.statistics, self.task, progress)
 
     def blank(self, updates: int, batch_size: int) -> Batch:
         """Of the shapes and types that `sample` gives."""

@@ -57,6 +57,7 @@ class Drawn:
     storage: Storage
     statistics: Statistics
     task: Goals  # None if nothing is relabelled or shaped.
+    progress: Tensor = 0.0  # Through the budget.
 
     @property
     def xp(self) -> Any:
@@ -66,7 +67,7 @@ class Drawn:
         return len(self.rows)
 
     def at(self, rows: Tensor) -> "Drawn":
-        return Drawn(rows, self.storage, self.statistics, self.task)
+        return Drawn(rows, self.storage, self.statistics, self.task, self.progress)
 
     def later(self, steps: Tensor) -> "Drawn":
         return self.at(self.rows + self.storage.stride * steps)

@@ -12,7 +12,7 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import interrupts
 from afterwit.core.steps import Episode
 from afterwit.drivers.collection import Collector
-from afterwit.drivers.driver import Driver
+from afterwit.drivers.driver import Cycle, Driver
 from afterwit.drivers.pending import PendingSteps
 from afterwit.envs import masks
 from afterwit.envs.vectors.training_envs import TrainingEnvs
@@ -22,7 +22,6 @@ from afterwit.formats.policy import Policy
 from afterwit.ranks.group import Group
 from afterwit.run import info_keys, scoring
 from afterwit.run.counters import Counters
-from afterwit.run.cycles import Cycles
 from afterwit.run.recorder import Recorder
 from afterwit.run.saving import Saver, require_same_weights
 from afterwit.run.scoring import Score
@@ -56,8 +55,9 @@ class Loop:
             deadline = self._start + (self.settings.max_seconds or math.inf)
             self._stop = Stop(self.group, signalled, deadline)
             thread = stack.enter_context(ThreadPoolExecutor(1, "afterwit-learn"))
-            parts = self.driver, self.collector, self.group, self.settings, self.learning_rate
-            cycles = Cycles(*parts, self._stop, thread)
+            cycle = Cycle(
+                self.collector, counters, self.settings, self.learning_rate, self._stop, thread
+            )
             self.saver.take_snapshot(self.policy())
             self.saver.save()  # So that even a run killed in its first minute can be resumed.
             stack.enter_context(self.recorder or contextlib.nullcontext())
@@ -66,7 +66,8 @@ class Loop:
                 goes_on = counters.steps_before is None or self._after_cycle()
                 while goes_on and not self._is_over():
                     self._is_mid_cycle = True
-                    self._record(*cycles.run_one(counters))
+                    counters.updates_before = counters.updates
+                    self._record(*self.driver.cycle(cycle))
                     self._is_mid_cycle, self.collector.pending = False, PendingSteps()
                     goes_on = self._after_cycle()
             self._finish()

@@ -16,6 +16,7 @@ from afterwit.algorithms.learner import Learner
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import seeds
 from afterwit.core.errors import InputError
+from afterwit.core.remarks import Remark
 from afterwit.core.settings import Settings, names
 from afterwit.core.steps import Observation
 from afterwit.data import faults
@@ -55,6 +56,7 @@ _NOT_FOR_DEMOS = (
     "movement_bonus",
     "novelty_bonus",
     "approach_bonus",
+    "carry_bonus",
 )
 
 
@@ -88,7 +90,7 @@ def _choose_driver(learner: Learner, found: Probe, notices: list[str]) -> tuple[
         notices.append(f"The compiled driver does not support {reason}, so the host's is used.")
         return settings.replace(driver="host"), None
     if (count := len(program.devices())) > 1:
-        notices.append(f"JAX shares the work out over {count} devices.")
+        notices.append(Remark(f"JAX shares the work out over {count} devices."))
     return settings.replace(driver="compiled"), stand_in.jax_env
 
 

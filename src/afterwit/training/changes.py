@@ -10,10 +10,6 @@ from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.rules import is_off
 from afterwit.core.settings import Settings, rules_of
-from afterwit.envs.games import GameSettings
-from afterwit.envs.masks import MaskSettings
-
-_FIXED = (MaskSettings, GameSettings)
 
 
 def applied(
@@ -35,7 +31,7 @@ def applied(
     new = settings.savable()
     changed = {name: [old[name], new[name]] for name in given if old[name] != new[name]}
     for name, (before, after) in changed.items():
-        fixed = rules[name]["fixed"] or name in rules_of(_FIXED)
+        fixed = rules[name]["fixed"]
         if is_off(before) or is_off(after) if fixed == "switch" else fixed:
             raise InputError(
                 f"This run's {name} is {before}, and cannot be changed, because the checkpoint "

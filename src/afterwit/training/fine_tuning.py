@@ -10,7 +10,6 @@ import gymnasium as gym
 import jax
 import numpy as np
 
-from afterwit.additions.features import ExtraFeatures
 from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
@@ -84,7 +83,6 @@ def network_settings(policy: Policy) -> dict[str, Any]:
     network = policy._actor.network
     preprocessor = network.preprocessor
     taken = _OF_THE_POLICY + _OF_Q_HEADS * (network.head == "q_values")
-    assert isinstance(preprocessor, ExtraFeatures)
     values = {
         n: v
         for n, v in (vars(network.settings) | vars(preprocessor.settings)).items()
@@ -95,15 +93,12 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         output = network.settings.action_output
         values["action_output"] = of_head if output == "auto" else output
     values["scale_images"] = bool(values["scale_images"])
-    return values | {
-        "goal_direction": bool(preprocessor.goal_precision),
-        "magnify_inputs": preprocessor.magnifies,
-        "goal_periods": preprocessor.geometry.periods,
-        "goal_quaternions": preprocessor.geometry.quaternions,
-        "signed_quaternions": preprocessor.geometry.signed,
-        "goal_objects": preprocessor.objects.count,
-        "object_states": preprocessor.objects.states,
-    }
+    features: Any = preprocessor.additions
+    values |= vars(features.own) | {"goal_direction": bool(features.precision)}
+    values["goal_quaternions"] = values["goal_quaternions"] or ()
+    values["signed_quaternions"] = bool(values["signed_quaternions"])
+    unread = () if values["tip_offset"] else ("approach_from", "approach_to")
+    return {name: value for name, value in values.items() if name not in unread}
 
 
 def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list[str]) -> None:
@@ -113,7 +108,7 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     # Where no reward was probed these are still auto, which finds no quaternion.
     values["goal_quaternions"] = values["goal_quaternions"] or ()
     values["signed_quaternions"] = bool(values["signed_quaternions"])
-    idle = settings.idle()
+    unused = settings.unused()
     if narrowed(own.spaces, saved.spaces).state == saved.spaces.state != own.spaces.state:
         raise InputError(
             "The model given as init codes its whole-number observations otherwise than this env "
@@ -121,11 +116,13 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
         )
     saved.spaces.require_same(own.spaces)
     for name, theirs in network_settings(policy).items():
-        is_shared = name not in idle and (name not in _OF_Q_HEADS or own.network.head == "q_values")
+        is_shared = name not in unused and (
+            name not in _OF_Q_HEADS or own.network.head == "q_values"
+        )
         if is_shared and theirs is not None and values[name] != theirs and name != "action_output":
             raise _unfit(f"its {name} is {theirs}, not {values[name]}")
     if "deviation" in saved.weights:
-        settings.mark_idle("init has a deviation", "initial_deviation")
+        settings.ignore("init has a deviation", "initial_deviation")
 
     # Behaviour cloning learns no values, and a discriminator's rewards have a scale of their own.
     algorithm, extras = policy.info.get("algorithm"), None

@@ -79,7 +79,9 @@ def for_images(
             settings, "goals are images", relative_goals=False, goal_direction=False
         )
     if own.is_own_encoder:
-        plain = dict.fromkeys(("relative_goals", "goal_direction", "magnify_inputs"), False)
+        plain = dict.fromkeys(
+            ("relative_goals", "goal_direction", "magnify_inputs", "tip_offset"), False
+        )
         settings = _without(
             settings, "your encoder gets each part", achieved_goal_input=True, **plain
         )

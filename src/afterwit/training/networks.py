@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from afterwit.additions import lists, objects
-from afterwit.additions.features import ExtraFeatures, FeatureSettings
+from afterwit.additions.features import Features, FeatureSettings
 from afterwit.algorithms.learner import Learner
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import cores, memory
@@ -13,7 +13,7 @@ from afterwit.core.spaces import Spaces
 from afterwit.goals.task import Goals
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
-from afterwit.networks.inputs import InputSettings
+from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import Group
@@ -36,9 +36,6 @@ def resolve(settings: Settings, learner: Learner, found: Probe, notices: list[st
         if own.layers != len(own.hidden) and settings.was_asked("layers"):
             raise InputError(f"hidden lists {len(own.hidden)} layers, and layers is {own.layers}.")
         settings = settings.replace(layers=len(own.hidden))
-
-    settings[FeatureSettings].geometry.require_width(spaces.zeros().desired_goal.size)
-    settings[FeatureSettings].objects.require_widths(spaces.state_width, spaces.goal_width)
 
     window = own.lstm_window
     if own.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
@@ -73,15 +70,8 @@ def bind(
     features, precision = settings[FeatureSettings], ()
     if features.goal_direction and goals and goals.tolerance is not None:
         precision = tuple((1 / goals.tolerance).tolist())
-    preprocessor = ExtraFeatures(
-        spaces,
-        settings[InputSettings],
-        settings[NetworkSettings],
-        precision,
-        features.magnify_inputs,
-        features.geometry,
-        features.objects,
-    )
+    records = settings[InputSettings], settings[NetworkSettings]
+    preprocessor = Preprocessor(spaces, *records, Features(features, precision))
 
     threads = cores.for_learning() if settings.values().get("overlap") else cores.available()
     if learner.on_policy and not preprocessor.may_convolve:

@@ -6,6 +6,7 @@ import math
 
 import gymnasium as gym
 
+from afterwit.algorithms.bc import BC
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import interrupts
@@ -60,8 +61,11 @@ class Parts:
         notices: list[str] = []
         first = stack.enter_context(source.opened())
         settings = _for_ranks(settings, group.size, source, first)
+        collects = own.steps > 0 and not isinstance(chosen.learner, BC)
         mask = masks.find(
-            first, settings[masks.MaskSettings].action_mask, may_step=not source.is_instance
+            first,
+            settings[masks.MaskSettings].action_mask,
+            may_step=collects or not source.is_instance,
         )
         settings = settings.replace(action_mask=mask)
 

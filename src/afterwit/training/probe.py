@@ -82,6 +82,7 @@ def probe(
         task != GoalTask() or value("sparse_reward"),
     )
     _require_fit(found, learner, relabels, bool(is_declared), data)
+    settings[FeatureSettings].require_widths(spaces)
 
     unused = settings.knowing(**found.facts).unused()
     additions = [name for name in settings.needing(SPARSE) if name not in unused]
@@ -107,7 +108,6 @@ def probe(
         mask=spaces.action_mask,
     )
     if is_judged:
-        settings[FeatureSettings].geometry.require_width(spaces.goal_width)
         said = [] if data else notices  # Most tell of step()'s rewards, which logs do without.
         found.goals = goals_of(played, task, said, settings[FeatureSettings].goal_quaternions)
     if data:

@@ -11,6 +11,7 @@ from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
 from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import InputError
+from afterwit.core.remarks import Remark
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import Settings
 from afterwit.data import faults
@@ -97,10 +98,12 @@ def _for_goals(settings: Settings, found: Probe, notices: list[str]) -> Settings
             settings.ignore(SPARSE.otherwise, *in_vain)
         elif in_vain:
             notices.append(
-                f"Switched off, as they need goals with a sparse reward: {', '.join(in_vain)}."
+                Remark(
+                    f"Switched off, as they need goals with a sparse reward: {', '.join(in_vain)}."
+                )
             )
         settings = settings.switched_off(*names)
-    notices += lines
+    notices += map(Remark, lines)
     return settings
 
 
