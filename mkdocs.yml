@@ -12,15 +12,12 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
       - jax-envs.md
       - settings.md
       - networks.md
-      - vectors.md
-      - hard-tasks.md
       - demonstrations.md
-      - logged-data.md
+      - meta-world.md
       - games.md
       - long-runs.md
       - results.md
       - study.md
-      - sweeps.md
       - play-and-export.md
       - from-baselines.md
       - from-stable-baselines3.md
@@ -44,6 +41,7 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
       - api.md
       - run-folder.md
       - performance.md
+      - changelog.md
   - Development:
       - architecture.md
       - contributing.md

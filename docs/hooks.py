@@ -13,7 +13,11 @@ import afterwit
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
-OUTSIDE = {"index.md": ROOT / "README.md", "contributing.md": ROOT / "CONTRIBUTING.md"}
+OUTSIDE = {
+    "index.md": ROOT / "README.md",
+    "changelog.md": ROOT / "CHANGELOG.md",
+    "contributing.md": ROOT / "CONTRIBUTING.md",
+}
 LINK = re.compile(r"(?<=\]\()[^)#:\s]+(?=[)#])")
 
 

@@ -3,11 +3,13 @@
 import ast
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import afterwit
+from afterwit.cli import main
 from afterwit.config.algorithms import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +54,27 @@ def test_every_algorithm_has_a_page():
     text = "".join(page.read_text("utf-8") for page in PAGES if page.name != "README.md")
     shown = set(re.findall(r"^afterwit train (\w+)", text, re.MULTILINE))
     assert set(ALGORITHMS) - {"ppo1", "ppo2"} <= shown
+
+
+class Parsed(BaseException):
+    """Ends a command before it does any work."""
+
+
+def test_a_command_that_a_page_shows_has_only_flags_that_exist(monkeypatch):
+    def stop(*_, **__):
+        raise Parsed
+
+    for name in filter(str.islower, afterwit.__all__):
+        monkeypatch.setattr(afterwit, name, stop)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    text = "".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
+    shown = re.findall(r"^afterwit (\w+ .*)", text, re.MULTILINE)
+    shown = [line for line in shown if not re.search(r"\[--|--help|--list", line)]
+    commands = [line for line in shown if line.split()[0] in main._COMMANDS]
+    assert len(commands) > 50
+    for line in commands:
+        with pytest.raises(Parsed):
+            pytest.fail(f"`afterwit {line}` exits with {main.main(shlex.split(line, True))}")
 
 
 def undocumented(thing, names):
