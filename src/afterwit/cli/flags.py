@@ -1,4 +1,4 @@
-"""Flags made from the settings' own names, types and descriptions."""
+"""Flags made from the settings' own names, types and descriptions. This imports JAX."""
 
 import argparse
 import dataclasses
@@ -9,27 +9,18 @@ import typing
 from typing import Any, Literal
 
 from afterwit.cli.parser import Parser
-from afterwit.config import stable_baselines3
+from afterwit.config import learner_fields
+from afterwit.config.algorithms import find
+from afterwit.config.sources import preset_values
 from afterwit.core import settings
-from afterwit.core.errors import InputError, unknown
 
 _DOZEN = 12
 _FORMATTER = functools.partial(argparse.HelpFormatter, max_help_position=29)
 
 
-def algorithms() -> str:
-    from afterwit.config.algorithms import ALGORITHMS
-
-    return f"{', '.join(ALGORITHMS)}, or your own Learner as module:name"
-
-
-def add_settings(parser: Parser, arguments: list[str]) -> None:
-    """Adds the settings of the algorithm that `arguments` name. Values stay text."""
-    from afterwit.config import learner_fields
-    from afterwit.config.algorithms import find
-    from afterwit.config.sources import preset_values
-
-    called = _first_positional(parser, arguments) or "her"
+def add_settings(parser: Parser) -> None:
+    """Adds the settings of the algorithm that the command line names. Values stay text."""
+    called = _first_positional(parser) or "her"
     algorithm = find(called)
     preset = preset_values(called, algorithm, None, None, {})
     # GAIL takes the flags of either optimiser, and the run refuses those of the other.
@@ -51,7 +42,7 @@ def add_settings(parser: Parser, arguments: list[str]) -> None:
         parser.epilog += " On a goal task, sizing fits some to the env."
     parser.add_argument("--help-all", action="help", help="show every flag and setting, by topic")
     parser.formatter_class = _FORMATTER
-    if {"-h", "--help"} & set(arguments):
+    if {"-h", "--help"} & set(parser.words):
         rules = settings.rules_of(records)
         main = [name for name in rules if rules[name].get("main")]
         # A user's own fields come first, and the learner's most particular ones fill the dozen.
@@ -62,7 +53,7 @@ def add_settings(parser: Parser, arguments: list[str]) -> None:
 def _show_short_help(parser: Parser, called: str, wanted: list[str]) -> None:
     shown = {a.dest: a for a in parser.actions.values() if a.help != argparse.SUPPRESS}
     main = [name for name in dict.fromkeys(wanted) if name in shown][:_DOZEN]
-    short = Parser(usage=parser.usage, formatter_class=_FORMATTER, add_help=False)
+    short = Parser([], usage=parser.usage, formatter_class=_FORMATTER, add_help=False)
     title = f"The main settings of {called}; some [defaults] adapt to the env"
     group = short.add_argument_group(title)
     for action in (shown[name] for name in ("algorithm", "env", "out", "preset", *main)):
@@ -72,38 +63,6 @@ def _show_short_help(parser: Parser, called: str, wanted: list[str]) -> None:
     group.add_argument("--help-all", action="help", help=shown["help_all"].help)
     short.print_help()
     short.exit()
-
-
-def add_any_settings(parser: Parser, arguments: list[str]) -> None:
-    """For a command that only learns its algorithm from a file, and checks the names then."""
-    for flag in (word.partition("=")[0].replace("_", "-") for word in arguments):
-        if flag.startswith("--") and flag.strip("-") and flag not in parser.actions:
-            name = flag.removeprefix("--no-").lstrip("-").replace("-", "_")
-            hidden: dict[str, Any] = dict.fromkeys(["help", "default"], argparse.SUPPRESS)
-            if flag.startswith("--no-"):
-                parser.add_argument(flag, dest=name, action="store_false", **hidden)
-            else:
-                parser.add_argument(flag, dest=name, nargs="?", const=True, **hidden)
-
-
-def parse(parser: Parser, arguments: list[str]) -> dict[str, Any]:
-    """Parses, taking --batch_size for --batch-size, and suggests the nearest to an unknown flag."""
-    spelled = []
-    for word in arguments:
-        if word.startswith("--") and word != "--":
-            flag, equals, value = word.partition("=")
-            if flag.replace("_", "-") not in parser.actions:
-                known = {action.dest for action in parser.actions.values()}
-                hint = "gamma" in known and stable_baselines3.hint(
-                    flag[2:].replace("-", "_"), known
-                )
-                raise hint or unknown("setting", flag, (n for n in parser.actions if n[0] == "-"))
-            word = flag.replace("_", "-") + equals + value
-        spelled.append(word)
-    options, extra = parser.parse_known_args(spelled)
-    if extra:
-        raise InputError(f"Unexpected argument {extra[0]!r}; see {parser.prog} --help.")
-    return vars(options)
 
 
 def _add_flag(parser: Parser, group: Any, field: "dataclasses.Field[Any]", default: Any) -> None:
@@ -130,11 +89,11 @@ def _add_flag(parser: Parser, group: Any, field: "dataclasses.Field[Any]", defau
         parser.add_argument(f"--{name}", metavar=metavar, help=text, **shared)
 
 
-def _first_positional(parser: Parser, arguments: list[str]) -> str | None:
+def _first_positional(parser: Parser) -> str | None:
     """Found before the settings' flags exist, all of which take a value but for --no-NAME."""
     bare = [flag for flag, action in parser.actions.items() if action.nargs == 0]
     is_value = False
-    for word in arguments:
+    for word in parser.words:
         flag = word.replace("_", "-")
         if not is_value and not word.startswith("-"):
             return word

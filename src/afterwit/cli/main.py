@@ -7,15 +7,15 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 import afterwit
-from afterwit.cli import policies, results, runs, sweeps
+from afterwit.cli import policies, results, runs
 from afterwit.cli.parser import Parser
 from afterwit.core.errors import InputError, printable, unknown
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[[Parser], int | None]] = {
     "train": runs.train,
     "resume": runs.resume,
     "check": runs.check,
@@ -26,7 +26,7 @@ _COMMANDS = {
     "plot": results.plot,
     "table": results.table,
     "bench": results.bench,
-    "sweep": sweeps.sweep,
+    "sweep": results.sweep,
 }
 
 
@@ -74,8 +74,9 @@ def _dispatch(arguments: list[str]) -> int:
         if name not in _COMMANDS:
             raise unknown("command", name, _COMMANDS)
         command = _COMMANDS[name]
-        return command(Parser(prog=f"afterwit {name}", description=command.__doc__), rest)
+        return command(Parser(rest, prog=f"afterwit {name}", description=command.__doc__)) or 0
     parser = Parser(
+        arguments,
         prog="afterwit",
         usage="afterwit COMMAND ...",
         description="Hindsight Experience Replay in minutes on two cores.\n\ncommands:\n"

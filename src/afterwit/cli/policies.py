@@ -3,20 +3,19 @@
 import json
 
 import afterwit
-from afterwit.cli import flags
-from afterwit.cli.parser import MODEL, Parser, add_env_kwargs, add_trust, json_object
+from afterwit.cli.parser import ENV_KWARGS, MODEL, TRUST, Parser
 from afterwit.core.errors import printable
 from afterwit.core.settings import whole_number
 
 
-def evaluate(parser: Parser, arguments: list[str]) -> int:
+def evaluate(parser: Parser) -> None:
     """Score a policy without exploration."""
     _add_playing(parser)
     parser.add("--json", "print the score as one JSON object")
     parser.add("--info-keys A,B", "keys of info to average [the run's]")
     parser.add("--stochastic", "draw the actions")
-    parser.add("--reset-options JSON", "options for the env's reset()", type=json_object)
-    options = flags.parse(parser, arguments)
+    parser.add("--reset-options JSON", "options for the env's reset()")
+    options = parser.parse()
     as_json = options.pop("json", False)
     whole_number("episodes", options.get("episodes", 1), least=1)  # Before loading, which is slow.
     policy = afterwit.load(options.pop("model"), network=options.pop("network", None))
@@ -27,44 +26,40 @@ def evaluate(parser: Parser, arguments: list[str]) -> int:
         names += ["success_rate", "success_interval", "any_step_success_rate", "terminated_share"]
         names += ["assisted_episodes", "cut_episodes"]
         print(json.dumps(score.info_means | {name: getattr(score, name) for name in names}))
-        return 0
+        return
     print_score(score)
     for key, mean in score.info_means.items():
         print(printable(f"{key:9} {mean:.4g} on the last step"))
-    return 0
 
 
-def record(parser: Parser, arguments: list[str]) -> int:
+def record(parser: Parser) -> None:
     """Write a policy's episodes as demonstrations."""
     _add_playing(parser, seed=1000)
     parser.add("--out FILE", "the .npz file to write", required=True)
     parser.add("--stochastic", "sample the actions from the policy")
     parser.add("--only-successes", "play on until --episodes have succeeded")
-    options = flags.parse(parser, arguments)
+    options = parser.parse()
     print_score(afterwit.record(options.pop("model"), **options))
-    return 0
 
 
-def play(parser: Parser, arguments: list[str]) -> int:
+def play(parser: Parser) -> None:
     """Watch a policy in a window, or write a video of it."""
     _add_playing(parser, episodes=5)
     parser.add("--video FILE", "write an .mp4 or .gif, which needs no display")
-    options = flags.parse(parser, arguments)
+    options = parser.parse()
     if score := afterwit.play(options.pop("model"), **options):
         success = "" if score.success_rate is None else f", success {score.success_rate:.0%}"
         print(f"Episodes {score.episodes}, mean return {score.mean_return:.2f}{success}.")
     if "video" in options:
         print(printable(f"Video: {options['video']}"))
-    return 0
 
 
-def export(parser: Parser, arguments: list[str]) -> int:
+def export(parser: Parser) -> None:
     """Write a policy as an ONNX model."""
     _add_model(parser)
     parser.add("--out FILE", "the file to write, such as policy.onnx", required=True)
-    options = flags.parse(parser, arguments)
+    options = parser.parse()
     print(printable(f"Model: {afterwit.export(options.pop('model'), **options)}"))
-    return 0
 
 
 def _add_model(parser: Parser) -> None:
@@ -75,8 +70,7 @@ def _add_model(parser: Parser) -> None:
 def _add_playing(parser: Parser, episodes: int = 100, seed: int = 0) -> None:
     _add_model(parser)
     parser.add("--env ENV", "the env to play in [that of the run's tests]")
-    add_env_kwargs(parser)
-    add_trust(parser)
+    parser.add_all(ENV_KWARGS | TRUST)
     parser.add("--episodes N", f"episodes to play [{episodes}]")
     parser.add("--seed S", f"seed of the episodes [{seed}]")
 

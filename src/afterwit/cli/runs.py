@@ -3,28 +3,31 @@
 import shlex
 
 import afterwit
-from afterwit.cli import flags, policies
-from afterwit.cli.parser import ENV, MODEL, Parser, add_env_kwargs, add_training
+from afterwit.cli import policies
+from afterwit.cli.parser import ENV, ENV_KWARGS, MODEL, TRAINING, Parser
 from afterwit.core.errors import printable
 from afterwit.core.settings import whole_number
 
 
-def train(parser: Parser, arguments: list[str]) -> int:
+def train(parser: Parser) -> int:
     """Train an algorithm on an env."""
+    from afterwit.cli import flags
+    from afterwit.config.algorithms import ALGORITHMS
     from afterwit.ranks import launch
 
     parser.usage = "afterwit train ALG ENV [--SETTING VALUE ...]"
-    add = parser.add
-    add("algorithm ALG", flags.algorithms())
-    add("env ENV", ENV).required = False  # With nargs="?", a flag before it would leave it unread.
-    add("--out DIR", "the run folder [a new one under runs/]")
-    add("--preset NAME", "a named set of settings, which the algorithm's page in the docs lists")
-    add("--config FILE", "a TOML file of settings, or a params.json")
-    add("--init MODEL", f"start from the weights of {MODEL}")
-    add("--seeds N", "train N seeds from --seed on, in OUT/seed-K")
-    add_training(parser)
-    flags.add_settings(parser, arguments)
-    options = flags.parse(parser, arguments)
+    parser.add("algorithm ALG", f"{', '.join(ALGORITHMS)}, or your own Learner as module:name")
+    parser.add("env ENV", ENV).required = False  # With nargs="?", a flag before it would hide it.
+    parser.add("--out DIR", "the run folder [a new one under runs/]")
+    parser.add(
+        "--preset NAME", "a named set of settings, which the algorithm's page in the docs lists"
+    )
+    parser.add("--config FILE", "a TOML file of settings, or a params.json")
+    parser.add("--init MODEL", f"start from the weights of {MODEL}")
+    parser.add("--seeds N", "train N seeds from --seed on, in OUT/seed-K")
+    parser.add_all(TRAINING)
+    flags.add_settings(parser)
+    options = parser.parse()
     if launch.is_launchers_child():
         options.setdefault("ranks", launch.LAUNCHER)
     algorithm, env, count = (options.pop(name, None) for name in ("algorithm", "env", "seeds"))
@@ -38,30 +41,28 @@ def train(parser: Parser, arguments: list[str]) -> int:
     return int(any(run.solved is False for run in runs))
 
 
-def resume(parser: Parser, arguments: list[str]) -> int:
+def resume(parser: Parser) -> int:
     """Continue a run from its checkpoint."""
-    add = parser.add
-    add("dir DIR", "the run folder")
-    add("--steps N", "a new total budget, in env steps")
-    add("--device auto|cpu|gpu", "where to learn from now on")
-    add("--rewind", "go back to the save before the last")
-    add("--env ENV", "the run's own env, to allow the import of its module")
-    add("--task MODULE:NAME", "the run's own GoalTask")
-    add_training(parser)
+    parser.add("dir DIR", "the run folder")
+    parser.add("--steps N", "a new total budget, in env steps")
+    parser.add("--device auto|cpu|gpu", "where to learn from now on")
+    parser.add("--rewind", "go back to the save before the last")
+    parser.add("--env ENV", "the run's own env, to allow the import of its module")
+    parser.add("--task MODULE:NAME", "the run's own GoalTask")
+    parser.add_all(TRAINING)
     parser.epilog = "It also takes new values of train's settings, such as --learning-rate."
-    flags.add_any_settings(parser, arguments)
-    options = flags.parse(parser, arguments)
+    options = parser.parse(any_setting=True)
     return _conclude(afterwit.resume(options.pop("dir"), **options))
 
 
-def check(parser: Parser, arguments: list[str]) -> int:
+def check(parser: Parser) -> int:
     """Say whether an env or logged data will train, and how to fix it if not."""
     parser.add("env ENV", ENV, nargs="?")
     parser.add("--data PATH", "logged episodes to check, as for train")
-    add_env_kwargs(parser)
+    parser.add_all(ENV_KWARGS)
     parser.add("--task MODULE:NAME", "a GoalTask, as for train")
     parser.add("--tolerance X", "distance within which a goal is met")
-    options = flags.parse(parser, arguments)
+    options = parser.parse()
     checkup = afterwit.check(**options)
     warned = any(finding.verdict == "warning" for finding in checkup.findings)
     outlook = "It will run, but see the warnings." if warned else "It will train."
