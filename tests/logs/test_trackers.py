@@ -54,9 +54,9 @@ def test_runs_that_start_together_share_one_new_sqlite_store(tmp_path, monkeypat
     mlflow = require("mlflow")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/new.db")
     script = (
-        "import mlflow, pathlib, sys; from afterwit.logs.trackers import MLflow; "
-        "print(flush=True); input(); (own := pathlib.Path(sys.argv[1])).mkdir(); "
-        "MLflow(own, {}, 0).close()"
+        "import mlflow, pathlib, sys; from afterwit.logs.trackers import TRACKERS; "
+        "print(flush=True); input(); (own := pathlib.Path(sys.argv[1])).mkdir()\n"
+        "with TRACKERS['mlflow'](own, {}, 0): pass"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     runs = [subprocess.Popen([sys.executable, "-c", script, name], **pipes) for name in "ab"]
@@ -106,7 +106,7 @@ def wandb_records(file):
 
 def test_a_tracker_that_fails_does_not_end_the_run(tmp_path):
     log = ProgressLog(tmp_path, ["csv", "tensorboard"], [])
-    log._trackers["tensorboard"].log = lambda *_: 1 / 0
+    log._trackers["tensorboard"] = lambda *_: 1 / 0
     with pytest.warns(UserWarning, match="Could not write the tensorboard log"):
         log.write({"total/steps": 1})
     log.close()

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    DEMOS,
-)
+from afterwit.core.rules import DEMOS
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps

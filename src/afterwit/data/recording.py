@@ -1,6 +1,5 @@
 """Episodes as an env showed them, and the .npz file that holds them. See docs/demonstrations.md."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,14 +15,13 @@ TRUNCATED, TERMINATED, UNKNOWN = 0, 1, -1
 
 
 class Recording(NamedTuple):
-    """One episode of T steps. Nothing in it has been checked."""
+    """One episode of T steps."""
 
-    # By `name_of` each part: T + 1 rows, or T if the source lacks the last observation.
-    observations: Mapping[str, Any]
+    observations: Mapping[str, Any]  # T + 1 rows, by `name_of` each part.
     actions: Any
-    rewards: Any = None
-    ending: int = UNKNOWN
-    infos: Sequence[Mapping[str, Any]] | None = None
+    rewards: Any
+    ending: int
+    infos: Sequence[Mapping[str, Any]]  # Each a `plain_copy`.
 
 
 def name_of(path: Sequence[str | int]) -> str:
@@ -45,22 +43,16 @@ def columns(observations: Sequence[Any]) -> dict[str, list[Any]]:
 
 
 def write(path: Path, episodes: Sequence[Recording]) -> None:
-    """The episodes must be sound, and alike in what they hold."""
-    lengths = [len(episode.actions) for episode in episodes]
+    seen, actions, rewards, endings, notes = zip(*episodes, strict=True)
     arrays: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
-        "lengths": lengths,
-        "endings": np.array([episode.ending for episode in episodes], np.int8),
-        "actions": np.concatenate([episode.actions for episode in episodes]),
+        "lengths": list(map(len, actions)),
+        "endings": np.array(endings, np.int8),
+        "actions": np.concatenate(actions),
+        **{name: np.concatenate([one[name] for one in seen]) for name in seen[0]},
+        "rewards": np.concatenate(rewards),
+        "infos": infos.to_bytes(np.array(sharing.shareable([i for one in notes for i in one]))),
     }
-    for name in episodes[0].observations:
-        arrays[name] = np.concatenate([episode.observations[name] for episode in episodes])
-    if all(episode.rewards is not None for episode in episodes):
-        arrays["rewards"] = np.concatenate([episode.rewards for episode in episodes])
-    if all(episode.infos is not None for episode in episodes):
-        each = [infos.plain_copy(info) for episode in episodes for info in episode.infos or ()]
-        arrays["infos"] = infos.to_bytes(np.array(sharing.shareable(each)))
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    files.write_whole(path, content.getvalue())
+    with files.writing_whole(path) as file:
+        np.savez_compressed(file, **arrays)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from afterwit.core.errors import Error, InputError, describe, no_formula
 from afterwit.core.files import append, latest, rewrite
-from afterwit.logs.trackers import TRACKERS, Tracker
+from afterwit.logs.trackers import TRACKERS, Log
 from afterwit.logs.trackers import require_formats as require_formats
 
 Row = Mapping[str, float]
@@ -50,11 +50,14 @@ class ProgressLog:
         self._formats = formats
         self._columns: list[str] = []
         self._rewrite()
-        self._trackers: dict[str, Tracker] = {}
+        self._trackers: dict[str, Log] = {}
+        self._opened = contextlib.ExitStack()
+        steps = int(rows[-1].get(STEPS, 0)) if rows else 0
         for name in (name for name in TRACKERS if name in formats):
             try:
-                steps = int(rows[-1][STEPS]) if rows else 0
-                self._trackers[name] = TRACKERS[name](folder, params or {}, steps)
+                self._opened.enter_context(_forgiving(name))
+                tracker = TRACKERS[name](folder, params or {}, steps)
+                self._trackers[name] = self._opened.enter_context(tracker)
             except Exception as error:
                 self.close()
                 raise Error(f"Could not start the {name} log ({describe(error)}).") from error
@@ -63,11 +66,11 @@ class ProgressLog:
         self.rows.append(row)
         if "csv" in self._formats:
             if row.keys() <= set(self._columns):
-                self._append("progress.csv", self._csv_line(row))
+                append(self._folder / "progress.csv", self._csv_line(row))
             else:
                 self._rewrite_csv()
         if "json" in self._formats:
-            self._append("progress.json", _json_line(row))
+            append(self._folder / "progress.json", _json_line(row))
         self._announce(row)
 
     def extend_last_row(self, values: Row) -> None:
@@ -77,37 +80,24 @@ class ProgressLog:
 
     def say(self, message: str) -> None:
         if "log" in self._formats:
-            self._append("log.txt", message + "\n")
+            append(self._folder / "log.txt", message + "\n")
             self.text_bytes += len(message.encode()) + 1
 
     def close(self) -> None:
-        for name, tracker in list(self._trackers.items()):
-            with self._forgiving(name):
-                tracker.close()
+        self._opened.close()
 
     def _announce(self, values: Row) -> None:
         """To the formats that take a row in parts."""
-        for name, tracker in self._trackers.items():
-            with self._forgiving(name):
-                tracker.log(values, int(self.rows[-1][STEPS]))
+        for name, log in self._trackers.items():
+            with _forgiving(name):
+                log(values, int(self.rows[-1][STEPS]))
         self.say(table(values))
-
-    @contextlib.contextmanager
-    def _forgiving(self, tracker: str) -> Iterator[None]:
-        """A server that is down must not cost the run."""
-        try:
-            yield
-        except Exception as error:
-            warnings.warn(f"Could not write the {tracker} log ({describe(error)}).", stacklevel=1)
 
     def _rewrite(self) -> None:
         if "csv" in self._formats:
             self._rewrite_csv()
         if "json" in self._formats:
             rewrite(self._folder / "progress.json", "".join(map(_json_line, self.rows)).encode())
-
-    def _append(self, name: str, text: str) -> None:
-        append(self._folder / name, text)
 
     def _rewrite_csv(self) -> None:
         """New keys become new columns at the right, and earlier rows are padded."""
@@ -117,6 +107,15 @@ class ProgressLog:
 
     def _csv_line(self, row: Row) -> str:
         return csv_line((row.get(column, "") for column in self._columns), "\n")
+
+
+@contextlib.contextmanager
+def _forgiving(tracker: str) -> Iterator[None]:
+    """A server that is down must not cost the run."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"Could not write the {tracker} log ({describe(error)}).", stacklevel=1)
 
 
 def table(row: Row) -> str:
