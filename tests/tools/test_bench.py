@@ -43,14 +43,16 @@ def end_each_job_with(monkeypatch, outcome):
     monkeypatch.setattr(bench, "run_jobs", run_jobs)
 
 
-def test_a_suite_trains_and_carries_on_and_keeps_no_secret():
+def test_a_suite_trains_and_carries_on_and_keeps_no_secret(capsys):
     Path("mine.toml").write_text(
         'algorithm = "a2c"\nseeds = 1\nenvs = ["Guarded-v0"]\n[settings]\nhidden = 8\n'
-        "eval-episodes = 1\nenv_kwargs = { max_episode_steps = 5, password = 'open-sesame' }\n"
+        "eval-episodes = 1\nlstm_width = 8\n"
+        "env_kwargs = { max_episode_steps = 5, password = 'open-sesame' }\n"
     )
     gym.register("Guarded-v0", lambda password: {"open-sesame": CartPoleEnv}[password]())
     assert main(["bench", "mine.toml", "--steps", "80"]) == 0
     out = Path("runs/bench-mine")
+    assert f"{out}/Guarded-v0/a2c-0: lstm_width has no effect" in capsys.readouterr().err
     assert json.loads((out / "Guarded-v0/a2c-0/params.json").read_text())["hidden"] == 8
     (scores,) = json.loads((out / "scores.json").read_text())
     assert (scores["steps"], scores["measure"], scores["values"]) == (80, "return", [5])

@@ -10,7 +10,7 @@ import gymnasium as gym
 import pytest
 
 from afterwit import InputError
-from afterwit.tools.jobs import Job, choose_cores, relaying, run_jobs
+from afterwit.tools.jobs import Job, choose_cores, run_jobs
 
 ORPHANED = """
 import os, pathlib, signal, sys, time
@@ -72,9 +72,9 @@ def test_a_job_knows_the_scripts_envs_and_its_words_and_faults_come_back(monkeyp
         warnings.warn("Mind\nthis.", stacklevel=1)
         raise InputError(gym.spec("CartPole-v1").max_episode_steps)
 
-    waiting = [Job(work, Path("log")), Job(lambda: os._exit(3), Path("log"))]
-    with pytest.warns(UserWarning, match="Mind this"), relaying(Path("log")) as relay:
-        refusal, crash = (outcome for _, outcome in run_jobs(waiting, choose_cores(1), relay))
+    waiting = [Job(work), Job(lambda: os._exit(3))]
+    with pytest.warns(UserWarning, match="Mind this"):
+        refusal, crash = (outcome for _, outcome in run_jobs(waiting, choose_cores(1)))
     assert (type(refusal), str(refusal), capsys.readouterr().err) == (
         InputError,
         "7",

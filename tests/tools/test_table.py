@@ -98,6 +98,28 @@ def test_an_unfinished_run_is_named(tmp_path):
         afterwit.table(tmp_path)
 
 
+def test_an_unfinished_run_is_not_pooled_with_finished_ones(tmp_path):
+    for seed, curve in enumerate([[0.1], [0, 0, 1], [0, 0, 0.8], [0, 0.3]]):
+        write_run(tmp_path / str(seed), curve, seed=seed, steps=3000)
+    with pytest.warns(UserWarning, match="kept apart"):
+        rows = afterwit.table(tmp_path)
+    assert dict(zip(rows.variant, rows.iqm, strict=True)) == {
+        "her": 0.9,
+        "her (at 1,000 of 3,000 steps)": 0.1,
+        "her (at 2,000 of 3,000 steps)": 0.3,
+    }
+    assert rows.baseline[0] == "her"
+    with pytest.warns(UserWarning, match="left out of the aggregate"):
+        assert list(afterwit.table(tmp_path, aggregate=True).iqm) == [0.9]
+
+
+@pytest.mark.parametrize("rule", [{"until_success": 0.5}, {"max_seconds": 100}])
+def test_a_run_that_its_own_rule_ended_is_finished(tmp_path, rule):
+    write_run(tmp_path / "a", [0.5], steps=9000, **rule)
+    write_run(tmp_path / "b", [0, 0.7], seed=1, steps=9000, **rule)
+    assert list(afterwit.table(tmp_path).loc[0, ["variant", "runs"]]) == ["her", 2]
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

@@ -22,6 +22,8 @@ class _Console(Console):
 
 
 class Display:
+    heeds_quiet = True  # False in a process that prints to a file for the user to follow.
+
     def __init__(
         self,
         steps: int,
@@ -34,7 +36,7 @@ class Display:
     ) -> None:
         """The run has made `steps` of its `total`, and may go on for `seconds`."""
         self._total, self._seconds, self._may_end_early = total, seconds, may_end_early
-        self.unit = unit
+        self.unit, quiet = unit, quiet and self.heeds_quiet
         self._first_steps, self._first_time = steps, time.monotonic()
         self._score, self._episodes = "no score yet", ""
         self._console = _Console(stderr=True, quiet=quiet, highlight=False, markup=False)

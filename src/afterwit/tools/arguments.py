@@ -1,5 +1,6 @@
 """What the tools check before they begin."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Sequence
@@ -7,13 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from afterwit.core.errors import InputError, describe
-from afterwit.core.settings import whole_number
+from afterwit.core.settings import build, setting, whole_number
 
 if TYPE_CHECKING:  # It imports JAX, which table does without.
     from afterwit.formats.policy import Policy
 
 PolicyLike: TypeAlias = "Policy | str | os.PathLike[str]"
 MOST_SEEDS = 1000
+
+
+def checked(name: str, value: Any, kind: Any, **limits: Any) -> Any:
+    """An argument, read as a setting of that type and range is: from Python, or from text."""
+    record = dataclasses.make_dataclass("Argument", [(name, kind, setting(None, "", **limits))])
+    return getattr(build(record, {name: value}), name)
 
 
 def count(name: str, value: Any, most: int) -> int:

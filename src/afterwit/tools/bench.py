@@ -1,10 +1,10 @@
 """Training a suite's tasks over seeds, carrying on from what a folder holds, and scoring them."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,22 @@ from typing import Any
 import pandas as pd
 
 from afterwit.core import sharing
-from afterwit.core.errors import Error, InputError, printable
+from afterwit.core.errors import Error, InputError
 from afterwit.core.files import append, write_whole
-from afterwit.core.settings import build, setting
 from afterwit.formats import folder
+from afterwit.logs.display import Display
 from afterwit.logs.progress import STEPS
 from afterwit.logs.results import read_object, read_run
 from afterwit.tools import carrying_on, scores
-from afterwit.tools.jobs import Job, choose_cores, run_jobs
+from afterwit.tools.arguments import checked
+from afterwit.tools.jobs import Job, choose_cores, run_jobs, say
 from afterwit.tools.plot import plot
 from afterwit.tools.suites import Task, check_code, read_suite
 from afterwit.tools.table import table
 
 _ASKED = "bench-settings.json"
-_FIGURE = "curves.png"
+_FIGURE, _OUTPUT = "curves.png", "output.txt"
 Runs = Mapping[Path, tuple[Task, int]]  # With their seeds.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    cores: int | None = setting(None, "How many cores to use.", least=1)
-    tolerance: float = setting(0.05, "The share of an earlier score that may be lost.", least=0)
-    trust: bool = setting(False, "Run code and pickles that came with the suite or its runs.")
 
 
 def bench(
@@ -46,7 +40,7 @@ def bench(
     only: str | Sequence[str] = (),
     cores: int | None = None,
     compare: str | os.PathLike[str] | None = None,
-    tolerance: float = _Options.tolerance,
+    tolerance: float = 0.05,
     trust: bool = False,
 ) -> pd.DataFrame:
     """Trains a suite over seeds, and returns the `table` of its runs. The same call carries on.
@@ -66,9 +60,12 @@ def bench(
         trust: Run code and pickles that came with the suite or its runs.
     """
     tasks = read_suite(suite, {"algorithm": algorithm, "steps": steps, "seeds": seeds}, only)
-    options = build(_Options, {"cores": cores, "tolerance": tolerance, "trust": trust})
+    tolerance, trust = (
+        checked("tolerance", tolerance, float, least=0),
+        checked("trust", trust, bool),
+    )
     if not isinstance(suite, Mapping):
-        check_code(Path(suite), tasks, trust=options.trust)
+        check_code(Path(suite), tasks, trust=trust)
     name = "suite" if isinstance(suite, Mapping) else Path(suite).stem.lower()
     out = Path(f"runs/bench-{name}" if out is None else out)
     earlier = [] if compare is None else scores.load(Path(compare))
@@ -77,10 +74,10 @@ def bench(
         raise InputError(f"{compare} has no score for any of these envs, algorithms and steps.")
     runs = {out / task.folder(seed): (task, seed) for task in tasks for seed in range(task.seeds)}
     due = [path for path, (task, _) in runs.items() if not _is_finished(task, path)]
-    chosen = choose_cores(options.cores)
+    chosen = choose_cores(cores)
     with folder.locked(folder.create(out, "bench", None)):
         _say(f"Runs to train: {len(due)} of {len(runs)}, in {out}. Cores: {len(chosen)}.")
-        failed = _train(due, runs, chosen, options.trust)
+        failed = _train(due, runs, chosen, trust)
         finished = [path for path in runs if path not in failed]
         found = []
         for task in tasks:
@@ -93,11 +90,11 @@ def bench(
             raise Error("No run has a score.")
         scores.save(found, out / scores.FILE)
         plot(finished, out / _FIGURE)
-    _say(f"\n{scores.table(found, earlier, options.tolerance)}")
+    _say(f"\n{scores.table(found, earlier, tolerance)}")
     _say(f"Scores: {out / scores.FILE}\nCurves: {out / _FIGURE}")
     if failed or len(found) < len(tasks):
         raise Error(f"A run in {out} failed or has no score.")
-    if any(one.is_worse_than(one.among(earlier), options.tolerance) for one in found):
+    if any(one.is_worse_than(one.among(earlier), tolerance) for one in found):
         raise Error(f"A score in {out} regressed.")
     return table(finished)
 
@@ -121,31 +118,37 @@ def _is_finished(task: Task, path: Path) -> bool:
 
 def _train(due: Sequence[Path], runs: Runs, cores: Sequence[int], trust: bool) -> set[Path]:
     """Returns the folders of the runs that did not finish."""
-    unfinished, waiting, refusals = set(due), [], []
+    paths, refusals = dict[Job, Path](), []
     for path in due:
         task, seed = runs[path]
         folder.create(path, task.algorithm, task.env)
         write_whole(path / _ASKED, json.dumps(sharing.shareable(task.settings)).encode())
-        options = task.options() | {"seed": seed, "trust": trust}
+        options = task.options() | {"seed": seed, "trust": trust, "quiet": True}
         arguments = task.algorithm, task.env, path, options, task.steps
-        waiting.append(Job(functools.partial(carrying_on.train, *arguments), path / "output.txt"))
+        paths[Job(functools.partial(_run, *arguments), path / _OUTPUT)] = path
+    unfinished, waiting = set(due), list(paths)
     with contextlib.closing(run_jobs(waiting, cores)) as endings:
         for job, outcome in endings:
-            task, _ = runs[path := job.log.parent]
+            task, _ = runs[path := paths[job]]
             if not isinstance(outcome, BaseException):
                 unfinished.remove(path)
                 _say(f"[{len(runs) - len(unfinished)}/{len(runs)}] {path}")
                 continue
             _say(f"Failed, see {job.log}: {outcome}")
-            append(job.log, sharing.scrubbed(f"{outcome}\n", task.options()))
+            append(path / _OUTPUT, sharing.scrubbed(f"{outcome}\n", task.options()))
             if isinstance(outcome, InputError) and not carrying_on.has_begun(path):
                 refusals.append(outcome)  # The task's other seeds would be refused alike.
-                waiting[:] = [one for one in waiting if runs[one.log.parent][0] is not task]
+                waiting[:] = [one for one in waiting if runs[paths[one]][0] is not task]
     if refusals and len(unfinished) == len(runs):
         raise refusals[0]
     return unfinished
 
 
+def _run(*arguments: Any) -> None:
+    """It is quiet so that its notices are warnings, which reach the terminal. Its log gets all."""
+    Display.heeds_quiet = False
+    carrying_on.train(*arguments)
+
+
 def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # A closed pipe must not cost the runs.
-        print(printable(text), flush=True)
+    say(text, file=sys.stdout)

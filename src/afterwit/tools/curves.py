@@ -45,10 +45,31 @@ class Curve:
         return dataclasses.replace(self, y=moving_average(self.y, 2 * radius + 1))
 
 
-def require_runs(dirs: Folders) -> list[Result]:
+def require_runs(dirs: Folders, ys: Iterable[str | None], xs: Sequence[str]) -> list[Result]:
+    """Each of `ys` that is given must make a curve for some run."""
     if not (results := load_results(dirs)):
         raise InputError("Found no progress or monitor file in or under these folders.")
+    for y in map(str, filter(None, ys)):
+        if not any(curve(run, x, y) for run in results for x in xs):
+            logged = [column for run in results for column in (*run.progress, *run.monitor)]
+            known = [*MEASURES, *logged, *(column.removeprefix("test/") for column in logged)]
+            if y.lower() in map(str.lower, known):
+                raise InputError(f"No run has logged {y} against steps.")
+            raise unknown("column", y, known)
     return results
+
+
+def stopped_at(run: Result) -> str:
+    """Where a run stands that has neither spent its budget nor ended by a rule of its own."""
+    params, name = run.params, "updates" if is_offline(run) else "steps"
+    done, seconds = (_reports_x(run, x) for x in (name, "time"))
+    budget, limit = params.get(name), params.get("max_seconds")
+    if done is None or not isinstance(budget, int) or params.get("patience") or _is_solved(run):
+        return ""
+    if isinstance(limit, int | float) and seconds is not None and 0 < limit <= np.nanmax(seconds):
+        return ""
+    last = np.nanmax(done)
+    return f"{last:,.0f} of {budget:,} {name}" if last < (1 - _FINAL_SHARE) * budget else ""
 
 
 def curve(result: Result, x: str, y: str) -> Curve | None:
@@ -69,15 +90,6 @@ def curve(result: Result, x: str, y: str) -> Curve | None:
             order = np.argsort(xs[known], kind="stable")
             return Curve(xs[known][order], ys[known][order], _is_solved(result), xs is episodes_x)
     return None
-
-
-def not_logged(kind: str, name: str, results: Sequence[Result]) -> InputError:
-    """The error for a `y` that gives no run a curve."""
-    logged = [column for run in results for column in (*run.progress, *run.monitor)]
-    known = [*MEASURES, *logged, *(column.removeprefix("test/") for column in logged)]
-    if name.lower() in map(str.lower, known):
-        return InputError(f"No run has logged {name} against steps.")
-    return unknown(kind, name, known)
 
 
 def aligned(curves: Sequence[Curve]) -> tuple[Array, Array]:

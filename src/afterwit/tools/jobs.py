@@ -27,6 +27,7 @@ from afterwit.core.cores import available
 from afterwit.core.errors import Error, InputError, describe, printable
 from afterwit.core.interrupts import stop_requests
 from afterwit.envs.make import register_again
+from afterwit.tools.arguments import checked
 
 _BUSY_PERCENT = 50
 _CAN_PIN = hasattr(os, "sched_setaffinity")
@@ -41,108 +42,102 @@ _START = (
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
     call: Callable[[], Any]
-    log: Path  # Gets all that the call prints.
+    log: Path | None = None  # Keeps what the call prints. Without one, that is shown.
 
 
-def choose_cores(count: int | None) -> list[int]:
+def choose_cores(count: int | str | None) -> list[int]:
     """The `count` least busy cores; by default all that are free within any quota, or one."""
+    most = checked("cores", count, int | None, least=1)
     measured = dict(enumerate(psutil.cpu_percent(0.2, percpu=True)))
     load = {c: measured.get(c, 0) for c in (os.sched_getaffinity(0) if _CAN_PIN else measured)}
-    if count is not None and count > len(load):
-        raise InputError(f"cores must be at most {len(load)} on this machine, not {count}.")
+    if most and most > len(load):
+        raise InputError(f"cores must be at most {len(load)} on this machine, not {most}.")
     free = sum(percent < _BUSY_PERCENT for percent in load.values())
-    return sorted(sorted(load, key=load.__getitem__)[: count or min(free, available()) or 1])
+    return sorted(sorted(load, key=load.__getitem__)[: most or min(free, available()) or 1])
 
 
-def run_jobs(
-    waiting: list[Job], cores: Sequence[int], meanwhile: Callable[[], None] = lambda: None
-) -> Generator[tuple[Job, Any]]:
+def run_jobs(waiting: list[Job], cores: Sequence[int]) -> Generator[tuple[Job, Any]]:
     """Yields each job as it ends, with its result or its error. Jobs may be taken off `waiting`.
 
-    Ctrl-C or SIGTERM asks the running jobs to stop, waits for them and raises KeyboardInterrupt.
+    Their warnings become ours. Ctrl-C or SIGTERM asks the running jobs to stop, waits for them and
+    raises KeyboardInterrupt.
     """
-    places = min(len(waiting), len(cores))
-    free = [cores[place::places] for place in range(places)]
-    running: dict[subprocess.Popen[bytes], tuple[Job, Sequence[int], IO[bytes]]] = {}
-    with stop_requests() as stop:
+    places, running = min(len(waiting), len(cores)), dict[int, _Process]()
+    with stop_requests() as stop, tempfile.TemporaryDirectory(prefix="afterwit-") as scratch:
         try:
             while (waiting or running) and not stop.is_set():
-                while waiting and free:
-                    job, share = waiting.pop(0), free.pop(0)
-                    result: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-                    running[_start(job, share, result)] = job, share, result
+                for place in range(places):
+                    if waiting and place not in running:
+                        own = cores[place::places], Path(scratch, str(place))
+                        running[place] = _Process(waiting.pop(0), *own)
                 time.sleep(0.05)
-                ended = [process for process in running if process.poll() is not None]
-                meanwhile()
-                for process in () if stop.is_set() else ended:
-                    job, share, result = running.pop(process)
-                    free.append(share)
-                    yield job, _outcome(process, result)
+                for place, process in list(running.items()):
+                    has_ended = process.poll() is not None
+                    process.relay()
+                    if has_ended and not stop.is_set():
+                        yield process.job, running.pop(place).outcome()
         finally:
-            _stop(list(running))
+            _stop(list(running.values()))
     if stop.is_set():
         raise KeyboardInterrupt("Interrupted and saved. The same command carries on.")
 
 
-@contextlib.contextmanager
-def relaying(log: Path) -> Generator[Callable[[], None]]:
-    """Yields a `meanwhile` that shows what jobs add to `log`. Their warnings become ours."""
-
-    def relay() -> None:
-        for line in lines:
-            if line.startswith(_WARNING):
-                warnings.warn(line.removeprefix(_WARNING).rstrip(), stacklevel=1)
-            else:
-                say(line.rstrip())
-
-    with log.open("a+", encoding="utf-8", errors="replace") as lines:
-        yield relay
-
-
-def say(line: str, quiet: bool = False) -> None:
+def say(line: str, quiet: bool = False, file: IO[str] | None = None) -> None:
     with contextlib.suppress(OSError):  # A closed pipe must not cost the runs.
         if not quiet:
-            print(printable(line), file=sys.stderr)
+            print(printable(line), file=file or sys.stderr, flush=True)
 
 
-def _start(job: Job, cores: Sequence[int], result: IO[bytes]) -> subprocess.Popen[bytes]:
+class _Process(subprocess.Popen[bytes]):
+    def __init__(self, job: Job, cores: Sequence[int], scratch: Path) -> None:
+        try:
+            call, specs = cloudpickle.dumps(job.call), []
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The env or an option cannot be sent to another process ({describe(error)})."
+            ) from None
+        for spec in gym.registry.values():  # The user's script, which jobs do not run, may add any.
+            with contextlib.suppress(Exception):
+                specs.append(cloudpickle.dumps(spec))
+        self.job, self._result, log = job, scratch, job.log or scratch.with_suffix(".log")
+        with log.open("ab") as said, scratch.open("wb") as result, contextlib.ExitStack() as stack:
+            self._said = log.open(encoding="utf-8", errors="replace")
+            self._said.seek(0, os.SEEK_END)
+            if _CAN_PIN:
+                # A child inherits this thread's cores, and sizes its thread pool by them.
+                stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, cores)
+            command = [sys.executable, "-u", "-c", _START, *sys.path]
+            super().__init__(command, stdin=subprocess.PIPE, stdout=result, stderr=said)
+        assert self.stdin
+        with contextlib.suppress(OSError):  # Its exit code tells if it has gone.
+            pickle.dump((call, specs), self.stdin)
+            self.stdin.flush()
+
+    def relay(self) -> None:
+        where = f"{self.job.log.parent}: " if self.job.log else ""
+        for line in self._said:
+            if line.startswith(_WARNING):
+                warnings.warn(where + line.removeprefix(_WARNING).rstrip(), stacklevel=1)
+            else:
+                say(line.rstrip(), quiet=bool(self.job.log))
+
+    def close(self) -> None:
+        self._said.close()
+        with contextlib.suppress(OSError):
+            self.stdin.close()  # type: ignore[union-attr]
+
+    def outcome(self) -> Any:
+        self.close()
+        if self.returncode or not (content := self._result.read_bytes()):
+            return Error(f"A run's process ended with the code {self.returncode}.")
+        return pickle.loads(content)
+
+
+def _stop(processes: Sequence[_Process]) -> None:
     try:
-        call, specs = cloudpickle.dumps(job.call), []
-    except (TypeError, pickle.PicklingError) as error:
-        raise InputError(
-            f"The env or an option cannot be sent to another process ({describe(error)})."
-        ) from None
-    for spec in gym.registry.values():  # The user's script, which jobs do not run, may add any.
-        with contextlib.suppress(Exception):
-            specs.append(cloudpickle.dumps(spec))
-    with job.log.open("ab") as log, contextlib.ExitStack() as stack:
-        if _CAN_PIN:
-            # A child inherits this thread's cores, so it is pinned before it sizes a thread pool.
-            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            os.sched_setaffinity(0, cores)
-        command = [sys.executable, "-u", "-c", _START, *sys.path]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=result, stderr=log)
-    assert process.stdin
-    with contextlib.suppress(OSError):  # Its exit code tells if it has gone.
-        pickle.dump((call, specs), process.stdin)
-        process.stdin.flush()
-    return process
-
-
-def _outcome(process: subprocess.Popen[bytes], result: IO[bytes]) -> Any:
-    _stop([process])
-    with result:
-        result.seek(0)
-        if process.returncode or not (content := result.read()):
-            return Error(f"A run's process ended with the code {process.returncode}.")
-    return pickle.loads(content)
-
-
-def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    try:
-        for pipe in filter(None, (process.stdin for process in processes)):
-            with contextlib.suppress(OSError):
-                pipe.close()
+        for process in processes:
+            process.close()
         for process in processes:
             process.wait()
     finally:

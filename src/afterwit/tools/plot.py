@@ -20,20 +20,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from afterwit.core import settings
 from afterwit.core.errors import InputError, describe, printable
 from afterwit.core.files import write_whole
 from afterwit.logs.results import Folders, Result
-from afterwit.tools.curves import (
-    AXES,
-    MEASURES,
-    Curve,
-    aligned,
-    curve,
-    is_offline,
-    not_logged,
-    require_runs,
-)
+from afterwit.tools.arguments import checked
+from afterwit.tools.curves import AXES, MEASURES, Curve, aligned, curve, is_offline, require_runs
 from afterwit.tools.labels import env_name, labels
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -59,13 +50,6 @@ _STYLE: dict[Any, Any] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class _Options:
-    x: Literal["steps", "time", "epochs", "updates"] | None = settings.setting(None, "The x axis.")
-    average: Literal["median", "mean"] = settings.setting("median", "Over seeds.")
-    smooth: float = settings.setting(0.05, "The window, as a share of a run.", least=0, most=1)
-
-
-@dataclasses.dataclass(frozen=True)
 class _Panel:
     title: str
     x: str
@@ -80,7 +64,7 @@ def plot(
     x: str | None = None,
     y: str | None = None,
     average: str = "median",
-    smooth: float = _Options.smooth,
+    smooth: float = 0.05,
     one_panel: bool = False,
     title: str | None = None,
 ) -> Figure:
@@ -96,15 +80,14 @@ def plot(
         one_panel: Put all envs on one panel.
         title: A heading for the figure.
     """
-    options = settings.build(_Options, {"x": x, "average": average, "smooth": smooth})
+    x = checked("x", x, Literal[AXES] | None)
+    average = checked("average", average, Literal["median", "mean"])
+    smooth = checked("smooth", smooth, float, least=0, most=1)
     if out is not None and Path(out).suffix.lower() not in _FORMATS:
         raise InputError(f"out must end in .png, .svg or .pdf, and {out} does not.")
-    results = require_runs(dirs)
-    if y is not None and not any(curve(run, axis, y) for run in results for axis in AXES):
-        raise not_logged("y", str(y), results)
-    panels = _panels(results, options.x, y, one_panel)
+    panels = _panels(require_runs(dirs, [y], AXES), x, y, one_panel)
     with mpl.rc_context(_STYLE):
-        figure = _draw(panels, average, options.smooth, title)
+        figure = _draw(panels, average, smooth, title)
         if out is not None:
             _save(figure, Path(out))
     return figure

@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import shlex
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -169,12 +168,9 @@ def _as_one_program(works: list[Work], device: str, tell: Tell) -> list[Run]:
 
 
 def _in_processes(works: list[Work], tell: Tell) -> list[Run]:
-    with contextlib.ExitStack() as stack:
-        log = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="afterwit-")), "log")
-        relay, runs = stack.enter_context(jobs.relaying(log)), {}
-        waiting = [jobs.Job(work, log) for work in works]
-        endings = jobs.run_jobs(waiting, jobs.choose_cores(cores.available()), relay)
-        for job, outcome in stack.enter_context(contextlib.closing(endings)):
+    runs, chosen = {}, jobs.choose_cores(cores.available())
+    with contextlib.closing(jobs.run_jobs(list(map(jobs.Job, works)), chosen)) as endings:
+        for job, outcome in endings:
             if isinstance(outcome, BaseException):
                 raise outcome
             runs[job.call] = outcome

@@ -15,7 +15,6 @@ from afterwit.config.sources import read_config
 from afterwit.core import sharing
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.files import read_text, write_whole
-from afterwit.core.settings import whole_number
 from afterwit.formats import folder, headers
 from afterwit.formats.trust import check
 from afterwit.tools import jobs
@@ -86,7 +85,7 @@ def sweep(
     counts = count("trials", trials, _MOST_TRIALS), count("seeds", seeds, MOST_SEEDS)
     search = Search(*asked, path, *counts, quiet)  # type: ignore[call-arg]
     search.check()
-    chosen = jobs.choose_cores(None if cores is None else whole_number("cores", cores, least=1))
+    chosen = jobs.choose_cores(cores)
     folder.require_free(path)
     with folder.locked(folder.create(path, algorithm, env)):
         saved, asked = path / "sweep.json", sharing.shareable(asked)
@@ -98,9 +97,8 @@ def sweep(
         try:
             study, trial = find_best(search, chosen)
             best = search.settings_of(trial.params)
-            write_whole(
-                path / "best.json", f"{json.dumps(sharing.shareable(best), indent=2)}\n".encode()
-            )
+            text = json.dumps(sharing.shareable(best), indent=2)
+            write_whole(path / "best.json", f"{text}\n".encode())
             reruns = rerun(search, trial, chosen)
         except STORAGE_ERRORS as error:
             raise Error(f"Could not write to {path} ({describe(error)}).") from error

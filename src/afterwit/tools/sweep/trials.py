@@ -42,7 +42,7 @@ def find_best(search: Search, cores: Sequence[int]) -> tuple[optuna.Study, Froze
 
     requeue()
     if (workers := min(len(cores), search.trials)) > 1:
-        _in_processes([functools.partial(_take_trials, search)] * workers, search, cores)
+        _in_processes([functools.partial(_take_trials, search)] * workers, cores)
         requeue()
     _take_trials(search)  # After other processes, only what a crash has left.
     if not (done := study.get_trials(states=[TrialState.COMPLETE])):
@@ -58,14 +58,11 @@ def rerun(search: Search, best: FrozenTrial, cores: Sequence[int]) -> list[Path]
     name = f"trial-{best.number}"
     first = read_run(search.out / name, monitor=False).params["seed"] + 1
     own = {"label": name, **search.settings_of(best.params)}
-    paths = {
-        n: search.out / f"best-{name}" / f"seed-{n}" for n in range(first, first + search.seeds)
-    }
-    calls = [
-        functools.partial(_rerun, search, path, own | {"seed": n}) for n, path in paths.items()
-    ]
+    seeds = range(first, first + search.seeds)
+    paths = {n: search.out / f"best-{name}" / f"seed-{n}" for n in seeds}
+    calls = [functools.partial(_rerun, search, paths[n], own | {"seed": n}) for n in seeds]
     if min(len(cores), search.seeds) > 1:
-        _in_processes(calls, search, cores)
+        _in_processes(calls, cores)
     for call in calls:
         call()
     return list(paths.values())
@@ -78,13 +75,9 @@ def _rerun(search: Search, path: Path, own: dict[str, Any]) -> None:
         (path / "done").touch()
 
 
-def _in_processes(
-    calls: Sequence[Callable[[], None]], search: Search, cores: Sequence[int]
-) -> None:
-    with jobs.relaying(log := search.out / "output.txt") as relay:
-        ended = jobs.run_jobs([jobs.Job(call, log) for call in calls], cores, relay)
-        if all(faults := [outcome for _, outcome in ended]):
-            raise faults[0]
+def _in_processes(calls: Sequence[Callable[[], None]], cores: Sequence[int]) -> None:
+    if all(faults := [fault for _, fault in jobs.run_jobs(list(map(jobs.Job, calls)), cores)]):
+        raise faults[0]
 
 
 def _open(search: Search) -> tuple[optuna.Study, Any]:
@@ -133,9 +126,8 @@ def _run_trial(search: Search, study: optuna.Study, trial: optuna.Trial) -> None
     except Error as error:  # Such as a loss that became NaN, or settings that clash.
         if _is_the_machines(error):
             raise  # The trial stays under way, and the same command resumes it.
-        trial.set_user_attr(
-            "error", reason := sharing.scrubbed(str(error), search.options(settings))
-        )
+        reason = sharing.scrubbed(str(error), search.options(settings))
+        trial.set_user_attr("error", reason)
         study.tell(trial, state=TrialState.FAIL)
         outcome = f"failed ({reason})"
     else:

@@ -1,36 +1,26 @@
 """Variants compared over seeds, after Agarwal et al. (arXiv 2108.13264)."""
 
 import collections
-import dataclasses
 import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from afterwit.core import settings
 from afterwit.core.errors import InputError, printable, unknown
 from afterwit.core.files import write_whole
 from afterwit.logs.results import Folders, Result
 from afterwit.maths import estimates
-from afterwit.tools.arguments import output_file
-from afterwit.tools.curves import MEASURES, Curve, curve, not_logged, require_runs
+from afterwit.tools.arguments import checked, output_file
+from afterwit.tools.curves import MEASURES, Curve, curve, require_runs, stopped_at
 from afterwit.tools.labels import env_name, labels
 from afterwit.tools.table import table_formats
 
 ByEnv = Mapping[str, Sequence[Curve]]  # A variant's runs.
 _USUAL_SUCCESS = 0.9
-
-
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    target: float | None = settings.setting(None, "The score whose steps are counted.")
-    info_keys: tuple[str, ...] | None = settings.setting(None, "Further columns.")
-    lower_is_better: bool = settings.setting(False, "As for a distance.")
 
 
 def table(
@@ -48,6 +38,7 @@ def table(
 
     A run scores its mean over the last tenth of its steps. The column `iqm` is the interquartile
     mean of those scores, and `low` and `high` are its 95% bootstrap interval.
+    An unfinished run gets a row of its own, and is left out of an aggregate.
 
     Args:
         dirs: A folder, or several.
@@ -59,46 +50,41 @@ def table(
         lower_is_better: Whether `y` is a cost, such as a distance.
         aggregate: Give each variant one row, over all envs.
     """
-    given = {"target": target, "info_keys": info_keys, "lower_is_better": lower_is_better}
-    options = settings.build(_Options, given)
+    target = checked("target", target, float | None)
+    keys = checked("info_keys", info_keys, tuple[str, ...] | None)
+    is_cost = checked("lower_is_better", lower_is_better, bool)
     path = None if out is None else output_file("out", out, list(table_formats.BY_SUFFIX))
-    results = require_runs(dirs)
-    variants = dict(zip(results, labels(results), strict=True))
+    variants = _variants(require_runs(dirs, [y, *(keys or ())], ["steps"]), aggregate)
     if baseline is not None and baseline not in variants.values():
         raise unknown("baseline", str(baseline), variants.values())
-    keys = options.info_keys
     if keys is None:
-        keys = tuple(dict.fromkeys(key for r in results for key in r.params.get("info_keys") or ()))
-    for name in {*(options.info_keys or ()), *filter(None, [y])}:
-        if not any(curve(run, "steps", name) for run in results):
-            raise not_logged("column", name, results)
+        keys = dict.fromkeys(key for run in variants for key in run.params.get("info_keys") or ())
 
     by_env = collections.defaultdict(list)
-    for run in results:
+    for run in variants:
         by_env["all" if aggregate else env_name(run)].append(run)
     rows = []
     for env, runs in by_env.items():
         # The first among those that the most runs have.
         measure = y or max(MEASURES, key=lambda m: sum(bool(curve(r, "steps", m)) for r in runs))
-        for run in runs:
-            _warn_about(run, measure)
+        for name in (printable(run.dirname) for run in runs if not curve(run, "steps", measure)):
+            warnings.warn(f"Left out {name}, which has not logged {measure}.", stacklevel=2)
         curves = _curves(runs, variants, measure)
         if aggregate and len({frozenset(envs) for envs in curves.values()}) > 1:
             raise InputError("To aggregate, every variant needs runs on the same envs.")
         of_keys = {key: _curves(runs, variants, key) for key in keys if key != measure}
         against = baseline or next(iter(curves), "")
         for variant, own in curves.items():
-            row = {"variant": variant, "env": env, **_scores(measure, own, curves, options)}
+            row = {"variant": variant, "env": env, **_scores(measure, own, curves, target, is_cost)}
             if len(curves) > 1 and against in curves:
                 row["baseline"] = against
                 if variant != against:
-                    row |= _chance_to_beat(own, curves[against], options.lower_is_better)
+                    row |= _chance_to_beat(own, curves[against], is_cost)
             for key, theirs in of_keys.items():
                 if variant in theirs:
                     name = f"info/{key}" if key in table_formats.OWN_COLUMNS else key
-                    row |= _estimate(
-                        (name, f"{name}_low", f"{name}_high"), _finals(theirs[variant])
-                    )
+                    names = name, f"{name}_low", f"{name}_high"
+                    row |= _estimate(names, _finals(theirs[variant]))
             rows.append(row)
     if not rows:
         raise InputError(f"No run has logged {y or 'success or return'} against steps.")
@@ -111,6 +97,21 @@ def table(
     return frame
 
 
+def _variants(runs: Sequence[Result], aggregate: bool) -> dict[Result, str]:
+    """An unfinished run's score is not its variant's. Such runs come after the baseline."""
+    finished, unfinished = {}, {}
+    for run, label in zip(runs, labels(runs), strict=True):
+        if where := stopped_at(run):
+            unfinished[run] = f"{label} (at {where})"
+            fate = "left out of the aggregate, being" if aggregate else "kept apart, and scored"
+            warnings.warn(f"{printable(run.dirname)} is {fate} at {where}.", stacklevel=3)
+        else:
+            finished[run] = label
+    if aggregate and not finished:
+        raise InputError("No run has finished, so there is nothing to aggregate.")
+    return finished if aggregate else finished | unfinished
+
+
 def _curves(runs: Sequence[Result], variants: Mapping[Result, str], y: str) -> dict[str, ByEnv]:
     found: dict[str, Any] = {}
     for run in runs:
@@ -120,10 +121,10 @@ def _curves(runs: Sequence[Result], variants: Mapping[Result, str], y: str) -> d
 
 
 def _scores(
-    measure: str, own: ByEnv, everyone: Mapping[str, ByEnv], options: _Options
+    measure: str, own: ByEnv, everyone: Mapping[str, ByEnv], target: float | None, is_cost: bool
 ) -> dict[str, Any]:
     finals, runs = _finals(own), [one for curves in own.values() for one in curves]
-    target = _USUAL_SUCCESS if options.target is None and measure == "success" else options.target
+    target = _USUAL_SUCCESS if target is None and measure == "success" else target
     if len(own) > 1 and measure != "success":  # Each env has a unit of its own.
         measure = f"normalised {measure}"
         for index, env in enumerate(sorted(own)):
@@ -131,7 +132,7 @@ def _scores(
             finals[index] = list((np.array(finals[index]) - min(pooled)) / (np.ptp(pooled) or 1))
     row = {"measure": measure, "runs": len(runs), **_estimate(("iqm", "low", "high"), finals)}
     if target is not None:
-        steps = [one.first_reaching(target, options.lower_is_better) for one in runs]
+        steps = [one.first_reaching(target, is_cost) for one in runs]
         median = float(np.median(steps))
         row |= {"target": target, "reached": sum(map(math.isfinite, steps))}
         row["steps_to_target"] = median if math.isfinite(median) else math.nan
@@ -152,11 +153,3 @@ def _chance_to_beat(own: ByEnv, baseline: ByEnv, lower_is_better: bool) -> dict[
     chance, ends = estimates.probability_of_improvement(_finals(higher), _finals(lower))
     low, high = ends or (math.nan, math.nan)
     return {"p_beats_baseline": chance, "p_low": low, "p_high": high}
-
-
-def _warn_about(run: Result, measure: str) -> None:
-    budget, name = run.params.get("steps"), printable(str(Path(run.dirname)))
-    if not (one := curve(run, "steps", measure)):
-        warnings.warn(f"Left out {name}, which has not logged {measure}.", stacklevel=3)
-    elif isinstance(budget, int) and one.x[-1] < 0.9 * budget and not one.solved:
-        warnings.warn(f"{name} is scored at {one.x[-1]:,.0f} of {budget:,} steps.", stacklevel=3)
