@@ -6,13 +6,17 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 METAWORLD := --no-deps metaworld==3.1.1
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest test-newest lint docs benchmark peers gpu-check
+.PHONY: demo test test-learning test-oldest test-newest lint docs benchmark peers gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/afterwit train her FetchPush-v4 --until-success 0.9
 
 test: $(VENV)/installed-dev
-	$(BIN)/$(PYTEST) $(TESTS)
+	$(BIN)/$(PYTEST) -m 'not learning' $(TESTS)
+
+# `make test` keeps one learning test for each family of algorithms. These are the others.
+test-learning: $(VENV)/installed-dev
+	$(BIN)/$(PYTEST) -m learning $(TESTS)
 
 # Every lower bound in pyproject.toml, exactly. Run it with the oldest Python, 3.11.
 test-oldest:

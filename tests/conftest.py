@@ -29,9 +29,15 @@ def optimise(is_on):
 optimise(False)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "learning: trains until it has learned; make test-learning")
+
+
 @pytest.fixture(autouse=True)
 def optimised_where_it_pays(request):
-    optimise(request.path.stem.endswith(LEARNING))
+    optimise(
+        request.path.stem.endswith(LEARNING) or bool(request.node.get_closest_marker("learning"))
+    )
     yield
     optimise(False)
 

@@ -1,5 +1,6 @@
 import typing
 
+import gymnasium as gym
 import jax
 import numpy as np
 import optax
@@ -12,6 +13,7 @@ from afterwit.networks.encoders import image_axis
 from afterwit.networks.layers import Layers, Orthogonal
 from afterwit.networks.runtime import one_blas_thread
 from afterwit.networks.settings import Name
+from afterwit.networks.views import View
 from on_policy import build, driver_for, policy_of, prepared, rng
 from toy_envs import small_network
 from toy_tasks import Odd
@@ -159,3 +161,23 @@ def test_a_large_batch_gives_each_row_what_it_gets_alone():
     inputs = Inputs(np.zeros((101, 0), "f4"), rng().integers(256, size=(101, 400), dtype=np.uint8))
     alone = [actor.run(Inputs(*(part[[row]] for part in inputs))).policy[0] for row in range(101)]
     np.testing.assert_allclose(actor.run(inputs).policy, alone, atol=1e-6)
+
+
+@pytest.mark.parametrize(("side", "network"), [(7, "mlp"), (40, "cnn")])
+@pytest.mark.parametrize(("largest", "unit"), [(0, 255), (3, 8), (10, 10), (200, 255)])
+def test_a_grid_of_small_codes_is_read_at_its_own_scale(side, network, largest, unit):
+    class Grid(gym.Env):
+        observation_space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return np.full((side, side, 3), largest, np.uint8), {}
+
+        def step(self, action):
+            return self.reset()[0], 0.0, False, False, {}
+
+    own = driver_for("ppo", Grid, num_envs=1, rollout_length=8).learner.network
+    view, inputs = View(own.preprocessor, of_critic=False), own.preprocessor.blank_inputs(1, 1)
+    inputs.pixels[:] = largest
+    read = view.part(view.pictures[0], inputs) if view.pictures else view.numbers(inputs)
+    assert own.settings.network == network and np.allclose(read, largest / unit)

@@ -1,4 +1,4 @@
-"""`init` across algorithms. No run here makes an update, so none compiles one."""
+"""`init` across algorithms. Only the last test makes updates."""
 
 import gymnasium as gym
 import numpy as np
@@ -6,7 +6,14 @@ import pytest
 
 import afterwit
 from afterwit.run.loop import Loop
+from toy_envs import steer
 from version_1 import COMPASS, FOLDER, POINT, SCREEN, actions
+
+
+def by_compass(seen):
+    way = seen["desired_goal"] - seen["achieved_goal"]
+    axis = np.abs(way).argmax()
+    return 2 * axis + (way[axis] > 0)
 
 
 @pytest.fixture
@@ -101,3 +108,27 @@ def test_the_same_algorithm_also_takes_the_critics(started_from):
 def test_networks_that_disagree_are_refused(model, algorithm, env, settings, cause, started_from):
     with pytest.raises(afterwit.InputError, match=cause):
         started_from(model, algorithm, env, **settings)
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize(
+    ("algorithm", "env", "expert"),
+    [("her", POINT, steer), ("sac", POINT, steer), ("dqn", COMPASS, by_compass)],
+)
+def test_a_clone_survives_the_start_of_fine_tuning_also_across_a_resume(
+    algorithm, env, expert, tmp_path
+):
+    afterwit.record(expert, env, episodes=150, out=tmp_path / "demos.npz")
+    options = {"quiet": True, "eval_episodes": 0}
+    clone = afterwit.train("bc", env, demos=tmp_path / "demos.npz", out=tmp_path / "bc", **options)
+    first, rates = afterwit.evaluate(clone.policy, episodes=50).success_rate, []
+
+    def score(report):
+        rates.append(afterwit.evaluate(report.policy, episodes=50).success_rate)
+        return len(rates) == 3
+
+    options |= {"init": clone.dir, "steps": 2000, "eval_interval": 200, "learning_starts": 200}
+    run = afterwit.train(algorithm, env, out=tmp_path / "run", callback=score, **options)
+    afterwit.resume(run.dir, callback=score, quiet=True)
+    assert first > 0.6 and len(rates) > 6
+    assert min(rates) > first - 0.15

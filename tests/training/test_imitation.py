@@ -34,6 +34,7 @@ def last_row(run):
     return list(csv.DictReader((run.dir / "progress.csv").read_text().splitlines()))[-1]
 
 
+@pytest.mark.learning
 def test_bc_learns_continuous_actions_and_its_model_starts_ppo(demos, tmp_path):
     cloned = train("bc", point, tmp_path / "bc", demos=demos / "point.npz", steps=128_000)
     assert cloned.steps == 128_000
@@ -59,11 +60,13 @@ def test_bc_stops_early_and_keeps_the_policy_that_validated_best(tmp_path):
     assert "Stopped early" in (run.dir / "log.txt").read_text()
 
 
+@pytest.mark.learning
 def test_demos_pretrain_an_on_policy_algorithm(demos, tmp_path):
     run = train("a2c", POLE, tmp_path, demos=demos / "good.npz", steps=80, pretrain_steps=64_000)
     assert afterwit.evaluate(run.policy, episodes=5).mean_return > 400
 
 
+@pytest.mark.learning
 def test_gail_learns_on_a_fixed_horizon_without_the_true_reward(demos, tmp_path):
     def misleading():
         return gym.wrappers.TransformReward(point(), lambda reward: -1000 - 1000 * reward)
@@ -75,6 +78,7 @@ def test_gail_learns_on_a_fixed_horizon_without_the_true_reward(demos, tmp_path)
     assert float(row["train/mean_return"]) < -1000 < 0 < float(row["train/learned_reward"])
 
 
+@pytest.mark.learning
 def test_gail_around_ppo_learns_to_fall_from_an_expert_that_falls(demos, tmp_path):
     more = {"optimiser": "ppo", "steps": 10_000, "rollout_steps": 512}
     run = train("gail", POLE, tmp_path, demos=demos / "bad.npz", **more)

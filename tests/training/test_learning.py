@@ -9,7 +9,6 @@ import gymnasium as gym
 import pytest
 
 import afterwit
-from point_forms import FORMS
 from pusher import pusher
 from toy_envs import point
 
@@ -43,6 +42,7 @@ def test_her_solves_reach_and_scores_the_same_on_the_stock_env_in_a_new_process(
     assert model.info["steps"] == best.info["steps"] == run.steps
 
 
+@pytest.mark.learning
 def test_her_learns_to_push_and_needs_its_hindsight(tmp_path):
     def success(hindsight):
         options = {"steps": 8000, "eval_episodes": 0, "out": tmp_path / hindsight}
@@ -55,11 +55,8 @@ def test_her_learns_to_push_and_needs_its_hindsight(tmp_path):
 
 # Luck finds the point's usual goal so often that plain DDPG learns it too. So these forms train
 # on a goal a fifth as wide, for so many steps, and are scored on the usual one.
-NEED_HINDSIGHT = {
-    **dict.fromkeys(["Sparse", "PaysOne", "MovingGoal", "OneRow", "Nested", "LargeUnits"], 5600),
-    **dict.fromkeys(["InfoAsArrays", "InfoAsSequence", "InfoAsOneDict", "UnboundedActions"], 5600),
-    **dict.fromkeys(["Ends", "PaysOneAndEnds"], 3200),
-}
+# tests/replay/test_forms.py checks the rewards of every form.
+NEED_HINDSIGHT = {"Sparse": 5600, "Ends": 3200, "PaysOneAndEnds": 3200}
 
 
 def best_success_after_small_goals(form, out, **settings):
@@ -81,6 +78,7 @@ def best_success_after_small_goals(form, out, **settings):
 
 
 @pytest.mark.parametrize("form", NEED_HINDSIGHT)
+@pytest.mark.learning
 def test_hindsight_solves_a_sparse_goal_env_of_any_form(form, tmp_path):
     assert best_success_after_small_goals(form, tmp_path) >= 0.9
 
@@ -90,22 +88,26 @@ def test_hindsight_solves_a_sparse_goal_env_of_any_form(form, tmp_path):
     [{"hindsight": "final"}, {"hindsight": "episode"}, {"prioritised_replay": True, "n_step": 3}],
     ids=str,
 )
+@pytest.mark.learning
 def test_other_ways_to_replay_learn(settings, tmp_path):
     assert best_success_after_small_goals("Sparse", tmp_path, steps=9600, **settings) >= 0.9
 
 
 @pytest.mark.parametrize(("form", "steps"), [("Sparse", 9600), ("Ends", 3200)])
+@pytest.mark.learning
 def test_without_hindsight_the_same_training_fails(form, steps, tmp_path):
     assert best_success_after_small_goals(form, tmp_path, steps=steps, hindsight="none") < 0.8
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form not in NEED_HINDSIGHT])
+@pytest.mark.parametrize("form", ["Dense", "DenseAndCrashes", "TinyUnitsDense", "Image"])
+@pytest.mark.learning
 def test_the_default_recipe_solves_the_other_forms(form, tmp_path):
     """They are dense or slower, so this does not show that hindsight helps."""
     env = f"point_forms:{form}-v0"
     assert afterwit.train("her", env, steps=30_000, until_success=0.9, out=tmp_path).solved
 
 
+@pytest.mark.learning
 def test_random_goals_do_not_stop_learning(tmp_path):
     """Like real goals, they are seldom met."""
     options = {"hindsight": "random", "steps": 16_000, "eval_interval": 1200}
@@ -113,11 +115,13 @@ def test_random_goals_do_not_stop_learning(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["td3", "sac", "tqc"])
+@pytest.mark.learning
 def test_other_learners_solve_reach_with_hindsight(algorithm, tmp_path):
     options = {"hindsight": "future", "steps": 10_000, "until_success": 0.9}
     assert afterwit.train(algorithm, "FetchReach-v4", out=tmp_path, **options).solved
 
 
+@pytest.mark.learning
 def test_the_example_solves_its_own_env(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "own_goal_env.py"
     command = [sys.executable, example]
@@ -126,6 +130,7 @@ def test_the_example_solves_its_own_env(tmp_path):
     assert int(printed.stdout.rpartition("Success: ")[2].strip("%\n")) >= 85
 
 
+@pytest.mark.learning
 def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
     def success(hindsight):
         small = {"num_envs": 2, "batch_size": 128, "hidden": 32, "steps": 6000, "eval_episodes": 0}
@@ -137,6 +142,7 @@ def test_the_paper_preset_learns_and_needs_its_hindsight(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["ddpg", "sac"])
+@pytest.mark.learning
 def test_the_pendulum_swings_up(algorithm, tmp_path):
     run = afterwit.train(algorithm, "Pendulum-v1", steps=10_000, eval_episodes=0, out=tmp_path)
     assert afterwit.evaluate(run.policy, episodes=20).mean_return > -250

@@ -45,6 +45,7 @@ def success(policy, env=point):
     return afterwit.evaluate(policy, env, episodes=40).success_rate
 
 
+@pytest.mark.learning
 def test_iql_learns_from_play_and_fine_tuning_does_not_collapse(tmp_path):
     tests = {"eval_interval": 200, "eval_episodes": 20, "learning_starts": 100}
     options = SMALL | tests | {"updates": 1400, "steps": 600}
@@ -55,6 +56,7 @@ def test_iql_learns_from_play_and_fine_tuning_does_not_collapse(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["iql", "bc"])
+@pytest.mark.learning
 def test_any_observation_is_a_goal_and_the_env_may_give_one_in_info(algorithm, tmp_path):
     logs = [log | {"observations": log["observations"]["observation"]} for log in play(100)]
     run = afterwit.train(
@@ -141,6 +143,7 @@ def test_settings_that_need_an_env_or_steps_are_pointed_out(tmp_path):
     assert "data_share has no effect, because steps is 0" in said
 
 
+@pytest.mark.learning
 def test_the_example_goes_from_logs_to_an_exported_policy(tmp_path, monkeypatch, capsys):
     runtime = require("onnxruntime")
     monkeypatch.chdir(tmp_path)

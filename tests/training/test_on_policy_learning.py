@@ -25,6 +25,7 @@ def score(algorithm, env, out, episodes, **settings):
     ("algorithm", "space"),
     [(a, s) for a in ALL for s in IDENTITIES if a != "acer" or s == "discrete"],
 )
+@pytest.mark.learning
 def test_identity(algorithm, space, tmp_path):
     def env():
         return gym.wrappers.TimeLimit(Identity(IDENTITIES[space][0]()), 100)
@@ -36,11 +37,13 @@ def test_identity(algorithm, space, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ALL)
+@pytest.mark.learning
 def test_cartpole(algorithm, tmp_path):
     assert score(algorithm, "CartPole-v1", tmp_path, 10, steps=20_000) > 150
 
 
 @pytest.mark.parametrize("algorithm", ALL)
+@pytest.mark.learning
 def test_a_picture(algorithm, tmp_path):
     more = {"network": "cnn_small", "steps": 5000, "rollout_steps": 64, "schedule": "constant"}
     more |= {"epochs": 1} if algorithm in ("ppo", "trpo") else {}
@@ -50,6 +53,7 @@ def test_a_picture(algorithm, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", RECURRENT)
+@pytest.mark.learning
 def test_a_fixed_sequence(algorithm, tmp_path):
     more = {
         "network": "lnlstm",
@@ -60,6 +64,7 @@ def test_a_fixed_sequence(algorithm, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", RECURRENT)
+@pytest.mark.learning
 def test_the_default_lstm_remembers(algorithm, tmp_path):
     budget = {"steps": 100_000, "until_success": 0.95, "eval_interval": 2000}
     assert afterwit.train(

@@ -49,6 +49,7 @@ def stored(folder):
     return {name: np.concatenate([piece[name] for piece in rows]) for name in rows[0]}
 
 
+@pytest.mark.learning
 def test_one_instance_is_checked_trained_and_scored(tmp_path):
     robot = Robot(point(ends=True))
     with pytest.raises(AssertionError, match="copied"):
@@ -86,6 +87,7 @@ def test_what_own_code_makes_idle_is_pointed_out(setting, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["her", "td3", "sac", "tqc"])
+@pytest.mark.learning
 def test_an_own_network_learns_saves_and_resumes(algorithm, tmp_path):
     options = {"hindsight": "future", "steps": 12_000, "eval_interval": 1200, "batch_size": 64}
     run = afterwit.train(
@@ -125,6 +127,7 @@ def test_own_code_that_does_not_fit_is_refused(settings, message, tmp_path):
         afterwit.train("her", point, out=tmp_path, steps=400, **ANY_NETWORK, **settings)
 
 
+@pytest.mark.learning
 def test_an_own_hindsight_function_teaches_the_task_with_its_goals_unchanged(tmp_path):
     def soon(steps, rng):
         return steps.achieved_goal(steps.index + rng.integers(1, 10, len(steps.index)))

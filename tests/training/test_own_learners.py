@@ -69,6 +69,7 @@ def test_it_runs_on_two_ranks_and_resumes_by_its_name(name, tmp_path):
         assert afterwit.resume(tmp_path, steps=288, quiet=True).steps == 288
 
 
+@pytest.mark.learning
 def test_the_off_policy_example_learns_from_hindsight(tmp_path):
     small = {
         "hidden": 32,

@@ -9,6 +9,7 @@ def train(env, out, **settings):
     return afterwit.train("dqn", env, out=out, quiet=True, **settings)
 
 
+@pytest.mark.learning
 def test_it_balances_the_pole_and_keeps_its_best_model(tmp_path):
     train("CartPole-v1", tmp_path, steps=16_000, eval_interval=4000, eval_episodes=3)
     assert afterwit.evaluate(tmp_path / "best.safetensors", episodes=10).mean_return > 150
@@ -28,6 +29,7 @@ def test_only_with_hindsight_it_flips_15_bits(hindsight, solves, tmp_path):
     assert run.solved == solves
 
 
+@pytest.mark.learning
 def test_it_learns_a_picture_with_priorities_and_noise_on_its_weights(tmp_path):
     more = {"network": "cnn_small", "batch_size": 32, "learning_starts": 200, "eval_episodes": 0}
     more |= {"prioritised_replay": True, "parameter_noise": True}

@@ -89,8 +89,11 @@ class MarginCloning(ExtraLoss):
     def of_policy(
         self, learner: Any, weights: Weights, batch: Batch, state: Any = None, context: Any = None
     ) -> tuple[Tensor, Metrics]:
-        q, action = learner.network(weights, batch.observation), batch.action[:, 0]
-        others = 1 - jax.nn.one_hot(action.astype(int), q.shape[-1])
-        shortfall = (q + _MARGIN * others).max(-1) - dqn.q_of(q, action)
-        cloning = (shortfall * batch.demonstrated).mean()
+        q = learner.network(weights, batch.observation)
+        cloning = (shortfall(q, batch.action[:, 0]) * batch.demonstrated).mean()
         return learner.traced(ImitationSettings).cloning_weight * cloning, {"cloning_loss": cloning}
+
+
+def shortfall(q: Tensor, action: Tensor) -> Tensor:
+    others = 1 - jax.nn.one_hot(action.astype(int), q.shape[-1])
+    return (q + _MARGIN * others).max(-1) - dqn.q_of(q, action)

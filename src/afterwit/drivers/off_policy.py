@@ -101,6 +101,7 @@ class OffPolicySettings:
     exploration="exploration",
     curriculum="curriculum",
     stalls="stalls",
+    _compiled="first_policy",
     steps="steps",
     updates="updates",
     updates_due="updates_due",
@@ -133,7 +134,7 @@ class OffPolicyDriver(HostDriver):
         self.memory = self.actor(self.state.weights).blank_memory(envs)
         self.steps, self.updates, self.updates_due, self.is_fine_tuning = 0, 0, 0.0, False
         per_cycle = own.updates_for(own.num_envs * own.cycle_length)
-        self._compiled = CompiledUpdates(learner, per_cycle, own.moments_from == "batches")
+        self._compiled = CompiledUpdates(learner, per_cycle, own.moments_from)
 
     def explorer(self, cycle: int) -> Explorer:
         self._compiled.start_compiling(self.state, self.moments, self._blank, self._context(0))
@@ -163,7 +164,7 @@ class OffPolicyDriver(HostDriver):
         self.buffer.add(preprocessor.compress_steps(steps), is_learning)
         if is_learning:
             self.updates_due += self.own.updates_for(count)
-        if self.own.moments_from == "steps":
+        if self._compiled.moments_from == "steps":
             actor = self.actor(self.state.weights)
             seen = actor.features(steps.observation).vector[~steps.broken]
             self.moments = actor.with_moments_of(seen, self.learner.allreduce).moments
@@ -211,6 +212,8 @@ class OffPolicyDriver(HostDriver):
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
         self.state = initial_state(self.learner, self.seed, actor.weights, extras)
         self.moments, self.is_fine_tuning = actor.moments, True
+        if extras is None:
+            self._compiled.stay_near(actor.weights)
 
     def learned(self) -> dict[str, Any]:
         return self.buffer.task.for_params() if self.buffer.task else {}

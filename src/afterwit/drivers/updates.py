@@ -9,24 +9,37 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from afterwit.additions.first_policy import FirstPolicy
 from afterwit.algorithms.learner import Context, Learner, Metrics
 from afterwit.core.errors import InputError
+from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks import compiling
+from afterwit.networks.layers import Weights
 
 _ON_A_CPU = 20  # Enough to hide Python's overhead, few enough for the batches to stay cached.
 _MOST_ON_A_GPU = 1000  # There, a cycle's batches go over in one transfer.
 
 
+@saved_as(_first_policy="")
 class CompiledUpdates:
-    def __init__(self, learner: Learner, per_cycle: float, updates_moments: bool) -> None:
-        self._learner, self._updates_moments = learner, updates_moments
+    def __init__(self, learner: Learner, per_cycle: float, moments_from: str) -> None:
+        self._learner, self._moments_from = learner, moments_from
         self._preprocessor = learner.network.preprocessor
         self._function: Future[Any] | None = None
+        self._first_policy: dict[str, Tensor] = {}  # The leaves of its weights, by their number.
         self.size = min(math.ceil(per_cycle), _MOST_ON_A_GPU)  # The batches that a call takes.
         if compiling.on_cpu():  # There, a convolution's gradient is very slow inside a loop.
             self.size = 1 if self._preprocessor.may_convolve else _ON_A_CPU
+
+    def stay_near(self, weights: Weights) -> None:
+        """For a policy that came without values. Its normaliser then stays as it is, too."""
+        self._first_policy = {str(n): leaf for n, leaf in enumerate(jax.tree.leaves(weights))}
+
+    @property
+    def moments_from(self) -> str | None:
+        return None if self._first_policy else self._moments_from
 
     def start_compiling(
         self, state: Any, moments: Moments, blank: Callable[[int], Batch], context: Context
@@ -48,14 +61,14 @@ class CompiledUpdates:
         assert self._function is not None, "a cycle starts with explorer()"
         arguments = state, _in_float32(moments), batches, np.int32(count), context
         state, updated, reports = self._function.result()(*arguments)
-        return state, updated if self._updates_moments else moments, reports
+        return state, updated if self.moments_from == "batches" else moments, reports
 
     def run(
         self, state: Any, moments: Moments, batches: Batch, count: Tensor, context: Context
     ) -> tuple[Any, Moments, Metrics]:
         """Updates on the first `count` of `batches`. Each metric has a row for each batch."""
         learner, preprocessor = self._learner, self._preprocessor
-        if self._updates_moments:
+        if self.moments_from == "batches":
             seen = preprocessor.stacked_features(batches.observation).vector
             moments = learner.allreduce.updated(moments, preprocessor.split_frames(seen))
         state, scales = learner.observe(state, batches), preprocessor.scales(moments)
@@ -69,9 +82,8 @@ class CompiledUpdates:
             )
             reward = batch.reward / context.scale.unit
             batch = batch._replace(observation=now, next_observation=then, reward=reward)
-            state, metrics = learner.update(
-                state, batch, context._replace(updates=context.updates + index)
-            )
+            counted = context._replace(updates=context.updates + index)
+            state, metrics = self._learner_at(state, counted.updates).update(state, batch, counted)
             if batch.weight is None:
                 metrics.pop("td_errors", None)
             elif "td_errors" not in metrics:
@@ -90,6 +102,18 @@ class CompiledUpdates:
             body(first, carry) if size == 1 else jax.lax.fori_loop(first, count, body, carry)
         )
         return state, moments, reports
+
+    def _learner_at(self, state: Any, updates: Tensor) -> Learner:
+        learner, first = self._learner, self._first_policy
+        if not first:
+            return learner
+        weights = jax.tree.structure(state.weights).unflatten(
+            first[str(n)] for n in range(len(first))
+        )
+        losses = *learner._extra_losses, FirstPolicy(weights, updates)
+        return learner.bind(
+            learner.settings, learner.network, learner.allreduce, _extra_losses=losses
+        )
 
 
 def _in_float32(moments: Moments) -> Moments:

@@ -137,6 +137,8 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     )
     with contextlib.suppress(KeyError, ValueError):
         extras = trees.restore(driver.model_extras(), policy._extras) if is_alike else None
+    if not driver.model_extras():  # Then any values are the Q of the policy's own network.
+        extras = {} if saved.network.head == own.network.head == "q_values" else None
     weights = _transferred(own, saved.weights, keeps_values)
     has_new_values = "value" in weights and weights["value"] is own.weights["value"]
     if has_new_values or (extras is None and "critics" in driver.model_extras()):

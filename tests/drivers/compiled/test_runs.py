@@ -42,6 +42,7 @@ def test_a_run_resumes_exactly_though_its_replay_has_wrapped(tmp_path):
     assert np.isfinite(episodes(whole.dir)).all()
 
 
+@pytest.mark.learning
 def test_ppo_learns_until_success_and_its_model_is_like_any(tmp_path):
     options = {"rollout_steps": 256, "eval_interval": 2048, "epochs": 4}
     options["schedule"] = optax.linear_schedule(3e-3, 0, 40_000)

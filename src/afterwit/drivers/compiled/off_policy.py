@@ -29,7 +29,7 @@ from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.sampler import Sampler
 
 
-@saved_as(updates_due="updates_due", is_fine_tuning="fine_tuning")
+@saved_as(updates_due="updates_due", is_fine_tuning="fine_tuning", _updates="first_policy")
 class CompiledOffPolicy(CompiledDriver):
     """The state's `rest` has the sampler's statistics, the demonstrations', and the task's."""
 
@@ -44,7 +44,7 @@ class CompiledOffPolicy(CompiledDriver):
         self._epsilon = learner.settings.get(EpsilonSettings)
         self.updates_due, self.is_fine_tuning = 0.0, False
         per_cycle = own.updates_for(self.num_envs * self.cycle_length)
-        self._updates = CompiledUpdates(learner, per_cycle, own.moments_from == "batches")
+        self._updates = CompiledUpdates(learner, per_cycle, own.moments_from)
         rest = sampler.first_statistics(self.num_envs) | {"task": task and task.learned}
         if demos:
             demos.buffer.measure()
@@ -89,7 +89,7 @@ class CompiledOffPolicy(CompiledDriver):
         )
         rest, columns = self.columns(state.rest, played)
         state = state._replace(envs=envs, memory=memory, rest=rest)
-        if self._own.moments_from == "steps":
+        if self._updates.moments_from == "steps":
             seen = actor.features(played.observation).vector
             state = state._replace(moments=with_rows(state.moments, seen, played.is_step))
         storage = storage.with_steps(columns, plan.length)
@@ -163,6 +163,8 @@ class CompiledOffPolicy(CompiledDriver):
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
         super().start_from(actor, extras)
         self.is_fine_tuning = True
+        if extras is None:
+            self._updates.stay_near(actor.weights)
 
     def _learn(
         self, state: State, storage: DeviceStorage, plan: Plan, shard: Shard
