@@ -1,6 +1,7 @@
 import io
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -118,6 +119,18 @@ def test_a_run_that_its_own_rule_ended_is_finished(tmp_path, rule):
     write_run(tmp_path / "a", [0.5], steps=9000, **rule)
     write_run(tmp_path / "b", [0, 0.7], seed=1, steps=9000, **rule)
     assert list(afterwit.table(tmp_path).loc[0, ["variant", "runs"]]) == ["her", 2]
+
+
+def test_a_clone_is_finished_only_if_its_patience_ended_it(tmp_path):
+    options = {"steps": "1M", "patience": 1, "hidden": 8, "batch_size": 8, "eval_episodes": 0}
+    noise = np.random.default_rng(0).uniform(-1, 1, (2, 80, 8))
+    data = {"observations": noise[0], "actions": noise[1], "lengths": [4] * 20}
+    run = afterwit.train("bc", data=data, out=tmp_path, quiet=True, **options)
+    assert run.stop_reason == "patience"
+    assert afterwit.table(tmp_path, y="validation_loss").variant[0] == "bc"
+    (tmp_path / "log.txt").write_text("")
+    with pytest.warns(UserWarning, match="kept apart"):
+        afterwit.table(tmp_path, y="validation_loss")
 
 
 @pytest.mark.parametrize(

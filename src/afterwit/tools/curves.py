@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,11 +65,13 @@ def stopped_at(run: Result) -> str:
     params, name = run.params, "updates" if is_offline(run) else "steps"
     done, seconds = (_reports_x(run, x) for x in (name, "time"))
     budget, limit = params.get(name), params.get("max_seconds")
-    if done is None or not isinstance(budget, int) or params.get("patience") or _is_solved(run):
+    if done is None or not isinstance(budget, int) or _is_solved(run):
         return ""
     if isinstance(limit, int | float) and seconds is not None and 0 < limit <= np.nanmax(seconds):
         return ""
-    last = np.nanmax(done)
+    log, last = Path(run.dirname, "log.txt"), np.nanmax(done)
+    if params.get("patience") and log.exists() and b"Stopped early" in log.read_bytes():
+        return ""
     return f"{last:,.0f} of {budget:,} {name}" if last < (1 - _FINAL_SHARE) * budget else ""
 
 
