@@ -123,7 +123,7 @@ def test_balls_cylinders_and_boxes(task, gap, reward):
 
 def test_the_protocol_is_declared():
     env = make("reach")
-    assert (time_limit(env), method(env, "action_repeat")) == (200, 2)
+    assert (time_limit(env), method(env, "default_action_repeat")) == (200, 2)
 
 
 def test_a_wrong_name_gets_the_nearest():

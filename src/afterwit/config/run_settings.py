@@ -9,6 +9,7 @@ from afterwit.core.rules import (
     on,
 )
 from afterwit.core.settings import setting
+from afterwit.envs.view import MOST_REPEATS
 from afterwit.logs.progress import Format, require_column_name
 
 Device = Literal["auto", "cpu", "gpu"]
@@ -30,6 +31,18 @@ class RunSettings:
         above=0,
         most=1,
         main=True,
+    )
+    success_key: str | None = setting(
+        None, "Key of the env's success flag in its info, if not is_success or success.", fixed=True
+    )
+    action_repeat: int | None = setting(
+        None,
+        "Env steps that each action is held for. Budgets, intervals and logs count them all. "
+        "Auto is the env's default_action_repeat, or else 1.",
+        least=1,
+        most=MOST_REPEATS,
+        fixed=True,
+        before=1,
     )
     max_seconds: float | None = setting(
         None, "Stop after this many seconds of training. Schedules still follow the steps.", above=0
@@ -85,6 +98,8 @@ class RunSettings:
     )
 
     def __post_init__(self) -> None:
+        if self.driver == "compiled" and ((self.action_repeat or 1) > 1 or self.success_key):
+            raise InputError("action_repeat and success_key need the host; set driver to host.")
         for key in self.info_keys:
             require_column_name(key)
             if key in _OWN_COLUMNS:

@@ -27,7 +27,7 @@ LEARNED = ("learned_tolerance",)  # And what the run has found out since it bega
 IF_ANY = (  # And, if the run has them, these.
     *("env_function", "eval_env", "eval_env_function", "eval_env_kwargs", "action_bounds"),
     *("learner", "learner_fields", "changes", "own_label"),
-    *("data_checksum", "demos_checksum", "goal_in_info", "without_env", "one_hot"),
+    *("data_checksum", "demos_checksum", "goal_in_info", "without_env", "one_hot", "goal_places"),
 )
 
 
@@ -52,7 +52,7 @@ def resolve(
         from_file = with_later_settings(algorithm, saved)
     chosen, records = {**from_file, **given}, algorithm.records
     start = preset_values(called, replace(algorithm, defaults={}), preset, source, chosen)
-    # A params.json lists the idle settings too.
+    # A params.json lists the unused settings too.
     own, known = given if is_params else chosen, algorithm.names - algorithm.lacks
     for name in own.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)

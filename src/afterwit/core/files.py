@@ -17,7 +17,7 @@ import safetensors.numpy
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.steps import Array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PAUSES = (0.1, 0.4, 1.5)  # Seconds.
 _locked: set[Path] = set()  # The logs that the user has been warned of.
 
@@ -145,7 +145,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], Any]:
             metadata = file.metadata() or {}
             if metadata.get("format") != f"afterwit {kind}":
                 raise InputError(f"{path} is not an afterwit {kind} file.")
-            if metadata.get("version") not in ("1", "2"):
+            if metadata.get("version") not in map(str, range(1, FORMAT_VERSION + 1)):
                 raise InputError(
                     f"{path} has format version {metadata.get('version')}, and this release "
                     f"reads up to version {FORMAT_VERSION}; upgrade afterwit."

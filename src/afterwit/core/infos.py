@@ -12,6 +12,7 @@ from afterwit.core.steps import Array
 Info = dict[str, Any]
 SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second.
 NORMALISED_REWARD = "normalised_reward"  # What wrappers pay the learner, in place of the reward.
+ELAPSED = "elapsed_env_steps"  # In the episode so far, where an action lasts for several.
 # HIL-SERL gives the first only during a takeover. gym-hil always gives the last two.
 TAKEOVER_KEYS = ("intervene_action", "is_intervention", "teleop_action")
 

@@ -136,9 +136,11 @@ class Collector:
             for env in self._ended.nonzero()[0]:
                 if not outcome.broken[env]:
                     self._blow_ups_in_a_row = 0
-                    totals = self._rewards[env].item(), self._lengths[env].item()
+                    info = outcome.info[env] or {}
+                    elapsed = info.get(infos.ELAPSED, self._lengths[env].item())
+                    totals = self._rewards[env].item(), elapsed
                     successes = outcome.success[env].item(), self._succeeded[env].item()
-                    ending = bool(outcome.terminated[env]), outcome.info[env] or {}
+                    ending = bool(outcome.terminated[env]), info
                     episode = Episode(*totals, *successes, *ending, self._assisted[env].item())
                     episodes.append(episode.as_the_policys())
                 elif not self.vector.resets_late:
@@ -148,9 +150,10 @@ class Collector:
         self._broken = steps.broken[-1]
         return steps, episodes
 
-    def count(self, steps: Steps) -> int:
-        """Those that only reset an env are not counted."""
-        return steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
+    def count(self, steps: Steps, episodes: list[Episode], repeat: int) -> int:
+        """The env's own steps. An episode may end amid an action, and a reset is no step."""
+        actions = steps.reward.size - self.vector.resets_late * int(steps.broken.sum())
+        return actions * repeat - sum(-episode.length % repeat for episode in episodes)
 
     def resume_episodes(self) -> str | None:
         """Brings the envs back to where the restored state has them, or else says why it cannot."""

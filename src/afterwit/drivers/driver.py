@@ -40,8 +40,9 @@ class Cycle:
         return float(self.counters.progress(self.settings.steps))
 
     def length(self, driver: "Driver", steps: int) -> int:
-        """Of a cycle after so many steps, in steps of each env."""
-        return min(driver.cycle_length, math.ceil((self.settings.steps - steps) / driver.num_envs))
+        """Of a cycle after so many steps, in actions of each env."""
+        at_once = driver.num_envs * (1 if driver.is_offline else self.settings.action_repeat)
+        return min(driver.cycle_length, math.ceil((self.settings.steps - steps) / at_once))
 
     def next_stop(self, done: int, budget: int) -> int:
         """Where the budget ends, or a test, a kept policy or a clip is due."""

@@ -49,7 +49,7 @@ class HostDriver(Driver):
             stop.agree()
             self.observe(steps)
             metrics = {**self.diagnose(steps), **learn()}
-        return episodes, collector.count(steps), metrics
+        return episodes, collector.count(steps, episodes, run.settings.action_repeat), metrics
 
     @abc.abstractmethod
     def explorer(self, cycle: int) -> Explorer:

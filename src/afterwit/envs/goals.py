@@ -1,6 +1,7 @@
 """An env's goal task: what the user has declared, and what probing finds for the rest."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import gymnasium as gym
@@ -21,7 +22,7 @@ from afterwit.goals.task import Goals, GoalTask
 def goals_of(
     played: Trial, task: GoalTask, notices: list[str], quaternions: tuple[int, ...] | None = None
 ) -> Goals:
-    """`played` holds an env that is between episodes, or a spare one, so no call disturbs it."""
+    """`played` holds an env that is between episodes, or an unused one, so no call disturbs it."""
     env, steps, tolerance = played.env, played.steps, None
     task = for_known_env(task, env)
     examples, width = probing.examples_from(steps), played.spaces.goal_width
@@ -43,7 +44,7 @@ def goals_of(
         elif tolerance is not None and goals.tolerance is None:
             notices.append("The task's reward is learned as it is, with no use for its tolerance.")
     elif tolerance is not None:
-        paid = _reward_for_other_terms(env, examples, tolerance, notices)
+        paid = _reward_for_other_terms(env, examples, tolerance, notices, task.has_goals)
         goals = sparse.SparseForm(paid, Rows.of(steps), tolerance)
     else:
         goals = probing.probe(_compute_reward(env, examples), examples, None, notices, quaternions)
@@ -88,19 +89,22 @@ def for_known_env(task: GoalTask, env: AnyEnv) -> GoalTask:
     if task.reward or task.tolerance or not kitchen.is_kitchen(env):
         return task
     known = kitchen.task(env)
-    return GoalTask(known.reward, task.terminated or known.terminated)
+    return dataclasses.replace(
+        task, reward=known.reward, terminated=task.terminated or known.terminated
+    )
 
 
 def _reward_for_other_terms(
-    env: AnyEnv, examples: Rows, tolerance: Array, notices: list[str]
+    env: AnyEnv, examples: Rows, tolerance: Array, notices: list[str], is_declared: bool
 ) -> Goals:
     """Only a sound compute_reward can tell the goal's term from the rest of what step() pays."""
-    with contextlib.suppress(InputError):
-        return probing.probe(_compute_reward(env, examples), examples, tolerance, notices)
-    notices.append(
-        "The env has no usable compute_reward(), so the learner gets 0 within the tolerance, "
-        "-1 elsewhere, and nothing of what step() pays."
-    )
+    if not is_declared:  # Or it is about other goals, if any.
+        with contextlib.suppress(InputError):
+            return probing.probe(_compute_reward(env, examples), examples, tolerance, notices)
+        notices.append(
+            "The env has no usable compute_reward(), so the learner gets 0 within the tolerance, "
+            "-1 elsewhere, and nothing of what step() pays."
+        )
     reward = _function(
         env, "reward", lambda a, d, _: sparse.within(tolerance, a, d) - 1.0, examples
     )

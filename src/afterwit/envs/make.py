@@ -26,6 +26,9 @@ from afterwit.envs.adapters import NumPyVector, adapted, layers
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
 from afterwit.envs.own_rewards import with_own_rewards
+from afterwit.envs.places import Places
+from afterwit.envs.view import View, Viewed
+from afterwit.goals.task import GoalTask
 
 Env = gym.Env[Any, Any]
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
@@ -47,6 +50,7 @@ class EnvSource:
         default_factory=weakref.WeakValueDictionary, compare=False
     )
     goal_in_info: bool = False  # Whether an env with no goal keys is to be asked for its goal.
+    view: View = dataclasses.field(default_factory=View)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "env", adapted(self.env))
@@ -60,7 +64,7 @@ class EnvSource:
             raise InputError("env_kwargs need an env id; pass them where you build the env.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        made = functools.partial(EnvSource, goal_in_info=self.goal_in_info)
+        made = functools.partial(EnvSource, goal_in_info=self.goal_in_info, view=self.view)
         return made, (self.env, self.kwargs, self.game)
 
     @property
@@ -94,7 +98,20 @@ class EnvSource:
         if isinstance(env, gym.Env) and kitchen.is_kitchen(env):
             env = kitchen.WithSuccess(env)
         env = self.with_goal(env)
-        return with_own_rewards(env) if isinstance(env, gym.Env) else env
+        env = with_own_rewards(env) if isinstance(env, gym.Env) else env
+        view = self.view.resolved(env)
+        return Viewed(single(env, view.changes), view, time_limit(env)) if view.changes else env
+
+    def viewed(self, view: View | None = None) -> "EnvSource":
+        """With no `view`, it has the env's own steps and observations."""
+        return dataclasses.replace(self, view=view or View())
+
+    def places(self, task: GoalTask) -> Places | None:
+        """None if the task leaves the env's observation as it is."""
+        if not (task.has_goals or callable(task.tip)):
+            return None
+        with self.viewed().opened() as env:
+            return Places.find(task, single(env, "declared goals"))
 
     def with_goal(self, env: AnyEnv) -> AnyEnv:
         if not self.goal_in_info or goal_shape(single_spaces(env)[0]) is not None:

@@ -72,7 +72,7 @@ class MetaWorld(gym.Env[Any, Array]):
     """`view` goes to the stock env: camera_name, width and height."""
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 80}  # noqa: RUF012
-    action_repeat = 2  # The protocol's. It is the caller that repeats, so every step is counted.
+    default_action_repeat = 2  # The protocol's. The run repeats, so every step is counted.
 
     def __init__(self, task: str, render_mode: str | None = None, **view: Any) -> None:
         from scipy.linalg import block_diag  # Other envs start without SciPy.

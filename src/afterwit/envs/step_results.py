@@ -26,11 +26,11 @@ def success_of(info: Mapping[str, Any]) -> float:
     """1 or 0, or NaN if the env does not say."""
     for key in infos.SUCCESS_KEYS:
         if key in info:
-            return float(_is_true(key, info[key]))
+            return float(is_true(key, info[key]))
     return np.nan
 
 
-def _is_true(key: str, flag: Any) -> bool:
+def is_true(key: str, flag: Any) -> bool:
     """bool() alone would take "False", NaN and [False] for success."""
     if flag is None or isinstance(flag, int | np.bool_):
         return bool(flag)

@@ -8,9 +8,11 @@ from typing import Any
 from afterwit.core.errors import InputError, describe
 
 _KINDS: dict[str, Any] = {
-    **dict.fromkeys(["env", "preset", "init"], str | None),
+    **dict.fromkeys(["env", "preset", "init", "success_key"], str | None),
     **dict.fromkeys(["algorithm", "preprocess", "eval_env", "env_function"], str),
     **dict.fromkeys(["env_kwargs", "eval_env_kwargs", "versions", "learner_fields"], dict),
+    "goal_places": dict,
+    "action_repeat": int | None,
     "changes": list,
 }
 

@@ -14,6 +14,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.adapters import to_numpy
 from afterwit.envs.games import frames
+from afterwit.envs.places import Places
 from afterwit.envs.vectors import observation_moments
 from afterwit.formats import model
 from afterwit.networks.actor import Actor, Memory
@@ -31,7 +32,13 @@ class Policy:
     _extras: Mapping[str, Array]  # Not needed to act: what else fine-tuning starts from.
     info: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     _env_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Never saved.
+    _places: Places | None = None  # Of declared goals in the env's own observation.
     _memory: Memory | None = dataclasses.field(default=None, init=False)
+
+    @property
+    def action_repeat(self) -> int:
+        """The env steps that each action is to be held for. `make_env` gives an env that does."""
+        return int(self.info.get("action_repeat") or 1)
 
     def act(
         self,
@@ -40,6 +47,7 @@ class Policy:
         deterministic: bool = True,
         rng: np.random.Generator | None = None,
         action_mask: Any = None,
+        info: Any = None,
     ) -> Any:
         """The action for one observation, or the actions for a batch.
 
@@ -48,10 +56,14 @@ class Policy:
             deterministic: If false, the action is sampled from the policy's distribution.
             rng: The generator to sample with.
             action_mask: What the env gave in its info, or by `action_masks()`.
+            info: What came with the observation, if the functions of a `GoalTask` read it.
         """
         if deterministic and rng is not None:
             raise InputError("rng would have no effect, because deterministic is true.")
         spaces, observation = self._actor.own_spaces, self._prepared(to_numpy(observation))
+        if self._places:
+            self._places.require_functions()
+            observation = self._places(observation, to_numpy(info), self._rows(observation))
         flat = spaces.flatten(observation)
         if spaces.action_mask in ("info", "method") and action_mask is not None:
             masks = list(to_numpy(action_mask)) if flat.state.ndim > 1 else [to_numpy(action_mask)]
@@ -111,6 +123,14 @@ class Policy:
             path: The file to write.
         """
         model.write(Path(path), self._actor, self._extras, sharing.shareable(self.info))
+
+    def _rows(self, observation: Any) -> int | None:
+        """Of a batch of the env's own observations. None for a single one."""
+        assert self._places is not None
+        part = self._places.own_parts(self._actor.spaces)[0]
+        for key in part.path[not isinstance(observation, Mapping) :]:
+            observation = observation.get(key) if isinstance(key, str) else observation[key]
+        return len(observation) if np.ndim(observation) > len(part.shape) else None
 
     def _prepared(self, observation: Any) -> Any:
         """A game's colour screens are made small and grey, as they were in training."""

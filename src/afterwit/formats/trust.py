@@ -15,9 +15,11 @@ from typing import Any
 from afterwit.core import code, sharing
 from afterwit.core.errors import InputError, printable
 from afterwit.formats import folder
+from afterwit.goals.task import names_code
 
 # In any other entry, text with a colon names code.
 _PLAIN_TEXT = {"label", "info_keys", "data", "demos", "init", "config", "start_states"}
+_PLAIN_TEXT |= {"success_key", "goal_places"}
 _CONSENTS = ("unpickle_demos", "trust")
 _ENTRY_POINT = re.compile(r"([\w.]+):[\w./-]+")
 
@@ -98,7 +100,7 @@ def _holds_arguments(name: str) -> bool:
 def _modules(values: Mapping[str, Any]) -> Iterator[str]:
     for name, value in values.items():
         if name not in _PLAIN_TEXT and name != "changes" and not _holds_arguments(name):
-            for text in (text for text in _texts(value) if ":" in text):
+            for text in (text for text in _texts(value) if names_code(text)):
                 yield (text.rpartition if name.endswith("env") else text.partition)(":")[0]
 
 

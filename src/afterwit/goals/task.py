@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,29 +23,46 @@ from afterwit.maths.arrays import may_hold, surely_holds
 from afterwit.maths.moments import Tensor
 
 WELL_OUTSIDE = 4  # Tolerances.
+SLICE = r"(?:(?P<key>.+)\[)?(?P<start>-?\d{1,9})?:(?P<stop>-?\d{1,9})?(?(key)\])"
+PLACES = {"achieved_goal": "achieved", "desired_goal": "desired", "tip": "tip"}  # Their fields.
+_PLACE = "a key, START:STOP, KEY[START:STOP], or module:name of f(observation, info)"
 _LEARNED = on("learns_tolerance", "no tolerance is learned")
 
 
 @dataclasses.dataclass(frozen=True)
 class GoalTask:
-    """What a goal is worth to the learner. Logs and scores stay the env's own.
+    """Where the goals are, and what one is worth to the learner. Logs and scores stay the env's.
 
     Attributes:
         reward: `f(achieved_goal, desired_goal, info)`, in place of all that the env pays.
         terminated: `g(achieved_goal, desired_goal, info)`: whether a step ends the episode.
         tolerance: The distance within which a goal is met, or one for each number of a goal;
             infinity ignores that number. With no `reward`, a met goal pays 0 and a missed one -1.
+        achieved: Where an ordinary env has its achieved goal: a key of the observation, a slice of
+            it, both as "key[0:3]", or `f(observation, info)`.
+        desired: The same for the desired goal, or a constant. It is hidden from the state.
+        tip: The same for the position of the robot's tip, which is guessed if it is left out.
     """
 
     reward: Function | None = None
     terminated: Function | None = None
     tolerance: float | Sequence[float] | None = None
+    achieved: Any = None
+    desired: Any = None
+    tip: Any = None
 
     def __post_init__(self) -> None:
         for name, function in {"reward": self.reward, "terminated": self.terminated}.items():
             if function is not None and not callable(function):
                 raise InputError(f"A GoalTask's {name} must be a function, not {function!r}.")
         object.__setattr__(self, "tolerance", _as_tolerance(self.tolerance))
+        for name in PLACES.values():
+            object.__setattr__(self, name, _as_place(name, getattr(self, name)))
+
+    @property
+    def has_goals(self) -> bool:
+        """Whether it says where they are."""
+        return bool(self.achieved or self.desired)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +76,21 @@ class GoalSettings:
         None,
         "Distance within which a goal is met, or one for each number of a goal, as A,B,C.",
         main=True,
+    )
+    achieved_goal: Any = setting(
+        None,
+        f"Where an ordinary env has its achieved goal: {_PLACE}.",
+        or_function=True,
+        fixed=True,
+    )
+    desired_goal: Any = setting(
+        None,
+        f"The desired goal, which is hidden from the state: a constant as A,B,C, {_PLACE}.",
+        or_function=True,
+        fixed=True,
+    )
+    tip: Any = setting(
+        None, f"Position of the robot's tip: {_PLACE}. Auto guesses.", or_function=True, fixed=True
     )
     sparse_reward: bool | None = setting(
         None,
@@ -80,21 +113,45 @@ class GoalSettings:
         if isinstance(tolerance, tuple):  # JSON has no infinity.
             tolerance = tuple(one if math.isfinite(one) else "inf" for one in tolerance)
         object.__setattr__(self, "tolerance", tolerance)
+        for name, field in PLACES.items():
+            object.__setattr__(self, name, _as_place(field, getattr(self, name)))
         if tolerance and self.sparse_reward is False:
             raise InputError("A tolerance makes a reward sparse, so sparse_reward cannot be off.")
 
     def declared(self) -> GoalTask:
-        """The task and the tolerance as one."""
+        """The task and the other settings as one."""
         task = code.lookup(self.task) if self.task and isinstance(self.task, str) else self.task
         task = GoalTask() if self.task is None else task
         if not isinstance(task, GoalTask):
             raise InputError(f"task must be an afterwit.GoalTask, and {self.task} is not one.")
-        tolerance = _as_tolerance(self.tolerance) or task.tolerance
-        if task.tolerance not in (None, tolerance):
-            raise InputError(
-                f"The run's tolerance is {tolerance}, and its task's {task.tolerance}."
-            )
-        return dataclasses.replace(task, tolerance=tolerance)
+        own = {field: getattr(self, name) for name, field in PLACES.items()}
+        for name, value in (own | {"tolerance": _as_tolerance(self.tolerance)}).items():
+            if value and getattr(task, name) not in (None, value):
+                raise InputError(
+                    f"The run's {name} is {value}, and its task's {getattr(task, name)}."
+                )
+            task = dataclasses.replace(task, **{name: value}) if value else task
+        named = {name: getattr(task, name) for name in own if names_code(getattr(task, name))}
+        return dataclasses.replace(task, **{n: code.function(v) for n, v in named.items()})
+
+
+def names_code(place: Any) -> bool:
+    return isinstance(place, str) and ":" in place and not re.fullmatch(SLICE, place)
+
+
+def as_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """A task that only names places and numbers becomes settings, which a run can save."""
+    task = values.get("task")
+    if not isinstance(task, GoalTask) or any(map(callable, vars(task).values())):
+        return values
+    if not (task.has_goals or task.tip):
+        return values
+    own = {name: values[name] for name in ("task", "tolerance", *PLACES) if name in values}
+    task = GoalSettings(**own).declared()
+    new = {
+        name: getattr(task, field) for name, field in (PLACES | {"tolerance": "tolerance"}).items()
+    }
+    return {n: v for n, v in values.items() if n != "task"} | {n: v for n, v in new.items() if v}
 
 
 @saved_as(_calls_left="ways")
@@ -217,6 +274,25 @@ class Goals:
         if notice not in self._said:
             self._said.add(notice)
             self.notices.append(notice)
+
+
+def _as_place(name: str, value: Any) -> Any:
+    """None, a function, a tuple of numbers, or the text of a key or a slice."""
+    if value is None or callable(value) or str(value).lower() in ("none", "auto"):
+        return value if callable(value) else None
+    if isinstance(value, slice) and value.step in (None, 1):
+        value = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
+    try:
+        listed = value.strip("[]").replace(",", " ").split() if isinstance(value, str) else value
+        numbers = np.array(listed, "f8").ravel()
+    except (TypeError, ValueError, OverflowError):
+        if isinstance(value, str):
+            return value
+        numbers = np.zeros(0)
+    if name != "desired" or not (numbers.size and np.isfinite(numbers).all()):
+        forms = "a key, a slice such as 0:3" + ", finite numbers" * (name == "desired")
+        raise InputError(f"{name} must be {forms} or a function, not {value!r}.")
+    return tuple(numbers.tolist())
 
 
 def _as_tolerance(value: Any) -> Any:

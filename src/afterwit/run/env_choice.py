@@ -15,6 +15,7 @@ from afterwit.core.settings import Settings, names
 from afterwit.envs import games
 from afterwit.envs.games import GameSettings
 from afterwit.envs.make import EnvLike, EnvSource
+from afterwit.envs.view import View
 from afterwit.formats import headers
 from afterwit.formats.trust import check
 
@@ -78,6 +79,7 @@ def source(
     sharing.require_whole(merged, "env_kwargs")
     is_whole = bool(params.get("goal_in_info"))
     made = EnvSource(str(saved) if env is None else env, merged, goal_in_info=is_whole)
+    made = made.viewed(View(params.get("action_repeat") or 1, params.get("success_key")))
     if not made.id or params.get("preprocess", "none") == "none":
         return made
     game = {name: params[name] for name in names(GameSettings) if name in params}

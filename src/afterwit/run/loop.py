@@ -15,6 +15,7 @@ from afterwit.drivers.collection import Collector
 from afterwit.drivers.driver import Cycle, Driver
 from afterwit.drivers.pending import PendingSteps
 from afterwit.envs import masks
+from afterwit.envs.places import Places
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.vector import Vector
 from afterwit.formats import trees
@@ -40,6 +41,7 @@ class Loop:
     settings: RunSettings
     params: Mapping[str, Any]  # As they are shared.
     env_arguments: Mapping[str, Any]  # With any secrets.
+    places: Places | None
     counters: Counters
     saver: Saver
     notices: list[str]  # Others add to it, and it is emptied as they are shown.
@@ -83,7 +85,7 @@ class Loop:
         about |= {"offline_updates": self.counters.updates} if self.counters.updates else {}
         extras = trees.to_arrays(self.driver.model_extras())
         about |= self.collector.moments.info
-        return Policy(self.driver.test_actor(), extras, about, self.env_arguments)
+        return Policy(self.driver.test_actor(), extras, about, self.env_arguments, self.places)
 
     def stop_reason(self) -> str:
         """The argument of `train` that ended the run."""

@@ -18,10 +18,12 @@ from afterwit.core.errors import InputError, printable
 from afterwit.core.settings import Settings, build, names, whole_number
 from afterwit.envs.games import GameSettings
 from afterwit.envs.make import Env, EnvLike, EnvSource, single, versions
+from afterwit.envs.places import Places
 from afterwit.envs.vectors import make_vector
 from afterwit.formats import folder, headers
 from afterwit.formats import model as model_file
 from afterwit.formats.policy import Policy
+from afterwit.goals.task import PLACES, GoalSettings, GoalTask
 from afterwit.run import env_choice, scoring
 from afterwit.run.info_keys import missing
 from afterwit.run.scoring import Score
@@ -32,12 +34,19 @@ _SEEDS_APART = 1_000_000
 env_of = env_choice.source
 
 
-def load(model: str | os.PathLike[str], *, network: Any = None, trust: bool = False) -> Policy:
+def load(
+    model: str | os.PathLike[str],
+    *,
+    network: Any = None,
+    task: GoalTask | str | None = None,
+    trust: bool = False,
+) -> Policy:
     """Loads a saved policy. This imports nothing that the file names.
 
     Args:
         model: A run folder, for its latest policy; a model file; or the env id of a shipped policy.
         network: Your own network, if the model was trained with one.
+        task: Its `GoalTask`, if that found the goals or the tip with functions.
         trust: Let its env, when that is built later, import code that came with the file.
     """
     path = Path(model)
@@ -52,6 +61,13 @@ def load(model: str | os.PathLike[str], *, network: Any = None, trust: bool = Fa
     with headers.reading(path):
         policy = Policy(*model_file.read(path, network))
         policy.info = headers.Params(policy.info, path, trust=trust)
+        build(RunSettings, {"action_repeat": policy.info.get("action_repeat")})
+        declared = None if task is None else build(GoalSettings, {"task": task}).declared()
+        if saved := policy.info.get("goal_places"):
+            policy._places = Places(**saved, task=declared)
+            policy._places.require_fit(policy._actor.spaces)
+        if declared and not policy._places:
+            raise InputError("task would have no effect, because the model has no declared goals.")
         actor = policy._actor  # Some entries are first used in acting.
         actor.spaces.to_env_action(
             actor.choose(actor.spaces.zeros(1), actor.blank_memory(1), None)[0]
@@ -120,9 +136,9 @@ def _with_reset_options(source: EnvSource, options: Mapping[str, Any]) -> EnvSou
             return self.env.reset(seed=seed, options=copy.deepcopy(dict(options)))
 
     def make() -> Env:
-        return WithOptions(single(source.make(), "reset_options"))
+        return WithOptions(single(source.viewed().make(), "reset_options"))
 
-    return EnvSource(make() if source.is_instance else make)
+    return EnvSource(make() if source.is_instance else make, view=source.view)
 
 
 def first_seed(seed: int | str) -> int:
@@ -142,7 +158,11 @@ def source_of(
 ) -> EnvSource:
     """A policy that comes straight from its run still has the secrets that a file would lack."""
     params = {**policy.info, **policy._env_arguments} if policy._env_arguments else policy.info
-    return env_choice.source(params, env, kwargs, **options)
+    source, places = env_choice.source(params, env, kwargs, **options), policy._places
+    if places and places.functions and not places.task and options.get("trust"):
+        named = {name: params.get(name) for name in ("task", *PLACES)}
+        places = dataclasses.replace(places, task=build(GoalSettings, named).declared())
+    return source.viewed(dataclasses.replace(source.view, places=places))
 
 
 def make_env(
@@ -164,7 +184,8 @@ def make_env(
         if settings:
             raise InputError(f"{min(settings)} would have no effect; the policy has its own.")
         source = source_of(env, None, env_kwargs, trust=trust, for_tests=False)
-        made = single(source.make(), "make_env")
+        own = dataclasses.replace(source.view, places=None)  # The policy finds its goals itself.
+        made = single(source.viewed(own).make(), "make_env")
         env.freeze_normalisation(made)
         return made
     return single(source_for(env, env_kwargs, settings).make(), "make_env")

@@ -230,5 +230,6 @@ def _play_side_by_side(
             info = {} if broken[row] else outcome.info[row] or {}
             ending = bool(outcome.terminated[row] and not broken[row]), info
             flaws = assisted[env].item(), bool(broken[row]), not over[row]
-            ended[env] = Episode(rewards[env].item(), length, *successes, *ending, *flaws)
+            steps = (outcome.info[row] or {}).get(infos.ELAPSED, length)
+            ended[env] = Episode(rewards[env].item(), steps, *successes, *ending, *flaws)
     return [one.as_the_policys() for one in ended]

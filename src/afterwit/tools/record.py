@@ -24,6 +24,7 @@ from afterwit.envs.make import Env, EnvLike, single, time_limit
 from afterwit.envs.step_results import success_of
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import GymVector, valid_action
+from afterwit.envs.view import View, Viewed, beneath
 from afterwit.formats.policy import Policy
 from afterwit.run import models
 from afterwit.run.scoring import LONGEST_EPISODE, Score, require_fit
@@ -48,7 +49,8 @@ def record(
     """Writes demonstrations to a file, and returns their score.
 
     After Ctrl-C or an error, the file holds the episodes that were finished. Where a person takes
-    over, it holds their actions. An episode that blows up is left out, with a warning.
+    over, it holds their actions. An episode that blows up is left out, with a warning. The file
+    has the env's own observations and every one of its steps, also where an action is held.
 
     Args:
         policy: Anything that `evaluate` takes, or a function from an observation to an action. Its
@@ -76,9 +78,8 @@ def record(
     else:
         policy = models.as_policy(policy, network)
         source = models.source_of(policy, env, env_kwargs, trust=trust)
-        controller = _Acting(
-            dataclasses.replace(policy), np.random.default_rng(first) if stochastic else None
-        )
+        own = dataclasses.replace(policy, _places=source.view.places)
+        controller = _Acting(own, np.random.default_rng(first) if stochastic else None)
 
     kept: list[Recording] = []
     outcomes, blow_ups = list[Episode](), 0
@@ -115,32 +116,35 @@ class _Acting:
     policy: Policy
     rng: np.random.Generator | None
     action_mask: Any = None
+    info: Any = None
 
     def __call__(self, observation: Any) -> Any:
-        return self.policy.act(
-            observation, deterministic=self.rng is None, rng=self.rng, action_mask=self.action_mask
-        )
+        given = {"rng": self.rng, "action_mask": self.action_mask, "info": self.info}
+        return self.policy.act(observation, deterministic=self.rng is None, **given)
 
     def reset(self) -> None:
         self.policy.reset()
 
 
-def _play(controller: Controller, env: Env, seed: int) -> tuple[Recording, Episode]:
-    spaces = Spaces.of(env)
+def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Episode]:
+    view, holds = (viewed.view, viewed.holds) if isinstance(viewed, Viewed) else (View(), 1)
+    spaces = Spaces.of(env := beneath(viewed))
     observation, info = env.reset(seed=seed)
     seen, actions, rewards, notes = [copy.deepcopy(observation)], [], [], []
     getattr(controller, "reset", lambda: None)()
-    for _ in range(time_limit(env) or LONGEST_EPISODE):
+    for step in range(time_limit(env) or LONGEST_EPISODE):
         if isinstance(controller, _Acting):
-            source = controller.policy._actor.spaces.action_mask
+            controller.info, source = info, controller.policy._actor.spaces.action_mask
             controller.action_mask = masks.given(source, env, info)
             if controller.action_mask is None and source in ("info", "method"):  # All are allowed.
                 controller.action_mask = np.ones(sum(spaces.action_classes), bool)
-        actions.append(valid_action(controller(copy.deepcopy(seen[-1])), spaces, "The controller"))
+        if step % holds == 0:
+            action = valid_action(controller(copy.deepcopy(seen[-1])), spaces, "The controller")
+        actions.append(action)
         observation, reward, terminated, truncated, info = env.step(copy.copy(actions[-1]))
         seen.append(copy.deepcopy(observation))  # Envs reuse their buffers.
         rewards.append(np.asarray(reward, float).item())
-        notes.append(infos.plain_copy(info))
+        notes.append(infos.plain_copy(view.with_flag(info)))
         if infos.is_takeover(info):
             actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
         broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))

@@ -31,7 +31,7 @@ from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
 from afterwit.run.saving import Saver
 from afterwit.run.scoring import Score
-from afterwit.training import changes, fine_tuning, logged_data, schedules
+from afterwit.training import changes, fine_tuning, logged_data, schedules, views
 from afterwit.training.logged_data import LoggedData
 from afterwit.training.parts import Parts
 
@@ -153,7 +153,8 @@ class Job:
                 parts.driver.demonstrations.save(path / folder.DEMOS)
             if logged and logged.is_copied and not header:
                 logged.data.save(path / folder.DATA)
-            source, hidden = logged.source if logged else self.source, [private, str(path)]
+            source, hidden = self.source.viewed(parts.source.view), [private, str(path)]
+            source = parts.source if logged else source
             recorder = Recorder(
                 path, params, own, counters, source, self.callback, self.quiet, hidden
             )
@@ -163,6 +164,7 @@ class Job:
             own,
             params,
             {name: private[name] for name in env_choice.NAMES if name in private},
+            parts.source.view.places,
             counters,
             Saver(parts.driver, parts.collector, counters, group, params, path, checkpoint),
             parts.notices,
@@ -190,13 +192,15 @@ class Job:
             settings = settings if resuming.may_unpickle else settings.replace(unpickle_demos=False)
         settings = schedules.following(settings, counters)
         source, tested = (
-            one and fine_tuning.within_bounds(one, self.about)
+            one and fine_tuning.within_bounds(one.viewed(), self.about)
             for one in (self.source, self.eval_source)
         )
         assert source is not None
         if logged := LoggedData.of(settings, source, self.about, data):
             source, settings = logged.source, logged.settings
             tested = tested and dataclasses.replace(tested, goal_in_info=source.goal_in_info)
+        else:
+            source = views.applied(source, settings)
         parts = Parts.build(stack, self.algorithm, source, settings, group, tested)
         recorded = logged or parts.driver.demonstrations
         parts.notices += [*self.notices, *(recorded.data.notes if recorded and not header else ())]
@@ -213,6 +217,8 @@ class Job:
         own |= vars(self.settings[DemoSettings]) | {"schedule": self.settings.savable()["schedule"]}
         if demos := parts.driver.demonstrations:
             own["demos_checksum"] = demos.data.checksum()
+        if places := parts.source.view.places:
+            own["goal_places"] = places.saved
         return {**self.about, **own, "versions": versions(), **(logged.about if logged else {})}
 
     def _with_budget(self, settings: Settings, old: int, counters: Counters) -> Settings:

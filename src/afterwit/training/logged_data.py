@@ -21,12 +21,15 @@ from afterwit.data.dataset import REWARDS, Dataset
 from afterwit.data.demonstrations import DemoSettings
 from afterwit.data.faults import NO_STEPS, has_achieved_goals
 from afterwit.data.stand_in import StandIn
+from afterwit.data.viewed import as_seen_in
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import goal_in_info
 from afterwit.envs.goals import for_known_env
 from afterwit.envs.make import AnyEnv, EnvSource, method
+from afterwit.envs.view import beneath
 from afterwit.goals.functions import reads_info
 from afterwit.goals.task import GoalSettings, GoalTask
+from afterwit.training import views
 
 _LARGEST_COPY = 100_000_000  # Bytes. A larger file stays where it is.
 
@@ -67,17 +70,22 @@ class LoggedData:
             raise InputError("data was given as arrays, which are not saved; pass it again.")
 
         where, found = str(copy) if copy and copy.is_file() else given, dict[str, Any]()
+        source = source if source.env is no_env else views.applied(source, settings)
         with contextlib.nullcontext() if source.env is no_env else source.opened() as env:
-            data = demos.read(where, env, with_infos=_needs_infos(settings, env))
+            data = demos.read(where, beneath(env), with_infos=_needs_infos(settings, env))
             if not data.lengths.any():
                 raise InputError(f"Could not use the data {given}: {NO_STEPS}.")
+            # A run of an earlier release, which read whole numbers as they are, goes on so.
+            one_hot, own_data = about.get("one_hot", "data_checksum" not in about), data
+            if env is None:
+                source = views.applied(_stand_in(data, source.goal_in_info, one_hot), settings)
+            data = as_seen_in(env or source.make(), data)
             is_whole, settings = _goals(env, data, settings)
             source = dataclasses.replace(source, goal_in_info=is_whole or source.goal_in_info)
             if env is None:
                 settings = _without_env(settings, about)
-                # A run of an earlier release, which read whole numbers as they are, goes on so.
-                found["one_hot"] = about.get("one_hot", "data_checksum" not in about)
-                source = _stand_in(data, source.goal_in_info, found["one_hot"])
+                found["one_hot"] = one_hot
+                source = _stand_in(own_data, source.goal_in_info, one_hot).viewed(source.view)
             demos.require_fit(data, given, source.make() if env is None else source.with_goal(env))
         if about.get("data_checksum", checksum := data.checksum()) != checksum:
             raise InputError(
@@ -87,7 +95,7 @@ class LoggedData:
         found |= {"data_checksum": checksum, "goal_in_info": source.goal_in_info}
         found |= {"without_env": env is None, "data": settings.savable()["data"]}
         is_copied = not isinstance(given, str) or data.nbytes <= _LARGEST_COPY
-        # The options for demos apply, so they must not be called idle.
+        # The options for demos apply, so they must not be called unused.
         return LoggedData(data, source, settings.replace(data=data, demos="data"), found, is_copied)
 
 
@@ -139,7 +147,7 @@ def _without_env(settings: Settings, about: Mapping[str, Any]) -> Settings:
     needs |= {"video_interval": own.video_interval}
     for name in filter(needs.get, needs):
         raise InputError(f"{name} needs an env, and this run has none.")
-    settings.mark_idle("there is no env", "eval_episodes", "info_keys")
+    settings.ignore("there is no env", "eval_episodes", "info_keys")
     return settings.replace(eval_episodes=0)
 
 
@@ -150,4 +158,5 @@ def _needs_infos(settings: Settings, env: AnyEnv | None) -> bool:
     functions = [task.reward, task.terminated]
     if env and not (task.reward or task.tolerance):
         functions += [method(env, "compute_reward"), method(env, "compute_terminated")]
-    return any(reads_info(function) for function in functions if function)
+    places = task.achieved, task.desired, task.tip
+    return any(map(callable, places)) or any(reads_info(one) for one in functions if one)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from typing import Any
 
 import gymnasium as gym
 
@@ -12,16 +13,19 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
+from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.drivers.collection import Collector, SignalSettings
 from afterwit.drivers.driver import Driver
-from afterwit.envs import masks
+from afterwit.envs import masks, places
 from afterwit.envs.adapters import NumPyVector
 from afterwit.envs.make import AnyEnv, EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import Vector
+from afterwit.envs.view import beneath
 from afterwit.formats.policy import Policy
+from afterwit.goals.task import GoalSettings
 from afterwit.logs.progress import require_formats
 from afterwit.networks import runtime
 from afterwit.ranks.group import Group
@@ -39,6 +43,7 @@ class Parts:
     test_envs: Vector | None
     notices: list[str]
     training_envs: TrainingEnvs
+    source: EnvSource
 
     @staticmethod
     @interrupts.exit_as_error()
@@ -61,6 +66,12 @@ class Parts:
         notices: list[str] = []
         first = stack.enter_context(source.opened())
         settings = _for_ranks(settings, group.size, source, first)
+        source = source.viewed(source.view.resolved(first))
+        eval_source = eval_source and eval_source.viewed(source.view)
+        if not settings[RunSettings].action_repeat:
+            settings = settings.replace(action_repeat=source.view.action_repeat)
+        tip = _declared_tip(settings, source, first)
+        settings = settings.replace(**tip)
         collects = own.steps > 0 and not isinstance(chosen.learner, BC)
         mask = masks.find(
             first,
@@ -91,6 +102,10 @@ class Parts:
             test_envs = vector(test_size, eval_source or source) if test_size else None
         stack.enter_context(runtime.keeping_the_device())
         found = probe(first, source.is_instance, chosen.learner, settings, group, notices)
+        if tip and found.survey:
+            found.survey = dataclasses.replace(
+                found.survey, tip=tip["approach_from"], target=tip["approach_to"]
+            )
         settings = resolve(chosen.learner, settings, found, notices)
         driver, settings = build(chosen.learner, settings, found, group, notices)
         stack.enter_context(runtime.one_blas_thread())
@@ -112,7 +127,10 @@ class Parts:
             if own.until_success and not scoring.reports_success(
                 Policy(driver.test_actor(), {}), test_envs
             ):
-                raise InputError("until_success needs an env whose info has is_success or success.")
+                raise InputError(
+                    "until_success needs an env whose info has is_success or success; name any "
+                    "other flag with success_key."
+                )
         relabels = envs.spaces.goal_shape is not None and driver.replay and not envs.borrowed
         handle = TrainingEnvs(
             envs,
@@ -122,7 +140,18 @@ class Parts:
             driver.store_running_episodes,
         )
         collector = Collector(envs, own.seed, signals, group)
-        return Parts(settings, driver, collector, test_envs, notices, handle)
+        return Parts(settings, driver, collector, test_envs, notices, handle, source)
+
+
+def _declared_tip(settings: Settings, source: EnvSource, env: AnyEnv) -> dict[str, Any]:
+    own, spaces = settings.get(GoalSettings), Spaces.of(env, masks.source(settings))
+    if not (own and (task := own.declared()).tip and spaces.goal_width):
+        return {}
+    seen = single_spaces(beneath(env))[0]
+    tip = places.tip_indices(task, source.view.places, seen, spaces)
+    if settings.values()["approach_from"] not in ((), tip["approach_from"]):
+        raise InputError("tip and approach_from name different numbers; give one of them.")
+    return tip
 
 
 def _for_ranks(settings: Settings, ranks: int, source: EnvSource, env: AnyEnv) -> Settings:

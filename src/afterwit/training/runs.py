@@ -17,7 +17,7 @@ from afterwit.envs.make import EnvLike, EnvSource
 from afterwit.formats import folder, headers
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.trust import check, remember
-from afterwit.goals.task import GoalTask
+from afterwit.goals.task import GoalTask, as_settings
 from afterwit.ranks import launch
 from afterwit.run import env_choice
 from afterwit.run.counters import Counters
@@ -71,7 +71,7 @@ def train(
     """
     if joins := settings.get("ranks") == launch.LAUNCHER:
         del settings["ranks"]
-    settings = schedules.moved_to_schedule(settings)
+    settings = as_settings(schedules.moved_to_schedule(settings))
     own_env: dict[str, Any] = {"env": env if isinstance(env, str) else None}
     if not isinstance(env, str | None):
         own_env["env_function"] = code.identity(env)
@@ -95,6 +95,8 @@ def train(
     about["preset"] = preset or ("versions" in from_file and from_file.get("preset")) or None
     start = about["init"] and fine_tuning.load(about["init"], from_file | settings)
     of_init = fine_tuning.network_settings(start) if start else None
+    if start and start.action_repeat > 1:  # Its actions were learned for that length.
+        of_init = {**(of_init or {}), "action_repeat": start.action_repeat}
     if start and env is not None:
         about |= fine_tuning.action_bounds(start)
     source = EnvSource(logged_data.no_env if env is None else env, about["env_kwargs"])
@@ -159,7 +161,8 @@ def resume(
         eval_env: A new test env, or the run's own if that has no id.
         **settings: New values of any that the checkpoint does not depend on.
     """
-    path, settings = Path(dir), schedules.moved_to_schedule(settings)
+    settings = as_settings(schedules.moved_to_schedule(settings) | {"task": task})
+    path, task = Path(dir), settings.pop("task", None)
 
     def params_on_disk() -> dict[str, Any]:
         if folder.has_no_checkpoint(path) and (path / folder.PARAMS).is_file():

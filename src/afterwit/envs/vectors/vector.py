@@ -126,6 +126,7 @@ class GymVector:
                 raise
             success = np.nan
         is_kept = self._keep_info or scalars[1] or scalars[2] or infos.NORMALISED_REWARD in info
+        is_kept |= infos.ELAPSED in info
         mask = None if scalars[1] else masks.given(self.spaces.action_mask, self._envs[env], info)
         kept = infos.plain_copy(info) if is_kept or infos.is_takeover(info) else None
         return raw, mask, *scalars, success, broken, kept

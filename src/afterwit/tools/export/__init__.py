@@ -19,6 +19,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     Its inputs are float32 batches of raw observations, and its first output is the action. If the
     policy was trained behind NormalizeObservation or VecNormalize, the model does their work too.
+    Its metadata has `action_repeat`, the env steps that each action is to be held for.
 
     Args:
         policy: A `Policy`, or anything that `load` takes.
@@ -41,12 +42,24 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
             f"output. Give the model what they return; policy.info[{KEY!r}] has the moments.",
             stacklevel=2,
         )
-    keys = [part.key for part in policy._actor.own_spaces.parts]
+    spaces, places = policy._actor.own_spaces, policy._places
+    if places and places.functions:
+        raise InputError(
+            f"The task's {places.functions[0]} is a Python function, which ONNX cannot hold; "
+            "declare it as a key, a slice or a constant."
+        )
+    parts = places.own_parts(spaces) if places else spaces.parts
 
     def from_raw(*arrays: Any) -> Any:
-        seen = [normalisation(part, key) for part, key in zip(arrays, keys, strict=False)]
-        return acting(*seen, *arrays[len(keys) :])
+        seen = {p: normalisation(values, p.key) for p, values in zip(parts, arrays, strict=False)}
+        goals = (
+            places({p.key: v for p, v in seen.items() if p.key in places.read}) if places else {}
+        )
+        own = (goals[p.key] if p.key in goals else seen[p] for p in spaces.parts)
+        return acting(*own, *arrays[len(parts) :])
 
-    model = to_onnx(from_raw, acting.inputs, acting.outputs)
+    inputs = [(part.label, part.shape) for part in parts] + acting.inputs[len(spaces.parts) :]
+    model = to_onnx(from_raw, inputs, acting.outputs)
+    model.metadata_props.add(key="action_repeat", value=str(policy.action_repeat))
     files.write_whole(path, model.SerializeToString())
     return path

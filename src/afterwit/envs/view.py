@@ -1,0 +1,107 @@
+"""An env as a run sees it: with held actions, a named success flag and declared goals."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from afterwit.core import infos
+from afterwit.core.errors import InputError
+from afterwit.core.settings import whole_number
+from afterwit.core.spaces.goals import goal_shape
+from afterwit.envs.adapters import layers
+from afterwit.envs.places import Places
+from afterwit.envs.step_results import is_true, reward_of
+
+# Not action_repeat, which in Brax and Playground says that the env repeats by itself.
+_DEFAULT_REPEAT = "default_action_repeat"
+MOST_REPEATS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    action_repeat: int | None = 1  # None leaves it to the env.
+    success_key: str | None = None
+    places: Places | None = None
+    # Whether a goal env pays the learner for the last step of an action, as compute_reward does.
+    pays_last: bool = False
+
+    def resolved(self, env: Any) -> "View":
+        if self.action_repeat is not None:
+            return self
+        asks = isinstance(env, gym.Env) and env.has_wrapper_attr(_DEFAULT_REPEAT)
+        repeat = env.get_wrapper_attr(_DEFAULT_REPEAT) if asks else 1
+        return dataclasses.replace(
+            self, action_repeat=whole_number(_DEFAULT_REPEAT, repeat, least=1)
+        )
+
+    @property
+    def changes(self) -> str | None:
+        """The setting that needs a wrapper, if any does."""
+        used = {"action_repeat": self.action_repeat != 1, "success_key": self.success_key}
+        return next(filter(used.get, used), "declared goals" if self.places else None)
+
+    def with_flag(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        key = self.success_key
+        return {**info, infos.SUCCESS_KEYS[0]: is_true(key, info.get(key))} if key else dict(info)
+
+
+class Viewed(gym.Wrapper[Any, Any, Any, Any]):
+    """Its reward is the sum over the steps of an action, and its info counts the env's steps."""
+
+    def __init__(self, env: gym.Env[Any, Any], view: View, time_limit: int | None) -> None:
+        super().__init__(env)
+        self.view, self.default_action_repeat = view, view.action_repeat or 1
+        # The env may come from make_env, and so hold its actions already.
+        inner = next((o.default_action_repeat for o in layers(env) if isinstance(o, Viewed)), 1)
+        self.holds, rest = divmod(self.default_action_repeat, inner)
+        if rest:
+            raise InputError(f"action_repeat is {view.action_repeat}, but the env repeats {inner}.")
+        if view.places:
+            view.places.require_functions()
+            self.observation_space = view.places.space(env.observation_space)
+        if time_limit:
+            self._max_episode_steps = math.ceil(time_limit / self.holds)
+        if rate := env.metadata.get("render_fps"):
+            self.metadata = {**env.metadata, "render_fps": rate / self.holds}
+        self.pays_last = view.pays_last and goal_shape(self.observation_space) is not None
+        self._elapsed, self._has_seen_key = 0, False
+
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        self._elapsed = 0
+        return self._seen(observation, info), info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total, paid, takeover = 0.0, 0.0, {}
+        for _ in range(self.holds):  # An env may change its action in place.
+            observation, reward, terminated, truncated, info = self.env.step(copy.copy(action))
+            total += (reward := reward_of(reward))
+            paid += info.get(infos.NORMALISED_REWARD, reward)
+            self._elapsed += 1
+            if infos.is_takeover(info):
+                takeover = infos.plain_copy({k: info[k] for k in infos.TAKEOVER_KEYS if k in info})
+            if is_over := terminated or truncated:
+                break
+        key = self.view.success_key
+        self._has_seen_key |= key in info
+        if key and is_over and not self._has_seen_key:
+            known = ", ".join(map(str, info)) or "no keys"
+            raise InputError(f"success_key is {key!r}, but an episode's last info has {known}.")
+        seen, info = self._seen(observation, info), self.view.with_flag(info) | takeover
+        if self.holds > 1:
+            info.setdefault(infos.ELAPSED, self._elapsed)
+        if (self.holds > 1 and self.pays_last) or infos.NORMALISED_REWARD in info:
+            info[infos.NORMALISED_REWARD] = reward if self.pays_last else paid
+        return seen, total, terminated, truncated, info
+
+    def _seen(self, observation: Any, info: Any) -> Any:
+        return self.view.places(observation, info) if self.view.places else observation
+
+
+def beneath(env: Any) -> Any:
+    """The env with its own steps and observations."""
+    return env.env if isinstance(env, Viewed) else env

@@ -1,0 +1,13 @@
+"""How a run sees its env, from its settings."""
+
+from afterwit.config.run_settings import RunSettings
+from afterwit.core.settings import Settings
+from afterwit.envs.make import EnvSource
+from afterwit.envs.view import View
+from afterwit.goals.task import GoalSettings
+
+
+def applied(source: EnvSource, settings: Settings) -> EnvSource:
+    own, goals = settings[RunSettings], settings.get(GoalSettings)
+    places = source.places(goals.declared()) if goals else None
+    return source.viewed(View(own.action_repeat, own.success_key, places, pays_last=bool(goals)))
