@@ -132,9 +132,11 @@ class Algorithm:
 
     learner: Learner
     records: tuple[type, ...]  # Its settings.
-    lacks: frozenset[str]  # Names in those records that mean nothing to it.
+    excluded: frozenset[str]  # Names in those records that mean nothing to it.
     defaults: Mapping[str, Any]  # Where they differ from the records'. Presets come on top.
     presets: str | None = None  # The file of its presets, if that has not its own name.
+
+    lacks = property(lambda self: self.excluded)
 
     @property
     def names(self) -> set[str]:
@@ -148,11 +150,11 @@ def describe(learner: Learner, *more: type) -> Algorithm:
     """A learner takes the settings of its family, its own `records`, and `more`."""
     own = (*learner.records, *more)
     if learner.on_policy:
-        lacks = (
+        excluded = (
             _OF_Q_HEADS | {"critic_norm"} | ({"weight_decay"} if type(learner) is ACKTR else set())
         )
         shared = (*_SHARED, EntropySettings, GameSettings) if type(learner) is BC else _ROLLOUTS
-        return Algorithm(learner, (*shared, *own), lacks, {})
+        return Algorithm(learner, (*shared, *own), excluded, {})
     if learner.head in heads.BOUNDED:
         if isinstance(learner, DDPG):
             own += (PredictionSettings, *(() if isinstance(learner, SAC) else _OF_PLAIN_CRITICS))
@@ -212,8 +214,8 @@ def find(algorithm: str | Learner, chosen: Mapping[str, Any] | None = None) -> A
     if isinstance(learner, DDPG | DQN):
         return dataclasses.replace(described, presets=presets)
     # Its own loss may clone already, and it has no critic that afterwit could ask.
-    defaults, lacks = (
+    defaults, excluded = (
         {**described.defaults, "cloning_weight": 0},
-        described.lacks | {"q_filter", "q_margin"},
+        described.excluded | {"q_filter", "q_margin"},
     )
-    return Algorithm(learner, described.records, lacks, defaults, presets)
+    return Algorithm(learner, described.records, excluded, defaults, presets)

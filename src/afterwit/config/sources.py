@@ -53,7 +53,7 @@ def resolve(
     chosen, records = {**from_file, **given}, algorithm.records
     start = preset_values(called, replace(algorithm, defaults={}), preset, source, chosen)
     # A params.json lists the unused settings too.
-    own, known = given if is_params else chosen, algorithm.names - algorithm.lacks
+    own, known = given if is_params else chosen, algorithm.names - algorithm.excluded
     for name in own.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)
     start |= {**algorithm.implied(chosen, source), **(of_init or {})}
@@ -72,7 +72,7 @@ def resolve(
 
 def with_later_settings(algorithm: Algorithm, saved: Mapping[str, Any]) -> dict[str, Any]:
     """A saved run's settings, with those that it predates set to what it did."""
-    known = algorithm.names - algorithm.lacks
+    known = algorithm.names - algorithm.excluded
     rules = rules_of(algorithm.records)
     later = {name: rules[name]["before"] for name in known if rules[name]["before"] is not MISSING}
     own = {name: value for name, value in saved.items() if name not in LEARNED}

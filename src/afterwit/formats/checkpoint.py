@@ -99,17 +99,17 @@ class Checkpoint:
         return kept + new
 
     def _keep_as_previous(self) -> None:
-        state, spare = self._folder / STATE, self._folder / f"{PREVIOUS}.partial"
+        state, partial = self._folder / STATE, self._folder / f"{PREVIOUS}.partial"
         try:
             if state.exists():
-                spare.unlink(missing_ok=True)
+                partial.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):  # Some file systems have no links.
-                    os.link(state, spare)
-                if not spare.exists():
-                    shutil.copyfile(state, spare)
-                spare.replace(self._folder / PREVIOUS)
+                    os.link(state, partial)
+                if not partial.exists():
+                    shutil.copyfile(state, partial)
+                partial.replace(self._folder / PREVIOUS)
         except OSError as error:
-            raise Error(f"Could not write {spare} ({describe(error)}).") from error
+            raise Error(f"Could not write {partial} ({describe(error)}).") from error
 
     @property
     def _state_path(self) -> Path:

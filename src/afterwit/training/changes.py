@@ -16,7 +16,7 @@ def applied(
     algorithm: Algorithm, saved: Mapping[str, Any], given: Mapping[str, Any]
 ) -> tuple[Settings, dict[str, Any]]:
     """The settings with `given`, and each one that this changes, with its old and new value."""
-    known = algorithm.names - algorithm.lacks
+    known = algorithm.names - algorithm.excluded
     for name in given.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)
     rules = rules_of(algorithm.records)

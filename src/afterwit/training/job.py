@@ -213,7 +213,9 @@ class Job:
 
     def _params(self, parts: Parts, logged: LoggedData | None) -> dict[str, Any]:
         """The settings as they were resolved, but for those that `_build` put stand-ins in."""
-        own = {n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.lacks}
+        own = {
+            n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.excluded
+        }
         own |= vars(self.settings[DemoSettings]) | {"schedule": self.settings.savable()["schedule"]}
         if demos := parts.driver.demonstrations:
             own["demos_checksum"] = demos.data.checksum()
