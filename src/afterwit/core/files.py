@@ -145,7 +145,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], Any]:
             metadata = file.metadata() or {}
             if metadata.get("format") != f"afterwit {kind}":
                 raise InputError(f"{path} is not an afterwit {kind} file.")
-            if metadata.get("version") not in map(str, range(1, FORMAT_VERSION + 1)):
+            if metadata.get("version") not in [str(n + 1) for n in range(FORMAT_VERSION)]:
                 raise InputError(
                     f"{path} has format version {metadata.get('version')}, and this release "
                     f"reads up to version {FORMAT_VERSION}; upgrade afterwit."

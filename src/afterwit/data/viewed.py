@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset, is_observed
 from afterwit.data.recording import OBSERVATIONS
@@ -27,7 +28,7 @@ def as_seen_in(env: Any, data: Dataset) -> Dataset:
     view, columns = env.view, dict(data.columns)
     if view.places:
         columns = {n: v for n, v in columns.items() if not is_observed(n)}
-        columns |= _with_goals(data, view.places)
+        columns |= _with_goals(data, view.places, isinstance(env.env.observation_space, Dict))
     if view.success_key and INFOS in columns:
         flagged = (
             view.with_flag(i) if view.success_key in (i or ()) else i for i in columns[INFOS]
@@ -39,14 +40,14 @@ def as_seen_in(env: Any, data: Dataset) -> Dataset:
     return _Derived(**own, original=data)
 
 
-def _with_goals(data: Dataset, places: Places) -> dict[str, Any]:
+def _with_goals(data: Dataset, places: Places, has_keys: bool) -> dict[str, Any]:
     own = {name.partition("/")[2]: values for name, values in data.observations.items()}
     rows = int(data.lasts[-1]) + 1
-    given = list(data.columns.get(INFOS, [{}] * rows)) if places.functions else []
+    given: list[Any] = list(data.columns.get(INFOS, [{}] * rows)) if places.functions else []
     # A row holds the info of the step that leaves it. That of a reset is not recorded.
     starts = set(data.firsts.tolist())
     before = [given[row - (row not in starts)] or {} for row in range(len(given))]
-    seen = places(own.get("", own), before, rows)
+    seen = places(own if has_keys or len(own) > 1 else next(iter(own.values())), before, rows)
     return {f"{OBSERVATIONS}/{key}": np.ascontiguousarray(v) for key, v in seen.items()}
 
 

@@ -48,6 +48,7 @@ def goals_of(
         goals = sparse.SparseForm(paid, Rows.of(steps), tolerance)
     else:
         goals = probing.probe(_compute_reward(env, examples), examples, None, notices, quaternions)
+        goals.overrides_reward = task.has_goals  # step() may pay for other goals than those.
         if not task.terminated and (function := method(env, "compute_terminated")):
             probing.probe_termination(goals, function, examples)
 

@@ -21,7 +21,7 @@ from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.envs import games, jax_names, kitchen, meta_world
+from afterwit.envs import games, jax_names, kitchen, meta_world, robosuite
 from afterwit.envs.adapters import NumPyVector, adapted, layers
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
@@ -97,7 +97,7 @@ class EnvSource:
         env = self._make()
         if isinstance(env, gym.Env) and kitchen.is_kitchen(env):
             env = kitchen.WithSuccess(env)
-        env = self.with_goal(env)
+        env = self.with_goal(robosuite.mended(env) if isinstance(env, gym.Env) else env)
         env = with_own_rewards(env) if isinstance(env, gym.Env) else env
         view = self.view.resolved(env)
         return Viewed(single(env, view.changes), view, time_limit(env)) if view.changes else env

@@ -13,7 +13,7 @@ from afterwit.core import code
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.goals import GOAL_KEYS
-from afterwit.core.spaces.parts import Part, places
+from afterwit.core.spaces.parts import Part
 from afterwit.envs.adapters import layers, row_of
 from afterwit.goals.task import SLICE, GoalTask
 
@@ -43,7 +43,7 @@ class Places:
     @classmethod
     def find(cls, task: GoalTask, env: gym.Env[Any, Any]) -> "Places":
         """The env is reset only if the task has a function."""
-        space, sources, widths = _by_key(env.observation_space), dict[str, Any](), {}
+        space, sources, widths = by_key(env.observation_space), dict[str, Any](), {}
         if any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers(env)):
             raise InputError(
                 "NormalizeObservation would move the declared goals; remove it, as the learners "
@@ -59,7 +59,7 @@ class Places:
             elif key != TIP:
                 if place is None:
                     raise InputError(f"The env has no {key}, so that must be declared too.")
-                sources[key] = _, first, stop = _span(field, place, space)
+                sources[key] = _, first, stop = span_of(field, place, space)
                 widths[key] = stop - first
         if (achieved := widths[GOAL_KEYS[0]]) != (desired := widths[GOAL_KEYS[1]]):
             raise InputError(f"The achieved goal has {achieved} numbers, the desired {desired}.")
@@ -87,7 +87,7 @@ class Places:
                 )
 
     def space(self, own: gym.Space[Any]) -> gym.spaces.Dict:
-        parts = dict(_by_key(own))
+        parts = dict(by_key(own))
         self.require_widths({key: getattr(part, "shape", None) for key, part in parts.items()})
         for key, kept in self._kept.items():
             part = parts.pop(key)
@@ -120,7 +120,7 @@ class Places:
 
     def __call__(self, observation: Any, info: Any = None, rows: int | None = None) -> Any:
         """Also for a batch, in NumPy or JAX. Functions are called on each of so many `rows`."""
-        seen = dict(_by_key(observation))
+        seen = dict(by_key(observation))
         self.require_widths({key: np.shape(seen[key]) for key in self.read if key in seen})
         seen |= {k: np.asarray(seen[k]) for k in self.read if isinstance(seen[k], list | tuple)}
         new, info = dict[str, Any](), {} if info is None else info
@@ -146,35 +146,12 @@ class Places:
         return {key: np.delete(np.arange(self.read[key]), at) for key, at in self.hidden.items()}
 
 
-def tip_indices(task: GoalTask, found: Places | None, own: Any, spaces: Spaces) -> dict[str, Any]:
-    """As approach_from and approach_to. `own` is the env's observation space, `spaces` a run's."""
-    if found and TIP in found.widths:
-        key, indices = TIP, list(range(found.widths[TIP]))
-    else:
-        key, first, stop = _span("tip", str(task.tip), _by_key(own))
-        hidden = found.hidden.get(key, []) if found else []
-        if key in GOAL_KEYS or set(hidden) & set(range(first, stop)):
-            raise InputError(f"tip must be a part of the state, and {task.tip} is a goal.")
-        indices = [index - sum(one < index for one in hidden) for index in range(first, stop)]
-    if len(indices) > spaces.goal_width:
-        raise InputError(
-            f"tip has {len(indices)} numbers, and the achieved goal only {spaces.goal_width}; "
-            "name just those that match the goal's."
-        )
-    start = next(at.start for part, at in places(spaces.state).items() if part.key == key)
-    goal = spaces.state_width + spaces.mask_width
-    return {
-        "approach_from": tuple(start + index for index in indices),
-        "approach_to": tuple(range(goal, goal + len(indices))),
-    }
-
-
-def _by_key(observation: Any) -> Any:
+def by_key(observation: Any) -> Any:
     """Of an observation, or of its space."""
     return observation if isinstance(observation, Mapping) else {WHOLE: observation}
 
 
-def _span(field: str, place: str, space: Mapping[str, Any]) -> list[Any]:
+def span_of(field: str, place: str, space: Mapping[str, Any]) -> list[Any]:
     """The key, the start and the stop that a key, START:STOP or KEY[START:STOP] names."""
     match = None if place in set(space) else re.fullmatch(SLICE, place)
     key = match["key"] or WHOLE if match else place
@@ -207,9 +184,9 @@ def _called(field: str, function: Any, observation: Any, info: Any) -> Any:
 
 def _copied(function: Any, observation: Any, info: Any) -> dict[str, list[int]]:
     """The numbers of an observation that a function passes on as they are, however they change."""
-    arrays = _by_key(observation).items()
+    arrays = by_key(observation).items()
     own = {k: v for k, v in arrays if np.ndim(v) == 1 and np.asarray(v).dtype.kind == "f"}
-    copied, rng = dict.fromkeys(own, np.True_), np.random.default_rng(0)
+    copied, rng = {k: np.ones(len(v), bool) for k, v in own.items()}, np.random.default_rng(0)
     for _ in range(3):
         moved = {key: values + rng.uniform(-0.01, 0.01, len(values)) for key, values in own.items()}
         seen = observation | moved if isinstance(observation, dict) else moved.get(WHOLE)

@@ -11,10 +11,13 @@ import gymnasium as gym
 from afterwit.core import infos
 from afterwit.core.errors import InputError
 from afterwit.core.settings import whole_number
-from afterwit.core.spaces.goals import goal_shape
+from afterwit.core.spaces import Spaces, single_spaces
+from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape
+from afterwit.core.spaces.parts import places
 from afterwit.envs.adapters import layers
-from afterwit.envs.places import Places
+from afterwit.envs.places import TIP, Places, by_key, span_of
 from afterwit.envs.step_results import is_true, reward_of
+from afterwit.goals.task import GoalTask
 
 # Not action_repeat, which in Brax and Playground says that the env repeats by itself.
 _DEFAULT_REPEAT = "default_action_repeat"
@@ -105,3 +108,27 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
 def beneath(env: Any) -> Any:
     """The env with its own steps and observations."""
     return env.env if isinstance(env, Viewed) else env
+
+
+def tip_indices(task: GoalTask, env: Any, spaces: Spaces) -> dict[str, tuple[int, ...]]:
+    """A declared tip as the settings approach_from and approach_to."""
+    found = env.view.places if isinstance(env, Viewed) else None
+    if found and TIP in found.widths:
+        key, indices = TIP, list(range(found.widths[TIP]))
+    else:
+        key, first, stop = span_of("tip", str(task.tip), by_key(single_spaces(beneath(env))[0]))
+        hidden = found.hidden.get(key, []) if found else []
+        if key in GOAL_KEYS or set(hidden) & set(range(first, stop)):
+            raise InputError(f"tip must be a part of the state, and {task.tip} is a goal.")
+        indices = [index - sum(one < index for one in hidden) for index in range(first, stop)]
+    if len(indices) > spaces.goal_width:
+        raise InputError(
+            f"tip has {len(indices)} numbers, and the achieved goal only {spaces.goal_width}; "
+            "name just those that match the goal's."
+        )
+    start = next(at.start for part, at in places(spaces.state).items() if part.key == key)
+    goal = spaces.state_width + spaces.mask_width
+    return {
+        "approach_from": tuple(start + index for index in indices),
+        "approach_to": tuple(range(goal, goal + len(indices))),
+    }

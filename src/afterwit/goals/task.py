@@ -131,8 +131,8 @@ class GoalSettings:
                     f"The run's {name} is {value}, and its task's {getattr(task, name)}."
                 )
             task = dataclasses.replace(task, **{name: value}) if value else task
-        named = {name: getattr(task, name) for name in own if names_code(getattr(task, name))}
-        return dataclasses.replace(task, **{n: code.function(v) for n, v in named.items()})
+        own = {n: code.function(v) for n, v in vars(task).items() if names_code(v)}
+        return dataclasses.replace(task, **own)
 
 
 def names_code(place: Any) -> bool:

@@ -13,17 +13,17 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
-from afterwit.core.spaces import Spaces, single_spaces
+from afterwit.core.spaces import Spaces
 from afterwit.drivers.collection import Collector, SignalSettings
 from afterwit.drivers.driver import Driver
-from afterwit.envs import masks, places
+from afterwit.envs import masks
 from afterwit.envs.adapters import NumPyVector
 from afterwit.envs.make import AnyEnv, EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import Vector
-from afterwit.envs.view import beneath
+from afterwit.envs.view import tip_indices
 from afterwit.formats.policy import Policy
 from afterwit.goals.task import GoalSettings
 from afterwit.logs.progress import require_formats
@@ -70,7 +70,7 @@ class Parts:
         eval_source = eval_source and eval_source.viewed(source.view)
         if not settings[RunSettings].action_repeat:
             settings = settings.replace(action_repeat=source.view.action_repeat)
-        tip = _declared_tip(settings, source, first)
+        tip = _declared_tip(settings, first)
         settings = settings.replace(**tip)
         collects = own.steps > 0 and not isinstance(chosen.learner, BC)
         mask = masks.find(
@@ -143,12 +143,11 @@ class Parts:
         return Parts(settings, driver, collector, test_envs, notices, handle, source)
 
 
-def _declared_tip(settings: Settings, source: EnvSource, env: AnyEnv) -> dict[str, Any]:
+def _declared_tip(settings: Settings, env: AnyEnv) -> dict[str, Any]:
     own, spaces = settings.get(GoalSettings), Spaces.of(env, masks.source(settings))
     if not (own and (task := own.declared()).tip and spaces.goal_width):
         return {}
-    seen = single_spaces(beneath(env))[0]
-    tip = places.tip_indices(task, source.view.places, seen, spaces)
+    tip = tip_indices(task, env, spaces)
     if settings.values()["approach_from"] not in ((), tip["approach_from"]):
         raise InputError("tip and approach_from name different numbers; give one of them.")
     return tip

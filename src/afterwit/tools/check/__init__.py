@@ -12,6 +12,7 @@ from afterwit.drivers.offline import DataSettings
 from afterwit.envs import masks, trial
 from afterwit.envs.goals import for_known_env, goals_of
 from afterwit.envs.make import EnvLike, EnvSource, located
+from afterwit.envs.view import View, tip_indices
 from afterwit.goals.task import GoalSettings, GoalTask
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.tools.check.data import check_data
@@ -30,6 +31,7 @@ from afterwit.tools.check.goals import (
     check_hidden_state,
     check_movement,
     check_reward,
+    suggest_goals,
 )
 from afterwit.tools.check.observations import check_inputs, check_observations, check_spaces
 
@@ -44,6 +46,10 @@ def check(
     env_kwargs: Mapping[str, Any] | None = None,
     task: GoalTask | str | None = None,
     tolerance: float | Sequence[float] | None = None,
+    achieved_goal: Any = None,
+    desired_goal: Any = None,
+    tip: Any = None,
+    success_key: str | None = None,
 ) -> Checkup:
     """Plays an env at random for a few seconds. An instance gets no copy and no action twice.
 
@@ -54,8 +60,13 @@ def check(
         env_kwargs: Arguments for `gymnasium.make`.
         task: A `GoalTask`, or one named as module:name.
         tolerance: The distance within which a goal is met.
+        achieved_goal: Where an ordinary env has it, as for `train`.
+        desired_goal: The same, or a constant.
+        tip: Where the observation has the robot's tip.
+        success_key: The key of the env's success flag in its info.
     """
-    declared = build(GoalSettings, {"task": task, "tolerance": tolerance}).declared()
+    given = {"achieved_goal": achieved_goal, "desired_goal": desired_goal, "tip": tip}
+    declared = build(GoalSettings, given | {"task": task, "tolerance": tolerance}).declared()
     if data is not None and declared != GoalTask():
         raise InputError("task and tolerance are checked on an env; leave data out.")
     if env is None:
@@ -64,7 +75,7 @@ def check(
         return Checkup(tuple(check_data(DataSettings(data).data, None)))
     source = EnvSource(env, env_kwargs or {})
     if data is None:
-        return _check_env(source, declared)
+        return _check_env(source.viewed(View(1, success_key, source.places(declared))), declared)
     with source.opened() as one:
         return Checkup(tuple(check_data(DataSettings(data).data, one)))
 
@@ -96,7 +107,7 @@ def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
             return Checkup(tuple(findings))
         with topic("seeding") as said:
             said.append(check_seeding(played, source.is_instance))
-        with topic("senses") as said:
+        with topic("inputs") as said:
             said += check_inputs(played)
         if hidden_goals.are_hidden(played.episodes):
             episodes_with_goals = list(map(hidden_goals.with_first_goal, played.episodes))
@@ -105,10 +116,16 @@ def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
             with topic("batches") as said:
                 goals = goals_of(played, declared, [])
                 said.append(check_batches(goals, played))
+            if declared.tip:
+                with topic("tip") as said:
+                    indices = tip_indices(declared, one, played.spaces)["approach_from"]
+                    said.append(("ok", f"It is numbers {indices} of the flat state."))
             with topic("hidden state") as said:
                 said.append(check_hidden_state(declared, played, source.is_instance, _SECONDS))
         elif declared != GoalTask():
             findings.append(Finding("spaces", "failure", "A task or tolerance needs a goal env."))
+        elif suggestion := suggest_goals(played):
+            findings.append(Finding("goals", "ok", suggestion))
         if goals:
             with topic("reward") as said:
                 said += check_reward(goals, played)

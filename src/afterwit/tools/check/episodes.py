@@ -115,7 +115,8 @@ def check_success(played: Trial) -> Said:
             "warning",
             "No info had is_success or success, so there is no success rate and no until_success, "
             "and under a dense reward an ending at the goal passes for a failure; add one to "
-            "step()'s info." + (f" If the terminations are failures: {doubt}" if doubt else ""),
+            "step()'s info, or name the env's own with --success-key."
+            + (f" If the terminations are failures: {doubt}" if doubt else ""),
         )
     ended = [e.success[-1] for e in played.episodes if _has_ended(e)]
     if np.isnan(ended).any():

@@ -1,11 +1,13 @@
 """Checks of a goal env's reward function, and of what hindsight can learn from it."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from afterwit.additions.movement import LEAST_MOVE
+from afterwit.core.spaces.parts import places
 from afterwit.core.steps import Steps
 from afterwit.envs.goals import play_for
 from afterwit.envs.trial import Trial
@@ -15,6 +17,12 @@ from afterwit.tools.check.findings import Said
 
 _SHORT = 20  # Steps of an episode that is played to look for hidden state.
 _SETTLING = 30  # The most steps in which an object drops into place.
+_STILL = 1e-5  # The most that a resting number changes in a step, in its range or else in units.
+_KINDS = (
+    "Always moving, like a robot or its tip",
+    "Moving at times, like an object",
+    "Set at each reset, like a goal or an object that nothing touched",
+)
 _REST = 4  # Steps without a move. A fall starts, and a bounce turns, in fewer.
 
 
@@ -94,6 +102,31 @@ def check_movement(goals: Goals | None, played: Trial) -> Said:
         f"{said} Hindsight learns only from those that do: see that achieved_goal is updated, "
         "or start some episodes next to the object.",
     )
+
+
+def suggest_goals(played: Trial) -> str | None:
+    """For an ordinary env: the slices of its observation, by how they move under random play."""
+    starts = np.array([episode.observation.state[0] for episode in played.episodes])
+    changes = np.concatenate([_changes(episode) for episode in played.episodes])
+    share = (changes > _STILL * np.ptp(played.steps.observation.state, axis=0).clip(min=1)).mean(0)
+    kinds = np.select([share > 0.5, share > 0, np.ptp(starts, axis=0) > 0], range(3), -1)
+    found: list[list[str]] = [[] for _ in _KINDS]
+    for part, at in places(played.spaces.state).items():
+        is_plain = len(part.shape) == 1 and len(part.path) < 2 and not part.classes
+        for kind, run in itertools.groupby(range(part.width) if is_plain else (), kinds[at].item):
+            span = f"{(indices := list(run))[0]}:{indices[-1] + 1}"
+            key = part.key if len(indices) == part.width else f"{part.key}[{span}]"
+            if kind >= 0:
+                found[kind].append(key if part.path else span)
+    lines = [f"{kind}: {', '.join(own)}." for kind, own in zip(_KINDS, found, strict=True) if own]
+    hint = "For her, name --achieved-goal, --desired-goal and --tolerance."
+    return " ".join([hint, *lines]) if lines else None
+
+
+def _changes(episode: Steps) -> Any:
+    """After the first steps, in which objects drop into place."""
+    changes = np.abs(episode.next_observation.state - episode.observation.state)
+    return changes[min(_SETTLING, len(changes) // 4) :]
 
 
 def _was_moved(episode: Steps, least: Any) -> bool:

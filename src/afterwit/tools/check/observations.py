@@ -40,7 +40,7 @@ def check_spaces(env: AnyEnv) -> Iterator[Said]:
         yield (
             "warning",
             "This is no goal env: ddpg, sac, ppo and others train on it, but her needs "
-            f"observations that are dicts with {' and '.join(GOAL_KEYS)}.",
+            f"observations that are dicts with {' and '.join(GOAL_KEYS)}, or those two declared.",
         )
     if spaces.has_open_bounds:
         yield (
