@@ -4,7 +4,6 @@ import types
 
 import numpy as np
 
-from afterwit.additions.features import ExtraFeatures
 from afterwit.config.algorithms import ALGORITHMS, find
 from afterwit.config.sources import resolve
 from afterwit.core.settings import build
@@ -13,7 +12,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.formats.policy import Policy
 from afterwit.maths.moments import Moments
 from afterwit.networks.actor import Actor
-from afterwit.networks.inputs import InputSettings
+from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
 from afterwit.ranks.group import ALONE
@@ -43,7 +42,7 @@ def _policy(observations, actions, head, value_width, values):
     rng = np.random.default_rng(0)
     spaces = Spaces.of(types.SimpleNamespace(observation_space=observations, action_space=actions))
     records = build(InputSettings, values), build(NetworkSettings, values)
-    preprocessor = ExtraFeatures(spaces, *records, (), values.get("magnify_inputs", False))
+    preprocessor = Preprocessor(spaces, *records)
     network = Network(preprocessor, head, value_width)
     weights = network.init(rng)
     for layer in weights.values():

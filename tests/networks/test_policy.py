@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import afterwit
-from afterwit.additions.features import ExtraFeatures
+from afterwit.additions.features import Features, FeatureSettings
 from afterwit.core import files
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part
@@ -49,7 +49,8 @@ def test_inputs_by_hand():
         Spaces.of(Point()),
         InputSettings(relative_goals=True, raw_input_clip=200, image_size=0),
     )
-    rich = ExtraFeatures(spaces, settings, NetworkSettings(), (2.0, 2.0))  # 2 tolerances off.
+    direction = Features(FeatureSettings(), (2.0, 2.0))  # 2 tolerances off.
+    rich = Preprocessor(spaces, settings, NetworkSettings(), direction)
     expected = [200, 0, 1, 1, 1, 1, 2 / 3, 2 / 3, np.log(3), 0.2]
     np.testing.assert_allclose(rich.features(seen).vector, expected, 1e-6)
     settings = InputSettings(

@@ -5,9 +5,7 @@ import math
 
 import numpy as np
 
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.spaces.parts import Part, places
 from afterwit.core.steps import Array, Batch

@@ -4,9 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from afterwit.core.rules import (
-    SPARSE,
-)
+from afterwit.core.rules import SPARSE
 from afterwit.core.settings import setting
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn

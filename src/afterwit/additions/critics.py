@@ -10,10 +10,7 @@ import optax
 from afterwit.algorithms.ddpg import DDPG, PlainQ, State
 from afterwit.algorithms.learner import Context, ExtraLoss
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    SPARSE,
-    on,
-)
+from afterwit.core.rules import SPARSE, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch
 from afterwit.core.tracing import traced

@@ -8,11 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from afterwit.core.rules import (
-    SPARSE,
-    off,
-    on,
-)
+from afterwit.core.rules import SPARSE, off, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Observation
 from afterwit.replay.buffer import ReplayBuffer

@@ -9,11 +9,7 @@ import numpy as np
 
 from afterwit.algorithms import dqn
 from afterwit.algorithms.learner import ExtraLoss, Metrics
-from afterwit.core.rules import (
-    DEMOS,
-    off,
-    on,
-)
+from afterwit.core.rules import DEMOS, off, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch
 from afterwit.maths.moments import Tensor

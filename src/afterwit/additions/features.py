@@ -6,12 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    GOALS,
-    SPARSE,
-    Need,
-    on,
-)
+from afterwit.core.rules import GOALS, SPARSE, Need, on
 from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Observation

@@ -2,11 +2,7 @@
 
 import dataclasses
 
-from afterwit.core.rules import (
-    HINDSIGHT,
-    SPARSE,
-    Need,
-)
+from afterwit.core.rules import HINDSIGHT, SPARSE, Need
 from afterwit.core.settings import setting
 from afterwit.maths.arrays import Random, replace_rows
 from afterwit.maths.moments import Tensor

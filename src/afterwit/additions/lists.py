@@ -58,7 +58,7 @@ def sampler(
         settings.get(movement.MovementSettings) or movement.MovementSettings()
     )
     way = routes.Routes if value("plan_routes") else progress.Progress
-    ahead = way(value("progress_bonus", 0))
+    ahead = way(value("progress_bonus", 0), is_signed=bool(value("movement_share")))
     is_own, is_logged = code.is_function(own.hindsight), value("random_goal_share") is not None
     is_discounted = is_logged and own.hindsight == "future"
 

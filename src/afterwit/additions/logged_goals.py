@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from afterwit.core import code
-from afterwit.core.rules import (
-    Need,
-    on,
-)
+from afterwit.core.rules import Need, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, ValueScale
 from afterwit.goals.functions import Rows

@@ -11,10 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from afterwit.core.rules import (
-    SPARSE,
-    Need,
-)
+from afterwit.core.rules import SPARSE, Need
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array

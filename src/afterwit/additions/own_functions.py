@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from afterwit.core.errors import InputError, describe
-from afterwit.core.rules import (
-    SPARSE,
-)
+from afterwit.core.rules import SPARSE
 from afterwit.core.settings import setting
 from afterwit.maths.arrays import Random, is_traced, surely_holds
 from afterwit.maths.moments import Tensor

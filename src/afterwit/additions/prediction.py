@@ -9,9 +9,7 @@ from typing import Any
 import optax
 
 from afterwit.algorithms.learner import ExtraLoss
-from afterwit.core.rules import (
-    SPARSE,
-)
+from afterwit.core.rules import SPARSE
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch
 from afterwit.core.tracing import traced

@@ -10,10 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from afterwit.additions.movement import LEAST_MOVE
-from afterwit.core.rules import (
-    SPARSE,
-    on,
-)
+from afterwit.core.rules import SPARSE, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.goals.new_steps import NewSteps
@@ -54,15 +51,16 @@ class Progress:
     """The bonus, and the tracker of the top speed."""
 
     weight: float
+    is_signed: bool = False  # For an object, whose lying still must earn nothing.
     columns: ClassVar[Mapping[str, Any]] = {}
 
     def __call__(self, steps: Drawn, goals: Tensor) -> Tensor:
-        """Standing still earns half of it, and going away at top speed nothing."""
+        """Unless it is signed, standing still earns half, and going away at top speed nothing."""
         aim, distance = self.aim(steps, goals), steps.task.distance
         gain = distance(steps.before("achieved_goal"), aim)
         gain -= distance(steps.after("achieved_goal"), aim)
-        progress = gain / steps.statistics["progress"]["top_speed"]
-        return self.weight * (1 + progress.clip(-1, 1)) / 2
+        progress = (gain / steps.statistics["progress"]["top_speed"]).clip(-1, 1)
+        return self.weight * (progress if self.is_signed else (1 + progress) / 2)
 
     def aim(self, steps: Drawn, goals: Tensor) -> Tensor:
         return goals

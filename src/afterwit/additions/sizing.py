@@ -8,10 +8,7 @@ import numpy as np
 
 from afterwit.additions import objects
 from afterwit.additions.survey import FAR, Survey
-from afterwit.core.rules import (
-    in_words,
-    on,
-)
+from afterwit.core.rules import in_words, on
 from afterwit.core.settings import Settings, setting
 from afterwit.goals.objects import Objects
 
@@ -40,6 +37,8 @@ _FOR_A_MAZE = _NOTHING_TO_FIND | {
     "weight_decay": 0.05,
 }
 _UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
+_LEAST_UPDATES = 32_000  # Handling an object takes these, which a tiny budget gets two at a step.
+_HANDLING_HORIZON = 25  # Its bonuses lead the way, and a longer look blurs the values.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +78,19 @@ def sized(
         if not _may_take_turns(values | {"goal_periods": found.periods}, is_open, found.objects):
             found = dataclasses.replace(found, objects=Objects())
         finding, choices = _for_an_object(found, horizon, limit)
-    steps = choices["steps"] if "steps" in is_open else values["steps"]
+    repeat = values["action_repeat"] or 1
+    choices["steps"] *= repeat
+    actions = (choices["steps"] if "steps" in is_open else values["steps"]) / repeat
+    updates = float(np.clip(_UPDATES / actions, 0.4, 1))
+    if not found.speed:
+        updates = max(updates, min(_LEAST_UPDATES / actions, 2))
+    interval = max(40 * limit * repeat, choices["steps"] // 50)
     choices = {
-        "updates_per_step": round(float(np.clip(_UPDATES / steps, 0.4, 1)), 1),
+        "updates_per_step": round(updates, 1),
         "num_envs": max(4, least_envs),
         "learning_starts": 1000,
         "n_step": 1,
-        "eval_interval": min(max(40 * limit, choices["steps"] // 50), choices["steps"] // 10),
+        "eval_interval": min(interval, choices["steps"] // 10),
         "goal_periods": found.periods,
         "repeated_state": found.repeated,
     } | choices
@@ -168,6 +173,10 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
             "stall_steps": round(0.8 * limit / count),
         }
+    else:
+        gamma = 1 - 1 / min(horizon, _HANDLING_HORIZON)
+        choices |= {"gamma": gamma, "n_step": 3, "progress_bonus": 0.5}
+        choices |= {"tip_offset": True, "carry_bonus": 0.3} if found.tip else {}
     if found.tip:
         finding += (
             f" Numbers {found.tip[0]} to {found.tip[-1]} of the observation look like the robot's "

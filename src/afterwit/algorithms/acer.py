@@ -21,9 +21,7 @@ from afterwit.algorithms.on_policy import (
     explained_variance,
 )
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as

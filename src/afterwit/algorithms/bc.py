@@ -10,9 +10,7 @@ import numpy as np
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import OnPolicyLearner, State
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Rollout
 from afterwit.maths.moments import Tensor

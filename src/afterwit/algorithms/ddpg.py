@@ -14,10 +14,7 @@ import numpy as np
 import optax
 
 from afterwit.algorithms.learner import Context, Learner, Metrics, OptimiserSettings, weighted_mean
-from afterwit.core.rules import (
-    equal,
-    on,
-)
+from afterwit.core.rules import equal, on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch, Inputs, map_arrays

@@ -10,9 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, Observation
 from afterwit.goals.functions import Rows
@@ -21,7 +19,8 @@ from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn, Sampler
 
 GoalChooser = Callable[[Drawn, Tensor, Random], Tensor]  # It gets the goals of the one before.
-# What each step earns if it misses its goal, as a share of what the miss costs.
+# What each step earns if it misses its goal, as a share of what the miss costs. The sum of all
+# is kept from 0 to 1, so that values stay in their range.
 Bonus = Callable[[Drawn, Tensor], Tensor]
 
 
@@ -105,6 +104,6 @@ class Hindsight(Sampler):
             known["outcomes"], asked, steps.take, relabelled
         )
         if self.bonuses:
-            share = steps.xp.minimum(sum(bonus(steps, goals) for bonus in self.bonuses), 1)
+            share = steps.xp.clip(sum(bonus(steps, goals) for bonus in self.bonuses), 0, 1)
             reward = reward + (share * self.value_scale(known).unit).astype("f4") * ~met
         return reward, terminated

@@ -12,10 +12,7 @@ import numpy as np
 import optax
 
 from afterwit.core import code, tracing
-from afterwit.core.rules import (
-    Need,
-    on,
-)
+from afterwit.core.rules import Need, on
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, Rollout, ValueScale

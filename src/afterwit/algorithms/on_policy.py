@@ -10,9 +10,7 @@ import numpy as np
 import optax
 
 from afterwit.algorithms.learner import Learner, Metrics
-from afterwit.core.rules import (
-    off,
-)
+from afterwit.core.rules import off
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Rollout

@@ -24,9 +24,7 @@ from afterwit.algorithms.on_policy import (
 )
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Rollout

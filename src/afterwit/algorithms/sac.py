@@ -16,9 +16,7 @@ import optax
 from afterwit.algorithms.ddpg import DDPG, ActorCriticSettings, State
 from afterwit.algorithms.learner import Context, Metrics, weighted_mean
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, Inputs
 from afterwit.maths.moments import Tensor

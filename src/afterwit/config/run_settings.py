@@ -4,10 +4,7 @@ import dataclasses
 from typing import Literal
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    off,
-    on,
-)
+from afterwit.core.rules import off, on
 from afterwit.core.settings import setting
 from afterwit.envs.view import MOST_REPEATS
 from afterwit.logs.progress import Format, require_column_name
@@ -37,7 +34,8 @@ class RunSettings:
     )
     action_repeat: int | None = setting(
         None,
-        "Env steps that each action is held for. Budgets, intervals and logs count them all. "
+        "Env steps that each action is held for. Budgets, intervals and logs count them all; "
+        "replay, rollouts, cycles, updates and the discount count actions. "
         "Auto is the env's default_action_repeat, or else 1.",
         least=1,
         most=MOST_REPEATS,

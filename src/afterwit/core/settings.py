@@ -165,8 +165,6 @@ class Settings:
         """For what a run finds out that no field's needs can say."""
         self._ignored |= dict.fromkeys(names, reason)
 
-    mark_idle = ignore
-
     def unused(self) -> dict[str, str]:
         """The settings that have no effect in this combination, and why."""
         run, reasons = self.values() | self._facts, dict[str, str]()
@@ -178,8 +176,6 @@ class Settings:
                 if reason := next(filter(None, unmet), None):
                     reasons[name] = reason
         return reasons | self._ignored
-
-    idle = unused
 
     def notices(self) -> list[str]:
         """A line for each unused setting that the user chose."""

@@ -13,9 +13,7 @@ from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.algorithms.on_policy import State
 from afterwit.core import interrupts, seeds
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    DEMOS,
-)
+from afterwit.core.rules import DEMOS
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Rollout, Steps

@@ -10,12 +10,7 @@ from typing import Literal
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    COLLECTING,
-    Need,
-    equal,
-    on,
-)
+from afterwit.core.rules import COLLECTING, Need, equal, on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation

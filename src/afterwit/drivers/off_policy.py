@@ -10,11 +10,7 @@ import numpy as np
 from afterwit.additions.curriculum import CurriculumSettings
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.core import interrupts, seeds
-from afterwit.core.rules import (
-    COLLECTING,
-    Need,
-    off,
-)
+from afterwit.core.rules import COLLECTING, Need, off
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale

@@ -15,9 +15,7 @@ from afterwit.algorithms.bc import BC
 from afterwit.algorithms.learner import Learner
 from afterwit.core import seeds
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    COLLECTING,
-)
+from afterwit.core.rules import COLLECTING
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch, Rollout
 from afterwit.data.dataset import Dataset

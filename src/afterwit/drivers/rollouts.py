@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from afterwit.core import infos
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation, Rollout, Steps
@@ -27,14 +28,14 @@ class RewardSettings:
         True, "Divide rewards by the running standard deviation of their discounted sum."
     )
     largest_reward: float = setting(
-        10.0, "Scale normalised rewards down until none is larger than this.", above=0
+        10.0,
+        "Scale normalised rewards down until none is larger than this.",
+        above=0,
+        needs=[on("normalise_rewards")],
     )
     reward_scale: float = setting(
         1.0, "Factor on the learner's rewards, after any normalising.", above=0
     )
-
-    def idle(self) -> dict[str, str]:
-        return {} if self.normalise_rewards else {"largest_reward": "normalise_rewards is off"}
 
 
 @saved_as(statistics="", _returns="returns")

@@ -10,9 +10,7 @@ import numpy as np
 
 from afterwit.core import code
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Steps

@@ -7,13 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    GOALS,
-    IMAGES,
-    Need,
-    off,
-    on,
-)
+from afterwit.core.rules import GOALS, IMAGES, Need, off, on
 from afterwit.core.settings import setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part, places

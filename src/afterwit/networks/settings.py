@@ -6,13 +6,7 @@ from typing import Literal
 
 from afterwit.core import code
 from afterwit.core.errors import InputError
-from afterwit.core.rules import (
-    CONTINUOUS,
-    Need,
-    equal,
-    off,
-    on,
-)
+from afterwit.core.rules import CONTINUOUS, Need, equal, off, on
 from afterwit.core.settings import setting
 from afterwit.networks.custom import Encoder
 

@@ -4,10 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from afterwit.core.rules import (
-    Need,
-    on,
-)
+from afterwit.core.rules import Need, on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array

@@ -9,9 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from afterwit.core.rules import (
-    COLLECTING,
-)
+from afterwit.core.rules import COLLECTING
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, ValueScale
 from afterwit.goals.new_steps import NewSteps

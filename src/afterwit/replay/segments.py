@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from afterwit.core.rules import (
-    on,
-)
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.replay.ring import Ring, RowSet

@@ -12,13 +12,24 @@ _GIVE_UP = 0.15  # The likelihood ratio at which more episodes are not worth pla
 _HIGHEST = 0.99  # No number of episodes proves a rate of 1, so the proof stops here.
 
 
+def is_promising(successes: int, episodes: int, target: float) -> bool:
+    """Whether a test favours the better policy. Else a confirmation would be long, and fail."""
+    return successes / episodes >= target and _evidence(successes, episodes, target) > 0
+
+
 def verdict(successes: int, episodes: int, target: float, attempt: int) -> bool | None:
     """Judges new episodes of a run's `attempt`-th confirmation, from 1. None asks for more."""
-    poor, good = min(target, _HIGHEST), _ODDS_RATIO * target / (1 + (_ODDS_RATIO - 1) * target)
-    evidence = successes * math.log(good / poor)
-    if failures := episodes - successes:
-        evidence += failures * math.log((1 - good) / (1 - poor)) if good < 1 else -math.inf
+    evidence = _evidence(successes, episodes, target)
     error = ERROR / (attempt * (attempt + 1))  # Over all attempts, these sum to ERROR.
     if evidence >= -math.log(error):
         return successes / episodes >= target
     return False if evidence <= math.log(_GIVE_UP) else None
+
+
+def _evidence(successes: int, episodes: int, target: float) -> float:
+    """The log of the likelihood ratio."""
+    poor, good = min(target, _HIGHEST), _ODDS_RATIO * target / (1 + (_ODDS_RATIO - 1) * target)
+    evidence = successes * math.log(good / poor)
+    if failures := episodes - successes:
+        evidence += failures * math.log((1 - good) / (1 - poor)) if good < 1 else -math.inf
+    return evidence

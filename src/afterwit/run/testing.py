@@ -14,14 +14,15 @@ Play = Callable[[Iterator[int], int], list[Episode]]  # From seeds and a count.
 
 
 def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
-    """A policy that meets the target here must then meet it on new episodes.
+    """A policy that clearly meets the target here must then meet it on new episodes.
 
     The counters change only at the end, so an abandoned test leaves no trace.
     """
     target, numbers = settings.until_success, itertools.count(counters.test_episodes_started + 1)
     test_seeds = (seeds.env_seed(settings.seed, seeds.Use.TEST_EPISODE, n) for n in numbers)
     episodes, confirming, verdict = play(test_seeds, settings.eval_episodes), list[Episode](), None
-    if target is not None and (Score.of(episodes).success_rate or 0) >= target:
+    hits = sum(episode.success == 1 for episode in episodes)
+    if target is not None and confirmation.is_promising(hits, len(episodes), target):
         while verdict is None:
             confirming += play(test_seeds, scoring.ENVS)
             hits = sum(episode.success == 1 for episode in confirming)

@@ -132,12 +132,14 @@ def _require_fit(
     if spaces.goal_shape is None and relabels:
         raise InputError(
             "Hindsight needs a goal env, whose observations are dicts with achieved_goal and "
-            "desired_goal; train ddpg, td3, sac, tqc or dqn without it on this one."
+            "desired_goal. Declare them with --achieved-goal and --desired-goal, or train ddpg, "
+            "td3, sac, tqc or dqn without it on this one."
         )
     if spaces.goal_shape is None and is_declared:
         raise InputError(
             "task, tolerance and sparse_reward need a goal env, whose observations are dicts "
-            "with achieved_goal and desired_goal."
+            "with achieved_goal and desired_goal. Declare them with --achieved-goal and "
+            "--desired-goal."
         )
     if learner.head in heads.BOUNDED and not spaces.has_real_actions:
         raise InputError(

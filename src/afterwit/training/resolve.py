@@ -177,7 +177,7 @@ def _for_replay(settings: Settings, found: Probe, notices: list[str]) -> Setting
     if found.is_robot:  # Its episodes may end after any step.
         cycle = 1
     first_update = max(1, math.ceil(own.learning_starts / cycle)) * cycle + 1
-    if settings[RunSettings].steps < (first_update if own.overlap else own.learning_starts):
+    if _actions(settings) < (first_update if own.overlap else own.learning_starts):
         notices.append("The budget ends before the first update; raise steps to learn anything.")
     return settings
 
@@ -239,6 +239,12 @@ def _for_rollouts(settings: Settings, found: Probe, notices: list[str]) -> Setti
     if (replay := settings.get(SegmentSettings)) and replay.replay_ratio:
         if replay.buffer_size < 2 * length * envs:
             raise InputError(f"buffer_size must hold two rollouts, {2 * length * envs:,} steps.")
-        if replay.learning_starts > settings[RunSettings].steps:
+        if replay.learning_starts > _actions(settings):
             notices.append("The budget ends before replay starts; see learning_starts.")
     return settings.replace(num_envs=envs, rollout_length=length)
+
+
+def _actions(settings: Settings) -> int:
+    """The budget, as drivers count it."""
+    run = settings[RunSettings]
+    return run.steps // (run.action_repeat or 1)
