@@ -10,7 +10,8 @@ import gymnasium as gym
 import pytest
 
 import afterwit
-from afterwit.run import cycles, saving
+from afterwit.drivers import host
+from afterwit.run import saving
 from afterwit.run.recorder import Recorder
 from runs import logged, weights
 from toy_envs import QUICK, point
@@ -47,8 +48,8 @@ def train(out, env, **settings):
 
 @pytest.fixture(autouse=True)
 def no_grace(monkeypatch):
-    monkeypatch.setattr(cycles, "_GRACE", 0)
-    monkeypatch.setattr(cycles, "_GRACE_OF_AN_INSTANCE", 0)
+    monkeypatch.setattr(host, "GRACE", 0)
+    monkeypatch.setattr(host, "_GRACE_OF_AN_INSTANCE", 0)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import afterwit
-from afterwit.algorithms.her import HindsightBuffer
 from afterwit.baselines.events import read_scalars
 from afterwit.cli.main import main
 from afterwit.config import stable_baselines3
@@ -17,6 +16,7 @@ from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
+from afterwit.replay.buffer import ReplayBuffer
 from replays import step_rows
 from toy_envs import QUICK
 from untrained import stochastic
@@ -32,7 +32,7 @@ def results(path):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """After 200 steps its radius shrinks to 1e-9, which meets no goal."""
-    buffers, seen, init = [], [], HindsightBuffer.__init__
+    buffers, seen, init = [], [], ReplayBuffer.__init__
 
     def callback(report):
         seen.append(report.envs.get_attr("radius"))
@@ -44,7 +44,9 @@ def study(tmp_path_factory):
         return report.steps == 600
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(HindsightBuffer, "__init__", lambda s, **k: buffers.append(s) or init(s, **k))
+        patch.setattr(
+            ReplayBuffer, "__init__", lambda s, *a, **k: buffers.append(s) or init(s, *a, **k)
+        )
         run = afterwit.train(
             "her",
             ENV,
