@@ -40,7 +40,7 @@ def test_help_has_a_dozen_settings_on_one_screen_and_help_all_has_every_one(name
     algorithm = algorithms.find(name)
     found = {name for name, rules in rules_of(algorithm.records).items() if rules["found"]}
     every = flags_in(help_of("train", name, "--help-all"))
-    assert algorithm.names - algorithm.lacks - found <= every
+    assert algorithm.names - algorithm.excluded - found <= every
     assert not found & every
 
 

@@ -188,8 +188,8 @@ def test_recorded_steps_are_seen_as_the_env_would_be(task, demos):
     assert [info["is_success"] for info in data.columns["infos"][:3]] == [False, True, True]
 
 
-def test_a_policy_with_declared_goals_takes_the_envs_own_observation(tmp_path):
-    options = {"task": SLICES, "action_repeat": 2, "success_key": "won"}
+def test_a_policy_with_declared_goals_takes_the_envs_own_observation(demos, tmp_path):
+    options = {"task": SLICES, "action_repeat": 2, "success_key": "won", "demos": demos}
     with warnings.catch_warnings(record=True) as said:
         run = afterwit.train("her", puck, steps=56, out=tmp_path / "run", **options, **HER)
     assert not [one for one in said if "compute_reward" in str(one.message)]

@@ -28,7 +28,7 @@ def add_settings(parser: Parser) -> None:
     own = learner_fields.record(algorithm)
     records = (own, *algorithm.records, *others)
     groups: dict[str, Any] = {}
-    taken = {*algorithm.lacks, *(action.dest for action in parser.actions.values())}
+    taken = {*algorithm.excluded, *(action.dest for action in parser.actions.values())}
     for record in records:
         heading = inspect.cleandoc(record.__doc__ or "").partition("\n")[0]
         for field in dataclasses.fields(record):
@@ -74,7 +74,9 @@ def _add_flag(parser: Parser, group: Any, field: "dataclasses.Field[Any]", defau
     text = f"{description} [{shown or 'none'}]".replace("%", "%%")
     kinds = (field.type, *typing.get_args(field.type))  # It may also be None.
     choices = (typing.get_args(k) for k in kinds if typing.get_origin(k) is Literal)
-    metavar = "|".join(next(choices, ["TEXT" if str in kinds else "N"]))
+    metavar = "|".join(
+        next(choices, ["TEXT" if str in kinds or field.metadata["or_function"] else "N"])
+    )
     if typing.get_origin(field.type) is tuple:
         metavar = "A,B"
     elif len(metavar) > 80:

@@ -62,6 +62,9 @@ def check(parser: Parser) -> int:
     parser.add_all(ENV_KWARGS)
     parser.add("--task MODULE:NAME", "a GoalTask, as for train")
     parser.add("--tolerance X", "distance within which a goal is met")
+    for name in ("achieved-goal", "desired-goal", "tip"):
+        parser.add(f"--{name} PLACE", "a key, a slice or a function, as for train")
+    parser.add("--success-key KEY", "key of the env's success flag in its info")
     options = parser.parse()
     checkup = afterwit.check(**options)
     warned = any(finding.verdict == "warning" for finding in checkup.findings)

@@ -136,8 +136,6 @@ class Algorithm:
     defaults: Mapping[str, Any]  # Where they differ from the records'. Presets come on top.
     presets: str | None = None  # The file of its presets, if that has not its own name.
 
-    lacks = property(lambda self: self.excluded)
-
     @property
     def names(self) -> set[str]:
         return {name for record in self.records for name in names(record)}

@@ -13,9 +13,11 @@ from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.data import faults, layouts, recording
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
+from afterwit.data.viewed import as_seen_in
 from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.envs.step_results import success_of
+from afterwit.envs.view import beneath
 from afterwit.goals.functions import Rows, agree
 from afterwit.goals.task import Goals
 
@@ -76,8 +78,11 @@ class Demonstrations:
         if own.demos is None:
             return None
         spaces = Spaces.of(env, masks.source(settings))
-        parts = [recording.name_of(part.path) for part in spaces.parts]
-        data = own.read(own.demos, env, with_infos=True, parts=parts)
+        plain = beneath(env)  # Files hold the env's own steps and observations.
+        parts = [
+            recording.name_of(part.path) for part in Spaces.of(plain, spaces.action_mask).parts
+        ]
+        data = as_seen_in(env, own.read(own.demos, plain, with_infos=True, parts=parts))
         own.require_fit(data, own.demos, env)
         if spaces.goal_shape is not None and not faults.has_real_goals(data):
             raise InputError(
