@@ -210,18 +210,20 @@ def test_the_tip_is_told_from_joints_and_velocities(shows, found):
     assert find_tip(trial.play(env, 0, 16, 20).episodes) == found
 
 
-def test_the_approach_bonus_grows_towards_the_object_and_ends_if_nothing_comes_of_it():
-    buffer = built(puck)[2].buffer
+@pytest.mark.parametrize(("carry", "lasting"), [(0, 0), (0.3, 0.1)])
+def test_the_approach_bonus_grows_towards_the_object_and_fades_if_in_vain(carry, lasting):
+    buffer = built(puck, carry_bonus=carry)[2].buffer
     episode = trial.play(puck(), 0, 1, 20).episodes[0]
     buffer.add(episode.at((slice(None), np.newaxis)))
-    approach = buffer.sampler.bonuses[-1]
+    approach = buffer.sampler.bonuses[2]
     rows, seen = np.arange(20), episode.next_observation
     gaps = np.linalg.norm(seen.state[:, 2:] - seen.achieved_goal, axis=1) / Point.radius
     expected = 0.7 * (1 - np.log(gaps) / np.log(32))
     np.testing.assert_allclose(approach(buffer.at(rows), seen.desired_goal), expected, atol=1e-4)
     for _ in range(200):
         buffer.add(episode.at((slice(None), np.newaxis)))
-    assert not np.any(approach(buffer.at(rows), seen.desired_goal))
+    left = approach(buffer.at(rows), seen.desired_goal)
+    np.testing.assert_allclose(left, expected * lasting / 0.7, rtol=1e-3)
 
 
 @pytest.mark.parametrize("lateness", [1, 0.5])

@@ -12,6 +12,7 @@ from afterwit.replay.sampler import Drawn
 from afterwit.replay.storage import MOVES
 
 _GIVING_UP = (120, 200)  # Episodes over which the bonus ends, as its tip may be a bad guess.
+_LASTING = 0.1  # Of the approach bonus, for an object that is carried and may be dropped.
 _SLIP = 0.3  # Of a carried object against the tip, as a share of its own move.
 
 
@@ -29,7 +30,8 @@ class ApproachSettings:
     carry_bonus: float = setting(
         0.0,
         "The learner's bonus for a step in which the object follows the robot's tip. It ends by "
-        "half of the budget.",
+        "half of the budget. With it, 0.1 of the approach bonus lasts, and novelty counts from "
+        "where the object starts.",
         least=0,
         below=1,
         needs=[on("approach_from"), SPARSE],
@@ -44,6 +46,8 @@ class Approach:
     def approach_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
         moves = steps.statistics["movement"]
         weight = self.own.approach_bonus * moves.rarity() * falling(moves.episodes, *_GIVING_UP)
+        if self.own.carry_bonus:
+            weight = steps.xp.maximum(weight, min(_LASTING, self.own.approach_bonus))
         if not may_hold(weight):
             return 0
         tolerance: Tensor = steps.task.tolerance

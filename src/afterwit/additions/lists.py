@@ -55,7 +55,8 @@ def sampler(
         settings[FeatureSettings],
     )
     moves = movement.Movement(
-        settings.get(movement.MovementSettings) or movement.MovementSettings()
+        settings.get(movement.MovementSettings) or movement.MovementSettings(),
+        is_carried=bool(value("carry_bonus")),
     )
     way = routes.Routes if value("plan_routes") else progress.Progress
     ahead = way(value("progress_bonus", 0), is_signed=bool(value("movement_share")))

@@ -91,7 +91,7 @@ class Moves(NamedTuple):
     episodes: Tensor
     recent: Tensor  # Whether each recent episode had a move. A ring.
     visits: Tensor  # Of each cell.
-    goal_range: Tensor  # Of real goals.
+    goal_range: Tensor  # In which novelty counts.
     speed: Tensor  # Of each env's achieved goal, in its last step.
     has_moved: Tensor  # In each env's episode so far.
 
@@ -106,6 +106,7 @@ class Movement:
     """Tracks the moves. Its other methods are a way to draw rows, and two bonuses."""
 
     own: MovementSettings
+    is_carried: bool = False  # Then novelty counts all the way from the starts to the goals.
     columns: ClassVar[Mapping[str, Any]] = {MOVES: bool, "cell": "u2"}
 
     def first(self, envs: int, task: Goals) -> Moves:
@@ -126,10 +127,13 @@ class Movement:
         latest = add_at(xp.zeros(size, int), (numbers - 1) % size, signs)
         recent = xp.where(latest == 0, old.recent, latest > 0)
 
-        goals, is_real = xp.stack([now.desired_goal, then.desired_goal]), is_step[:, None]
+        start = xp.where((new.in_episode == 0)[:, None], now.achieved_goal, now.desired_goal)
+        goals = xp.stack([now.desired_goal, start if self.is_carried else then.desired_goal])
+        is_real = is_step[:, None]
         low = xp.minimum(old.goal_range[0], xp.where(is_real, goals, np.inf).min((0, 1)))
         high = xp.maximum(old.goal_range[1], xp.where(is_real, goals, -np.inf).max((0, 1)))
-        achieved, margin = then.achieved_goal, task.tolerance / 2  # type: ignore[operator]
+        achieved, reach = then.achieved_goal, 1 if self.is_carried else 0.5
+        margin = reach * task.tolerance  # type: ignore[operator]
         inside = ((achieved > low - margin) & (achieved < high + margin)).all(-1)
         cells = xp.where(moved & inside, _cells_of(achieved / task.tolerance), 0)
         visits, carried = add_at(old.visits, cells, cells > 0), (speed[-envs:], has_moved[-envs:])
