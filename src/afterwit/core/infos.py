@@ -1,11 +1,13 @@
 """The info dicts of steps, kept for reward functions that read them, and for takeovers."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from afterwit.core import sharing
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
 
@@ -13,8 +15,10 @@ Info = dict[str, Any]
 SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second.
 NORMALISED_REWARD = "normalised_reward"  # What wrappers pay the learner, in place of the reward.
 ELAPSED = "elapsed_env_steps"  # In the episode so far, where an action lasts for several.
+SUCCEEDED = "succeeded_amid_an_action"  # Only there once that has happened in the episode.
 # HIL-SERL gives the first only during a takeover. gym-hil always gives the last two.
 TAKEOVER_KEYS = ("intervene_action", "is_intervention", "teleop_action")
+_TEXT_VALUE = re.compile(r'"(?<!"dtype")(: "|\])')  # In JSON: after a key, or last in a list.
 
 
 def is_takeover(info: Mapping[str, Any] | None) -> bool:
@@ -64,12 +68,17 @@ def as_columns(infos: Sequence[Info], *, least_axes: int) -> Info:
 
 
 def to_bytes(infos: Array) -> Array:
-    """As JSON, so that loading a checkpoint unpickles nothing."""
+    """As JSON, so that loading a checkpoint unpickles nothing. Secrets and paths are withheld."""
 
     def tagged(values: Array) -> Info:
         return {"__array__": values.tolist(), "dtype": values.dtype.str, "shape": values.shape}
 
-    return np.frombuffer(json.dumps(infos.tolist(), default=tagged).encode(), np.uint8)
+    text = json.dumps(rows := infos.tolist(), default=tagged)
+    if _TEXT_VALUE.search(text):  # Most infos hold only numbers, and the search is slow.
+        # A name that a reward compares recurs; a file for each step would fill the cache.
+        sharing.remember_paths(rows[-1000:])
+        text = json.dumps(sharing.shareable(rows), default=tagged)
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 def from_bytes(content: Array) -> Array:
@@ -78,7 +87,8 @@ def from_bytes(content: Array) -> Array:
             return fields
         return np.array(fields["__array__"], fields["dtype"]).reshape(fields["shape"])[()]
 
-    return np.array(json.loads(content.tobytes(), object_hook=untagged), dtype=object)
+    rows = json.loads(text := content.tobytes(), object_hook=untagged)
+    return np.array(sharing.restored(rows) if b"<path " in text else rows, dtype=object)
 
 
 def _is_plain(value: Any) -> bool:

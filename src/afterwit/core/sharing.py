@@ -31,11 +31,17 @@ _PATH = re.compile(
     r"(?:(?<![^\s=:,;'\"(\[])|(?<=://)/?)(?:(?:/[\w.~@+-]+){2,}|(?:[A-Z]:[\\/]|\\\\\w)[^\s'\"]*)"
 )
 _PATH_MARK = re.compile(r"<path ([0-9a-f]{10})>")
+# Settings that name a key of an observation or of info, which may be such as /robot/pose.
+_OF_AN_ENVS_KEYS = {"success_key", "achieved_goal", "desired_goal", "tip", "info_keys"}
 
 
 def shareable(values: Any, name: str = "") -> Any:
     """A copy with a placeholder for each secret and absolute path, at any depth."""
-    return _mapped(lambda value, key: _without_path(_without_secret(value, key)), values, name)
+
+    def shared(value: Any, key: str) -> Any:
+        return value if key in _OF_AN_ENVS_KEYS else _without_path(_without_secret(value, key))
+
+    return _mapped(shared, values, name)
 
 
 def remember_paths(values: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from afterwit.core import files, infos, sharing
+from afterwit.core import files, infos
 
 FORMAT, VERSION = "afterwit demonstrations", 1
 OBSERVATIONS = "observations"
@@ -52,7 +52,7 @@ def write(path: Path, episodes: Sequence[Recording]) -> None:
         "actions": np.concatenate(actions),
         **{name: np.concatenate([one[name] for one in seen]) for name in seen[0]},
         "rewards": np.concatenate(rewards),
-        "infos": infos.to_bytes(np.array(sharing.shareable([i for one in notes for i in one]))),
+        "infos": infos.to_bytes(np.array([info for one in notes for info in one])),
     }
     with files.writing_whole(path) as file:
         np.savez_compressed(file, **arrays)

@@ -53,8 +53,15 @@ def _wandb(folder: Path, params: Mapping[str, Any], steps: int) -> Iterator[Log]
         name=_name(folder, params),
         group=params.get("label") or None,
         config=dict(params),
-        # It would take over the progress bar's stream, and send the command line and its paths.
-        settings=wandb.Settings(console="off", x_disable_meta=True, disable_git=True),
+        # It would take over the progress bar's stream, and send the command line, and the script
+        # with its path and any secret that is written in it.
+        settings=wandb.Settings(
+            console="off",
+            x_disable_meta=True,
+            disable_git=True,
+            save_code=False,
+            program="afterwit",
+        ),
     ) as run:
         # Its own step may never go back, as that of a resumed run can.
         run.define_metric("*", step_metric="total/steps")
