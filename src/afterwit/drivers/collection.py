@@ -85,6 +85,7 @@ class Collector:
         self._signals = signals or SignalSettings()
         self.started = 0  # Episodes begun so far; each is seeded by its number.
         self.dropped = 0
+        self.pays_own = False  # The learner gets the env's own rewards, whatever wrappers pay.
         self.pending = PendingSteps()  # Saved; `collect` goes on from it if it is handed in.
         self._blow_ups_in_a_row = 0
         self._is_under_way = False
@@ -139,6 +140,7 @@ class Collector:
                     info = outcome.info[env] or {}
                     elapsed = info.get(infos.ELAPSED, self._lengths[env].item())
                     totals = self._rewards[env].item(), elapsed
+                    self._succeeded[env] |= infos.SUCCEEDED in info
                     successes = outcome.success[env].item(), self._succeeded[env].item()
                     ending = bool(outcome.terminated[env]), info
                     episode = Episode(*totals, *successes, *ending, self._assisted[env].item())
@@ -186,7 +188,7 @@ class Collector:
         self._is_under_way = bool(is_under_way)
 
     def _for_the_learner(self, step: Steps) -> Steps:
-        if step.info.any():
+        if not self.pays_own and step.info.any():
             pairs = zip(step.info, step.reward, strict=True)
             paid = [(info or {}).get(infos.NORMALISED_REWARD, own) for info, own in pairs]
             step = step._replace(reward=np.array(paid, np.float64))

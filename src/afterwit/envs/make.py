@@ -100,6 +100,10 @@ class EnvSource:
         env = self.with_goal(robosuite.mended(env) if isinstance(env, gym.Env) else env)
         env = with_own_rewards(env) if isinstance(env, gym.Env) else env
         view = self.view.resolved(env)
+        if isinstance(env, Viewed) and env.view.action_repeat == view.action_repeat != 1:
+            # It is make_env's, and would hide the env's own steps from files and from hindsight.
+            view = dataclasses.replace(view, success_key=view.success_key or env.view.success_key)
+            env = env.env
         return Viewed(single(env, view.changes), view, time_limit(env)) if view.changes else env
 
     def viewed(self, view: View | None = None) -> "EnvSource":

@@ -1,5 +1,6 @@
 """An env as a run sees it: with held actions, a named success flag and declared goals."""
 
+import contextlib
 import copy
 import dataclasses
 import math
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from afterwit.core import infos
 from afterwit.core.errors import InputError
@@ -16,7 +18,7 @@ from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape
 from afterwit.core.spaces.parts import places
 from afterwit.envs.adapters import layers
 from afterwit.envs.places import TIP, Places, by_key, span_of
-from afterwit.envs.step_results import is_true, reward_of
+from afterwit.envs.step_results import is_true, reward_of, success_of
 from afterwit.goals.task import GoalTask
 
 # Not action_repeat, which in Brax and Playground says that the env repeats by itself.
@@ -48,8 +50,11 @@ class View:
         return next(filter(used.get, used), "declared goals" if self.places else None)
 
     def with_flag(self, info: Mapping[str, Any]) -> dict[str, Any]:
-        key = self.success_key
-        return {**info, infos.SUCCESS_KEYS[0]: is_true(key, info.get(key))} if key else dict(info)
+        if not (key := self.success_key):
+            return dict(info)
+        # NaN is left to whoever can tell whether the step blew up.
+        is_nan = isinstance(flag := info.get(key), float | np.floating) and math.isnan(flag)
+        return {**info, infos.SUCCESS_KEYS[0]: flag if is_nan else is_true(key, flag)}
 
 
 class Viewed(gym.Wrapper[Any, Any, Any, Any]):
@@ -71,35 +76,54 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         if rate := env.metadata.get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": rate / self.holds}
         self.pays_last = view.pays_last and goal_shape(self.observation_space) is not None
-        self._elapsed, self._has_seen_key = 0, False
+        self._elapsed, self._has_seen_key, self._has_succeeded = 0, False, False
+        self._spaces = Spaces.of(env)
 
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        self._elapsed = 0
+        self._elapsed, self._has_succeeded = 0, False
         return self._seen(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total, paid, takeover = 0.0, 0.0, {}
-        for _ in range(self.holds):  # An env may change its action in place.
+        total, paid, takeovers = 0.0, 0.0, []
+        for count in range(1, self.holds + 1):  # An env may change its action in place.
             observation, reward, terminated, truncated, info = self.env.step(copy.copy(action))
             total += (reward := reward_of(reward))
             paid += info.get(infos.NORMALISED_REWARD, reward)
             self._elapsed += 1
             if infos.is_takeover(info):
-                takeover = infos.plain_copy({k: info[k] for k in infos.TAKEOVER_KEYS if k in info})
-            if is_over := terminated or truncated:
+                takeovers += [infos.plain_copy({k: info.get(k) for k in infos.TAKEOVER_KEYS})]
+            self._has_seen_key |= (key := self.view.success_key) in info
+            is_last = (is_over := terminated or truncated) or count == self.holds
+            if is_last or not self._spaces.flatten(observation).is_sane():
                 break
-        key = self.view.success_key
-        self._has_seen_key |= key in info
+            self._has_succeeded |= success_of(self.view.with_flag(info)) == 1
         if key and is_over and not self._has_seen_key:
             known = ", ".join(map(str, info)) or "no keys"
             raise InputError(f"success_key is {key!r}, but an episode's last info has {known}.")
-        seen, info = self._seen(observation, info), self.view.with_flag(info) | takeover
+        seen, info = self._seen(observation, info), self.view.with_flag(info)
+        if takeovers and count > 1:
+            info |= self._joined(takeovers, [action] * (count - len(takeovers)))
+        if self._has_succeeded:
+            info[infos.SUCCEEDED] = True
         if self.holds > 1:
             info.setdefault(infos.ELAPSED, self._elapsed)
         if (self.holds > 1 and self.pays_last) or infos.NORMALISED_REWARD in info:
             info[infos.NORMALISED_REWARD] = reward if self.pays_last else paid
         return seen, total, terminated, truncated, info
+
+    def _joined(self, takeovers: list[infos.Info], own: list[Any]) -> infos.Info:
+        """As in recorded data, the mean of the executed actions stands for them."""
+        with contextlib.suppress(TypeError, ValueError):  # What stores an action refuses a bad one.
+            if not self._spaces.discrete_actions:
+                executed = np.array(
+                    list(map(np.ravel, [*own, *map(infos.persons_action, takeovers)]))
+                )
+                mean = executed.clip(*self._spaces.action_bounds).mean(axis=0)
+                return takeovers[-1] | {
+                    infos.TAKEOVER_KEYS[0]: mean.reshape(self._spaces.action_shape)
+                }
+        return takeovers[-1]
 
     def _seen(self, observation: Any, info: Any) -> Any:
         return self.view.places(observation, info) if self.view.places else observation

@@ -226,8 +226,9 @@ def _play_side_by_side(
         going_on = ~over & (vector.time_limit is not None or length < longest)
         for row in np.flatnonzero(~going_on):
             env = running[row]
-            successes = outcome.success[row].item(), succeeded[env].item()
             info = {} if broken[row] else outcome.info[row] or {}
+            at_any_step = succeeded[env].item() or infos.SUCCEEDED in info
+            successes = outcome.success[row].item(), at_any_step
             ending = bool(outcome.terminated[row] and not broken[row]), info
             flaws = assisted[env].item(), bool(broken[row]), not over[row]
             steps = (outcome.info[row] or {}).get(infos.ELAPSED, length)

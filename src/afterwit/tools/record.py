@@ -21,7 +21,7 @@ from afterwit.data import recording
 from afterwit.data.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
-from afterwit.envs.step_results import success_of
+from afterwit.envs.step_results import instabilities_of, success_of
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import GymVector, valid_action
 from afterwit.envs.view import View, Viewed, beneath
@@ -131,6 +131,7 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
     spaces = Spaces.of(env := beneath(viewed))
     observation, info = env.reset(seed=seed)
     seen, actions, rewards, notes = [copy.deepcopy(observation)], [], [], []
+    (instabilities := instabilities_of(env))[:] = 0
     getattr(controller, "reset", lambda: None)()
     for step in range(time_limit(env) or LONGEST_EPISODE):
         if isinstance(controller, _Acting):
@@ -148,6 +149,7 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
         if infos.is_takeover(info):
             actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
         broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))
+        broken |= bool(instabilities.any())
         if over := terminated or truncated or broken:
             break
     successes = [np.nan] if broken else list(map(success_of, notes))

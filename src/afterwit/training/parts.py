@@ -140,6 +140,9 @@ class Parts:
             driver.store_running_episodes,
         )
         collector = Collector(envs, own.seed, signals, group)
+        if settings.is_on("demos") and not chosen.learner.on_policy:
+            # Recorded rewards are the env's own, and one batch must not mix two scales.
+            collector.pays_own = envs.spaces.goal_shape is None
         return Parts(settings, driver, collector, test_envs, notices, handle, source)
 
 
