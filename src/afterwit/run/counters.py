@@ -111,6 +111,11 @@ class Counters:
         if test:
             row |= {"test/episode": self.test_episodes_started, **_scores("test", test)}
             row["test/dropped_episodes"] = self.test_episodes_started - self.test_episodes
+            # If every episode blew up, none may have said so, and an earlier rate would stand.
+            if test.dropped_episodes == test.episodes and any(
+                "test/success_rate" in one for one in self.rows
+            ):
+                row.setdefault("test/success_rate", 0.0)
         if self.solved and test and (interval := test.success_interval):
             row["test/confirmed_episodes"] = test.episodes
             row["test/confirmed_low"], row["test/confirmed_high"] = interval

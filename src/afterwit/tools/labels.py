@@ -18,7 +18,7 @@ _IGNORED |= {"first_threshold", "learned_tolerance", "measured", "action_bounds"
 _IGNORED |= {"label", "own_label", "info_keys", "data_checksum", "demos_checksum"}
 # What is learnt from and tested on. Runs that differ in these stay apart under any label.
 _TASK = {"env", "env_function", "env_kwargs", "data", "demos"}
-_TASK |= {"eval_env", "eval_env_function", "eval_env_kwargs"}
+_TASK |= {"eval_env", "eval_env_function", "eval_env_kwargs", "success_key"}
 # A run without one of these is not from an earlier release.
 _OPTIONAL = {*_TASK, "changes", "one_hot", "goal_in_info", "without_env"}
 _LEADING = ("preset", "hindsight")  # Each changes other settings, which then go without saying.

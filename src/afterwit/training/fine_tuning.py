@@ -92,6 +92,7 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         of_head = "tanh" if network.head in BOUNDED else "linear"
         output = network.settings.action_output
         values["action_output"] = of_head if output == "auto" else output
+    values["action_repeat"] = policy.action_repeat  # Its actions were learned for that length.
     values["scale_images"] = bool(values["scale_images"])
     features: Any = preprocessor.additions
     values |= vars(features.own) | {"goal_direction": bool(features.precision)}
@@ -119,7 +120,8 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
         is_shared = name not in unused and (
             name not in _OF_Q_HEADS or own.network.head == "q_values"
         )
-        if is_shared and theirs is not None and values[name] != theirs and name != "action_output":
+        is_shared &= name not in ("action_output", "action_repeat")
+        if is_shared and theirs is not None and values[name] != theirs:
             raise _unfit(f"its {name} is {theirs}, not {values[name]}")
     if "deviation" in saved.weights:
         settings.ignore("init has a deviation", "initial_deviation")

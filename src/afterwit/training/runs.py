@@ -95,8 +95,6 @@ def train(
     about["preset"] = preset or ("versions" in from_file and from_file.get("preset")) or None
     start = about["init"] and fine_tuning.load(about["init"], from_file | settings)
     of_init = fine_tuning.network_settings(start) if start else None
-    if start and start.action_repeat > 1:  # Its actions were learned for that length.
-        of_init = {**(of_init or {}), "action_repeat": start.action_repeat}
     if start and env is not None:
         about |= fine_tuning.action_bounds(start)
     source = EnvSource(logged_data.no_env if env is None else env, about["env_kwargs"])
