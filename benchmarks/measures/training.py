@@ -1,5 +1,6 @@
 """Training runs: how long they take, and how well their last policy does."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -58,6 +59,13 @@ def on_a_vector(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         return gym.vector.SyncVectorEnv([lambda: stock.make(task.env)] * task.options["envs"])
 
     return _in_python(task, seed, folder, vector)
+
+
+def example(task: Task, seed: int, folder: Path) -> dict[str, Any]:
+    """Trains as a file of examples/ does."""
+    own = importlib.import_module(f"examples.{task.options['file']}")
+    run = own.train(seed=seed, out=folder, quiet=True, **task.arguments)
+    return {"steps": run.steps} | _score(task, run.policy, getattr(own, "lift", None))
 
 
 def until_return(task: Task, seed: int, folder: Path) -> dict[str, Any]:

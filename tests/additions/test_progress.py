@@ -29,6 +29,12 @@ def test_progress_at_top_speed_earns_all_standing_half_and_retreat_nothing():
     np.testing.assert_allclose(bonuses(path, [1, 0]), [0.8, 0.8, 0.4, 0, 0.6], atol=1e-5)
 
 
+def test_an_object_earns_nothing_for_lying_still_and_loses_by_retreat():
+    path = [[0, 0], [0.1, 0], [0.2, 0], [0.2, 0], [0.1, 0], [0.15, 0]]
+    paid = bonuses(path, [1, 0], movement_share=0.5)
+    np.testing.assert_allclose(paid, [0.8, 0.8, 0, -0.8, 0.4], atol=1e-5)
+
+
 def test_along_a_route_the_way_round_is_progress_though_it_leads_away():
     assert (bonuses(ARCH, ARCH[-1])[:9] < 0.4).all()
     assert (bonuses(ARCH, ARCH[-1], plan_routes=True) > 0.4).all()

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from afterwit.run.confirmation import verdict
+from afterwit.run.confirmation import is_promising, verdict
 
 
 def simulate(rate, target, tests, runs=300):
     """For each run, the test at which it passed (or infinity), and the episodes it took in all."""
     rng, results = np.random.default_rng(0), []
+    promising = np.array([is_promising(hits, 10, target) for hits in range(11)])
     for _ in range(runs):
-        screened = np.flatnonzero(rng.binomial(10, rate, tests) / 10 >= target) + 1
+        screened = np.flatnonzero(promising[rng.binomial(10, rate, tests)]) + 1
         passed_at, cost = np.inf, 0
         for attempt, test in enumerate(screened, 1):
             successes = episodes = 0
@@ -51,3 +52,9 @@ def test_what_a_verdict_costs():
     assert [verdict(n, n, 1, 1) for n in (298, 299)] == [None, True]
     assert (verdict(7, 10, 0.9, 1), verdict(999, 1000, 1, 1)) == (False, False)
     assert simulate(0.8, 0.9, 10)[1].mean() < 100
+
+
+def test_a_test_that_only_just_meets_the_target_starts_no_confirmation():
+    assert [is_promising(hits, 10, 0.9) for hits in (8, 9, 10)] == [False, False, True]
+    assert [is_promising(hits, 100, 0.9) for hits in (93, 94)] == [False, True]
+    assert [is_promising(hits, 10, 1) for hits in (9, 10)] == [False, True]

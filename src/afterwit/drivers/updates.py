@@ -107,9 +107,8 @@ class CompiledUpdates:
         learner, first = self._learner, self._first_policy
         if not first:
             return learner
-        weights = jax.tree.structure(state.weights).unflatten(
-            first[str(n)] for n in range(len(first))
-        )
+        leaves = [first[str(n)] for n in range(len(first))]
+        weights = jax.tree.unflatten(jax.tree.structure(state.weights), leaves)
         losses = *learner._extra_losses, FirstPolicy(weights, updates)
         return learner.bind(
             learner.settings, learner.network, learner.allreduce, _extra_losses=losses
