@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 import afterwit
-from afterwit.config.algorithms import ALGORITHMS
-from afterwit.config.sources import resolve
 from afterwit.core import files
 from afterwit.drivers.collection import Collector
 from afterwit.envs.make import EnvSource
 from afterwit.envs.vectors import make_vector
 from afterwit.goals.functions import Rows
-from afterwit.ranks.group import ALONE
 from extras import require
+from on_policy import build
 from replays import PLAIN, STILL, goals_of, sample
 from toy_envs import QUICK
 
@@ -25,9 +23,8 @@ def played(env_id, steps, act=None, **kwargs):
     given = {**PLAIN, **STILL, "n_step": 1, "num_envs": 1, "hindsight_ratio": 1e9, "gamma": 0.5}
     given["sparse_reward"] = False  # So that a dense reward reaches the learner as it is.
     given["sizing"] = False  # So that any notice is about the reward.
-    env, her = source.make(), ALGORITHMS["her"]
-    settings = resolve("her", her, source, None, {}, given)
-    driver, _ = her.build(her.learner, settings, env, False, notices, ALONE)
+    driver, _ = build("her", source.make, notices, **given)
+    env = source.make()
     vector = make_vector(source, 1, keep_info=driver.needs_info)
     act = act or (lambda seen, _: rng.uniform(-1, 1, (1, vector.spaces.action_width)))
     collected, _ = Collector(vector, 0).collect(act, steps)

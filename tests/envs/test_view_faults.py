@@ -146,3 +146,18 @@ def test_record_leaves_out_an_episode_that_mujoco_restarted(tmp_path):
     env = Unstable(gym.make("InvertedPendulum-v5", max_episode_steps=1))
     with contextlib.chdir(tmp_path), pytest.warns(UserWarning, match="1 more episodes blew up"):
         afterwit.record(lambda _: [0], env, out="own.npz", episodes=1, seed=0)
+
+
+def test_record_refuses_an_env_that_lacks_the_policys_success_key(tmp_path):
+    options = {
+        "success_key": "done_it",
+        "num_envs": 1,
+        "hidden": 8,
+        "eval_episodes": 0,
+        "quiet": True,
+    }
+    run = afterwit.train(
+        "a2c", lambda: Clock({4: {"done_it": True}}), steps=4, out=tmp_path / "run", **options
+    )
+    with pytest.raises(afterwit.InputError, match="last info has won"):
+        afterwit.record(run.policy, Clock, out=tmp_path / "demos.npz", episodes=1)

@@ -248,7 +248,7 @@ def test_a_goal_of_the_first_step_is_relabelled_there_and_paid_for_throughout():
             batch.next_observation.desired_goal.reshape(20, 21, 2), is_first[..., None] * goal
         )
         met = np.linalg.norm(played.next_observation.achieved_goal[:, 0] - goal, axis=1) < 0.15
-        assert (buffer.outcome(rows, new, np.full(20, relabelled))[2] == met).all()
+        assert ((batch.reward == 0) == met).all()
     assert any("forgets" in n for n in filled("her", limited(FirstStepGoal), 1)[2].notices)
 
 

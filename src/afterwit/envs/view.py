@@ -49,6 +49,12 @@ class View:
         used = {"action_repeat": self.action_repeat != 1, "success_key": self.success_key}
         return next(filter(used.get, used), "declared goals" if self.places else None)
 
+    def require_key(self, last: Mapping[str, Any]) -> None:
+        """For an episode that has ended before the env ever gave its flag."""
+        if key := self.success_key:
+            known = ", ".join(map(str, last)) or "no keys"
+            raise InputError(f"success_key is {key!r}, but an episode's last info has {known}.")
+
     def with_flag(self, info: Mapping[str, Any]) -> dict[str, Any]:
         if not (key := self.success_key):
             return dict(info)
@@ -93,14 +99,13 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
             self._elapsed += 1
             if infos.is_takeover(info):
                 takeovers += [infos.plain_copy({k: info.get(k) for k in infos.TAKEOVER_KEYS})]
-            self._has_seen_key |= (key := self.view.success_key) in info
+            self._has_seen_key |= self.view.success_key in info
             is_last = (is_over := terminated or truncated) or count == self.holds
             if is_last or not self._spaces.flatten(observation).is_sane():
                 break
             self._has_succeeded |= success_of(self.view.with_flag(info)) == 1
-        if key and is_over and not self._has_seen_key:
-            known = ", ".join(map(str, info)) or "no keys"
-            raise InputError(f"success_key is {key!r}, but an episode's last info has {known}.")
+        if is_over and not self._has_seen_key:
+            self.view.require_key(info)
         seen, info = self._seen(observation, info), self.view.with_flag(info)
         if takeovers and count > 1:
             info |= self._joined(takeovers, [action] * (count - len(takeovers)))

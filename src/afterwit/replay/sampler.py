@@ -56,6 +56,7 @@ class Drawn:
     statistics: Statistics
     task: Goals  # None if nothing is relabelled or shaped.
     progress: Tensor = 0.0  # Through the budget.
+    _gathered: dict[Any, Tensor] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def xp(self) -> Any:
@@ -75,19 +76,25 @@ class Drawn:
         return self.at(self.storage.draw(rng, count))
 
     def take(self, name: str) -> Tensor:
-        return self.storage.take(name, self.rows)
+        return self._once(self.storage.take, name)
 
     def before(self, part: str) -> Tensor:
-        return self.storage.before(part, self.rows)
+        return self._once(self.storage.before, part)
 
     def after(self, part: str) -> Tensor:
-        return self.storage.after(part, self.rows)
+        return self._once(self.storage.after, part)
 
     def steps_left(self) -> Tensor:
         return self.storage.steps_left(self.rows)
 
     def steps_before(self) -> Tensor:
         return self.storage.steps_before(self.rows)
+
+    def _once(self, gather: Callable[[str, Tensor], Tensor], name: str) -> Tensor:
+        """Most bonuses ask for the same columns."""
+        if (key := (gather.__name__, name)) not in self._gathered:
+            self._gathered[key] = gather(name, self.rows)
+        return self._gathered[key]
 
 
 class Tracker(Protocol):

@@ -132,6 +132,7 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
     observation, info = env.reset(seed=seed)
     seen, actions, rewards, notes = [copy.deepcopy(observation)], [], [], []
     (instabilities := instabilities_of(env))[:] = 0
+    has_key = False
     getattr(controller, "reset", lambda: None)()
     for step in range(time_limit(env) or LONGEST_EPISODE):
         if isinstance(controller, _Acting):
@@ -146,12 +147,15 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
         seen.append(copy.deepcopy(observation))  # Envs reuse their buffers.
         rewards.append(np.asarray(reward, float).item())
         notes.append(infos.plain_copy(view.with_flag(info)))
+        has_key |= view.success_key in info
         if infos.is_takeover(info):
             actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
         broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))
         broken |= bool(instabilities.any())
         if over := terminated or truncated or broken:
             break
+    if over and not (has_key or broken):
+        view.require_key(info)
     successes = [np.nan] if broken else list(map(success_of, notes))
     flags = successes[-1], 1 in successes, bool(terminated)
     flaws = any(map(infos.is_takeover, notes)), broken, not over

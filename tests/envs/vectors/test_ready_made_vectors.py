@@ -54,9 +54,10 @@ def test_replay_holds_true_steps_and_relabels_them(kind):
         then, (now + 0.2 * buffer.storage.take("action", rows)).clip(-1, 1), atol=1e-5
     )
     everywhere = np.ones(len(rows), bool)
-    assert (buffer.outcome(rows, then, everywhere)[2]).all()
-    assert not buffer.outcome(rows, then + 0.2, everywhere)[2].any()
-    assert buffer.needs_info == (kind == "VecEnv")  # Code in another process cannot be read.
+    assert (buffer.sampler.outcome(buffer.at(rows), then, everywhere)[0] == 0).all()
+    assert (buffer.sampler.outcome(buffer.at(rows), then + 0.2, everywhere)[0] < 0).all()
+    # Code in another process cannot be read.
+    assert ("info" in buffer.sampler.columns) == (kind == "VecEnv")
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])
