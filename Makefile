@@ -12,11 +12,12 @@ demo: $(VENV)/installed
 	$(BIN)/afterwit train her FetchPush-v4 --until-success 0.9
 
 test: $(VENV)/installed-dev
-	$(BIN)/$(PYTEST) -m 'not learning' $(TESTS)
+	$(BIN)/$(PYTEST) -m 'not learning and not processes' $(TESTS)
 
-# `make test` keeps one learning test for each family of algorithms. These are the others.
+# `make test` keeps one learning test for each family of algorithms. These are the others, and
+# those that train on several ranks or kill a run.
 test-learning: $(VENV)/installed-dev
-	$(BIN)/$(PYTEST) -m learning $(TESTS)
+	$(BIN)/$(PYTEST) -m 'learning or processes' $(TESTS)
 
 # Every lower bound in pyproject.toml, exactly. Run it with the oldest Python, 3.11.
 test-oldest:

@@ -31,6 +31,7 @@ optimise(False)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "learning: trains until it has learned; make test-learning")
+    config.addinivalue_line("markers", "processes: trains in several processes; make test-learning")
 
 
 @pytest.fixture(autouse=True)

@@ -19,10 +19,13 @@ from toy_envs import QUICK
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 A2C = "a2c faults:Doomed-v0 --hidden 4 --layers 1 --num-envs 4 --rollout-length 7 --eval-episodes 3"
 
-pytestmark = pytest.mark.skipif(
-    not (os.environ.get("CI") or (MPIEXEC and importlib.util.find_spec("mpi4py"))),
-    reason="needs the mpi extra",
-)
+pytestmark = [
+    pytest.mark.skipif(
+        not (os.environ.get("CI") or (MPIEXEC and importlib.util.find_spec("mpi4py"))),
+        reason="needs the mpi extra",
+    ),
+    pytest.mark.processes,
+]
 
 
 def doomed(folder, doom, *arguments, **options):

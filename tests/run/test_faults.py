@@ -53,6 +53,7 @@ def stop_at(steps):
     return lambda report: report.steps >= steps
 
 
+@pytest.mark.processes
 def test_kills_at_random_moments(whole, tmp_path):
     for delay in np.random.default_rng(0).uniform(0, 0.05, 3):
         assert faults.kill_once(COMMAND, tmp_path, delay)
@@ -119,6 +120,7 @@ def test_sigterm_saves_and_exits(whole, tmp_path):
     assert_resumes_to(whole, tmp_path)
 
 
+@pytest.mark.processes
 def test_a_dead_worker(whole, tmp_path, monkeypatch):
     monkeypatch.setenv("DOOM", "die 0")
     monkeypatch.setenv("DOOM_TIME", str(tmp_path / "time"))

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import afterwit
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import names
-from afterwit.drivers.driver import Driver
+from afterwit.drivers.host import HostDriver
 from runs import logged, weights
 from toy_envs import point, small_network
 from toy_tasks import Odd
@@ -107,7 +107,7 @@ def test_sampling_ahead_changes_no_result_and_the_switch_interval_comes_back(tmp
     before, runs = sys.getswitchinterval(), []
     for is_slowest in (False, True):
         fixed = property(lambda _, answer=is_slowest: answer, lambda *_: None)
-        monkeypatch.setattr(Driver, "is_bottleneck", fixed)
+        monkeypatch.setattr(HostDriver, "is_bottleneck", fixed)
         out = train("her", point, tmp_path / str(is_slowest), updates_per_cycle=50).dir
         runs.append((weights(out), logged(out)))
     assert runs[0] == runs[1]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import afterwit
+from afterwit.core import sharing
 from on_policy import driver_for, rng
 from toy_envs import point, steer
 
@@ -111,4 +112,4 @@ def test_off_policy_learners_clone_and_resume_without_the_file(algorithm, env, d
     copy.unlink()
     run = afterwit.resume(tmp_path / "run", env=env, steps=640, quiet=True)
     assert float(last_row(run)["train/cloning_loss"]) > 0
-    assert run.policy.info["demos"] == str(copy)
+    assert sharing.restored(run.policy.info["demos"]) == str(copy)

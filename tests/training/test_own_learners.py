@@ -60,6 +60,7 @@ def test_it_resumes_exactly_and_loads_without_its_code(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.processes
 def test_it_runs_on_two_ranks_and_resumes_by_its_name(name, tmp_path):
     options = {"steps": 240, "quiet": True, "ranks": 2, **LEARNERS[name], "eval_episodes": 0}
     afterwit.train(name, "toy_envs:Point-v0", out=tmp_path, **options)  # It compares their weights.

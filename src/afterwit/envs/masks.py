@@ -33,7 +33,7 @@ class MaskSettings:
 
 
 def find(env: AnyEnv, asked: str | None, *, may_step: bool = False) -> str:
-    """Where the env gives a mask. One that may be a robot is reset but not moved."""
+    """Where the env gives a mask. Without `may_step` it is reset but not moved."""
     spaces = Spaces.of(env)
     if not spaces.discrete_actions or asked == "none":
         return "none"

@@ -72,7 +72,7 @@ def test_a_declared_task_serves_a_vector_with_no_reward_function():
     env.compute_reward = None
     with pytest.raises(afterwit.InputError, match="this env has none"):
         replayed(env)
-    assert replayed(env, tolerance=0.3)[0].goals.tolerance.tolist() == pytest.approx([0.3, 0.3])
+    assert replayed(env, tolerance=0.3)[0].task.tolerance.tolist() == pytest.approx([0.3, 0.3])
 
 
 def test_her_trains_tests_and_resumes_on_an_instance(tmp_path):

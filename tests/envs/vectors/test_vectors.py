@@ -18,11 +18,15 @@ from toy_envs import BlowsUp, point
 from toy_tasks import Odd, Recall
 
 SCRIPT = """
-import sys, time, afterwit, gymnasium
+import os, sys, time, afterwit, gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
+
+RUN = os.getpid()
 
 class Mine(CartPoleEnv):
     def step(self, action):
+        if os.getpid() == RUN:  # It takes a step of its own, to look for a mask.
+            return super().step(action)
         assert "jax" not in sys.modules
         print("stuck", file=sys.stderr, flush=True)
         time.sleep(600)
