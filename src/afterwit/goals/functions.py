@@ -68,8 +68,7 @@ class GoalFunction:
         examples: Rows,
         batched_forms: Sequence[Function] = (),  # Ours, for known envs whose own does not batch.
     ) -> None:
-        self.name = name
-        self.function: Function = function
+        self.name, self.function = name, function
         self.given_space, self.space = space, flat_goal_space(space)
         self.reads_info = reads_info(function)
         self._episodes = 0

@@ -60,5 +60,5 @@ def obstacles(learner: Learner, env: JaxEnv, goals: Goals | None) -> Iterator[st
 def _for_one_row(function: GoalFunction, env: JaxEnv, achieved: Tensor, desired: Tensor) -> Tensor:
     if function.name.startswith("compute_"):  # The env's own.
         return env.goal_function(function.name, achieved, desired, {})
-    goals = (goal.reshape(function.space.shape) for goal in (achieved, desired))
-    return jax.numpy.asarray(function.function(*goals, {}), "f4").reshape(())
+    achieved, desired = (goal.reshape(function.space.shape) for goal in (achieved, desired))
+    return jax.numpy.asarray(function.function(achieved, desired, {}), "f4").reshape(())
