@@ -47,17 +47,13 @@ def sampler(
     if task is None:
         return Sampler(replay, outcomes, edits=edits)
 
-    # The defaults stand in for records that the algorithm does not have, which are never on.
-    mix = settings.get(goal_choice.GoalMixSettings) or goal_choice.GoalMixSettings()
-    near = settings.get(closeness.ClosenessSettings) or closeness.ClosenessSettings()
-    tip = approach.Approach(
-        settings.get(approach.ApproachSettings) or approach.ApproachSettings(),
-        settings[FeatureSettings],
-    )
-    moves = movement.Movement(
-        settings.get(movement.MovementSettings) or movement.MovementSettings(),
-        is_carried=bool(value("carry_bonus")),
-    )
+    def record(kind: Any) -> Any:
+        """The defaults stand in for one that the algorithm does not have, which is never on."""
+        return settings.get(kind) or kind()
+
+    mix, near = record(goal_choice.GoalMixSettings), record(closeness.ClosenessSettings)
+    tip = approach.Approach(record(approach.ApproachSettings), settings[FeatureSettings])
+    moves = movement.Movement(record(movement.MovementSettings), bool(value("carry_bonus")))
     way = routes.Routes if value("plan_routes") else progress.Progress
     ahead = way(value("progress_bonus", 0), is_signed=bool(value("movement_share")))
     is_own, is_logged = code.is_function(own.hindsight), value("random_goal_share") is not None

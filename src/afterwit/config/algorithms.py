@@ -32,7 +32,6 @@ from afterwit.algorithms.on_policy import EntropySettings
 from afterwit.algorithms.ppo import PPO
 from afterwit.algorithms.sac import SAC, TQC
 from afterwit.algorithms.trpo import TRPO
-from afterwit.config.implied import implied
 from afterwit.config.run_settings import OfflineRunSettings, RunSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, unknown
@@ -47,7 +46,6 @@ from afterwit.drivers.offline import DataSettings, OfflineSettings
 from afterwit.drivers.on_policy import RolloutSettings
 from afterwit.drivers.rollouts import RewardSettings
 from afterwit.envs.games import GameSettings
-from afterwit.envs.make import EnvSource
 from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import GoalSettings
 from afterwit.networks import heads
@@ -139,9 +137,6 @@ class Algorithm:
     @property
     def names(self) -> set[str]:
         return {name for record in self.records for name in names(record)}
-
-    def implied(self, chosen: Mapping[str, Any], source: EnvSource) -> dict[str, Any]:
-        return implied(self.learner, chosen, source)
 
 
 def describe(learner: Learner, *more: type) -> Algorithm:

@@ -11,6 +11,7 @@ from typing import Any
 
 from afterwit.config import stable_baselines3
 from afterwit.config.algorithms import Algorithm
+from afterwit.config.implied import implied
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import decode
 from afterwit.core.settings import Settings, rules_of
@@ -56,7 +57,7 @@ def resolve(
     own, known = given if is_params else chosen, algorithm.names - algorithm.excluded
     for name in own.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)
-    start |= {**algorithm.implied(chosen, source), **(of_init or {})}
+    start |= {**implied(algorithm.learner, chosen, source), **(of_init or {})}
     # What resolves an automatic setting outranks a preset's value of that.
     start |= {
         own["resolves"]: None

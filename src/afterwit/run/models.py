@@ -31,7 +31,6 @@ from afterwit.run.scoring import Score
 _SHIPPED = Path(__file__).parents[1] / "policies"
 _SHIPPED_HOLD_UP_TO = 4  # The last major release of MuJoCo on which they were scored.
 _SEEDS_APART = 1_000_000
-env_of = env_choice.source
 
 
 def load(

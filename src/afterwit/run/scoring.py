@@ -25,7 +25,6 @@ from afterwit.run import info_keys
 
 ENVS = 10  # Episodes played side by side.
 LONGEST_EPISODE = 300_000  # Where the env sets no limit, a good policy may never end one.
-FROM_DATA = ("without_env", "action_bounds")  # Either says that data set a policy's bounds.
 _Z = 1.959964  # Half of a normal's central 95%.
 
 
@@ -173,10 +172,15 @@ def fitted(vector: Vector, policy: Policy) -> Vector:
     return vector
 
 
+def is_from_data(policy: Policy) -> bool:
+    """Whether data alone set its actions' bounds, in its own run or in that of its init."""
+    return bool(policy.info.get("without_env") or policy.info.get("action_bounds"))
+
+
 def require_fit(policy: Policy, spaces: Spaces) -> None:
     """A policy that has seen no env keeps to its data's actions, which the env need only allow."""
-    own, is_from_data = policy._actor.own_spaces, any(map(policy.info.get, FROM_DATA))
-    own.require_same(narrowed(spaces, own) if is_from_data else spaces)
+    own = policy._actor.own_spaces
+    own.require_same(narrowed(spaces, own) if is_from_data(policy) else spaces)
 
 
 def noting_values(policy: Policy) -> tuple[Policy, list[float]]:

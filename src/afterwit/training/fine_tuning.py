@@ -25,7 +25,7 @@ from afterwit.networks.heads import BOUNDED
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Weights
 from afterwit.run import models
-from afterwit.run.scoring import FROM_DATA
+from afterwit.run.scoring import is_from_data
 
 # The settings that give a policy's weights their meaning, and those that give values theirs.
 _OF_THE_POLICY = (
@@ -46,8 +46,8 @@ def load(model: str | os.PathLike[str], values: Mapping[str, Any]) -> Policy:
 
 def action_bounds(policy: Policy) -> dict[str, Any]:
     """For params.json. A policy from data alone has the data's extremes as its bounds."""
-    spaces, is_from_data = policy._actor.spaces, any(map(policy.info.get, FROM_DATA))
-    return {"action_bounds": [spaces.action_low, spaces.action_high]} if is_from_data else {}
+    bounds = [policy._actor.spaces.action_low, policy._actor.spaces.action_high]
+    return {"action_bounds": bounds} if is_from_data(policy) else {}
 
 
 def within_bounds(source: EnvSource, about: Mapping[str, Any]) -> EnvSource:
@@ -148,7 +148,7 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
     own = dataclasses.replace(own, moments=saved.moments, weights=weights)
     if (own.network.head, own.network.settings) != (saved.network.head, saved.network.settings):
         _require_same_actions(own, saved)
-    if any(map(policy.info.get, FROM_DATA)):
+    if is_from_data(policy):
         notices.append("init was trained on data alone, so actions stay within that data's range.")
     driver.start_from(own, extras)
 

@@ -16,7 +16,7 @@ from afterwit.envs.make import single
 from afterwit.envs.wrappers import Step
 from afterwit.formats.policy import Policy
 from afterwit.ranks.launch import launchers_size
-from afterwit.run.models import env_of
+from afterwit.run import env_choice
 
 _NUMBER = r"(\d*\.?\d+(?:e-?\d+)?)"
 _LINEAR = re.compile(rf"lambda(\w+):(?:\1\*{_NUMBER}|{_NUMBER}\*\1)")
@@ -52,7 +52,7 @@ class _Announced(Monitor):
 
 
 def play_until_closed(policy: Policy, env_id: str) -> None:
-    source = env_of(policy.info, env_id, {"render_mode": "human"})
+    source = env_choice.source(policy.info, env_id, {"render_mode": "human"})
     afterwit.play(
         policy, lambda: _Announced(single(source.make(), "play"), None), episodes=_FOREVER
     )
