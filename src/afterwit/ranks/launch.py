@@ -141,7 +141,8 @@ def _start_ranks(work: Callable[[Group], T], ranks: int) -> T:
     beside_python = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if (mpiexec := shutil.which("mpiexec", path=beside_python)) is None:
         raise InputError(f"ranks needs mpiexec; run: {_INSTALL}")
-    with tempfile.TemporaryDirectory(prefix="afterwit-") as name:
+    # After an abort, a rank can outlive mpiexec for a moment, and write while the folder goes.
+    with tempfile.TemporaryDirectory(prefix="afterwit-", ignore_cleanup_errors=True) as name:
         folder, asked_to_stop = Path(name), threading.Event()
         try:
             (folder / "work").write_bytes(cloudpickle.dumps(work))
