@@ -10,7 +10,7 @@ from .formats.policy import Policy as Policy
 from .goals.task import GoalTask as GoalTask
 from .logs.results import Result as Result
 from .logs.results import load_results as load_results
-from .networks.custom import Encoder as Encoder
+from .networks.own_encoder import Encoder as Encoder
 from .run.models import evaluate as evaluate
 from .run.models import load as load
 from .run.models import make_env as make_env

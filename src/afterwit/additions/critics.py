@@ -3,10 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import optax
-
 from afterwit.algorithms.ddpg import DDPG, PlainQ, State
 from afterwit.algorithms.learner import Context, ExtraLoss
 from afterwit.core.errors import InputError
@@ -14,6 +10,7 @@ from afterwit.core.rules import SPARSE, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch
 from afterwit.core.tracing import traced
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.layers import Weights
 

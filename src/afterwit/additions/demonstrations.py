@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from afterwit.algorithms import dqn
@@ -12,6 +10,7 @@ from afterwit.algorithms.learner import ExtraLoss, Metrics
 from afterwit.core.rules import DEMOS, off, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Weights
 

@@ -6,14 +6,13 @@ A sparse reward says little about contact; every number of the state says more.
 import dataclasses
 from typing import Any
 
-import optax
-
 from afterwit.algorithms.learner import ExtraLoss
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch
 from afterwit.core.tracing import traced
 from afterwit.maths.arrays import Random
+from afterwit.maths.lazy import optax
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.layers import Weights
 from afterwit.replay.sampler import Drawn

@@ -6,10 +6,7 @@ It learns from a replayed rollout as from a new one, where every probability rat
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Context, Metrics
 from afterwit.algorithms.on_policy import (
@@ -26,6 +23,7 @@ from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Rollout
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.maths.returns import retrace
 from afterwit.networks.layers import Weights

@@ -7,10 +7,7 @@ import dataclasses
 import importlib
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.a2c import A2C
 from afterwit.algorithms.learner import Context, Metrics, OptimiserSettings, compiled
@@ -26,6 +23,7 @@ from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Rollout
 from afterwit.maths import kfac
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.maths.optimiser import clip_by_global_norm, descend
 from afterwit.networks.layers import TappedLayers, Weights

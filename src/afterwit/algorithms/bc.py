@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
@@ -13,6 +12,7 @@ from afterwit.algorithms.on_policy import OnPolicyLearner, State
 from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Rollout
+from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Weights
 

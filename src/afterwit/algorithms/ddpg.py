@@ -8,16 +8,14 @@ import functools
 import math
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Context, Learner, Metrics, OptimiserSettings, weighted_mean
 from afterwit.core.rules import equal, on
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch, Inputs, map_arrays
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.heads import Head
 from afterwit.networks.layers import Weights

@@ -6,15 +6,13 @@ Dueling heads belong to the network; priorities, n-step returns and hindsight to
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Context, Learner, Metrics, weighted_mean
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Weights
 

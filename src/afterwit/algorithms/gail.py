@@ -9,10 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.core.rules import on
 from afterwit.core.settings import setting
@@ -20,12 +17,12 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array
 from afterwit.core.tracing import traced
 from afterwit.maths.allreduce import AllReduce
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.maths.optimiser import Optimiser
 from afterwit.networks import compiling
 from afterwit.networks.layers import Layers, NewLayers, Orthogonal, Weights
 
-_ADAM = Optimiser()
 _LEAST_SHARE = 0.01
 
 
@@ -85,7 +82,7 @@ class Discriminator:
 
     def init(self, rng: np.random.Generator, width: int) -> State:
         self._run(layers := NewLayers(rng, {}), np.zeros((1, width), "f4"))
-        return State(layers.weights, _ADAM.init(layers.weights))
+        return State(layers.weights, Optimiser().init(layers.weights))
 
     def logits(self, weights: Weights, rows: Tensor) -> Tensor:
         return self._run(Layers(weights, {}), rows)
@@ -108,7 +105,7 @@ class Discriminator:
             jax.grad(self.loss, has_aux=True)(state.weights, *batch), len(batch[0])
         )
         rate = traced(self.settings).discriminator_rate
-        return State(*_ADAM.step(state.weights, gradients, state.optimiser, rate)), metrics
+        return State(*Optimiser().step(state.weights, gradients, state.optimiser, rate)), metrics
 
     def loss(
         self, weights: Weights, policy: Tensor, expert: Tensor, mix: Tensor

@@ -11,15 +11,13 @@ import dataclasses
 import functools
 from typing import Any, ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Context, Learner, Metrics
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch, Inputs
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.heads import Head
 from afterwit.networks.layers import Weights

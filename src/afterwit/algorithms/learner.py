@@ -7,9 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-import jax
 import numpy as np
-import optax
 
 from afterwit.core import code, tracing
 from afterwit.core.rules import Need, on
@@ -17,6 +15,7 @@ from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Batch, Rollout, ValueScale
 from afterwit.maths.allreduce import AllReduce
+from afterwit.maths.lazy import jax, optax
 from afterwit.maths.moments import Tensor
 from afterwit.maths.optimiser import Optimiser
 from afterwit.maths.schedules import Schedule, share_left

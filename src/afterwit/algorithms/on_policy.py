@@ -4,10 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Learner, Metrics
 from afterwit.core.rules import off
@@ -15,6 +12,7 @@ from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Rollout
 from afterwit.maths import returns
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
 from afterwit.networks.layers import Weights

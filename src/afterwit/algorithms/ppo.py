@@ -5,10 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import (
@@ -28,6 +25,7 @@ from afterwit.core.rules import on
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Rollout
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.maths.schedules import Schedule, share_left
 from afterwit.networks.layers import Weights

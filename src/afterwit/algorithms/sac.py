@@ -8,10 +8,7 @@ import dataclasses
 import math
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from afterwit.algorithms.ddpg import DDPG, ActorCriticSettings, State
 from afterwit.algorithms.learner import Context, Metrics, weighted_mean
@@ -19,6 +16,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Batch, Inputs
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.heads import Head
 from afterwit.networks.layers import Weights

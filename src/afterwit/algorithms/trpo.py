@@ -5,10 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import (
@@ -25,6 +22,7 @@ from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Rollout
 from afterwit.maths.conjugate_gradient import conjugate_gradient
+from afterwit.maths.lazy import flatten_util, jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.maths.schedules import Schedule, share_left
 from afterwit.networks.layers import Weights
@@ -139,7 +137,7 @@ class TRPO(OnPolicyLearner):
     @compiled
     def gradient(self, weights: Weights, steps: Steps) -> tuple[Tensor, Metrics]:
         gradients, metrics = self.gradients(self.surrogate, weights, steps, over=steps[0])
-        return ravel_pytree(_split(gradients)[0])[0], metrics
+        return flatten_util.ravel_pytree(_split(gradients)[0])[0], metrics
 
     @compiled
     def fisher_product(
@@ -184,5 +182,5 @@ def _split(weights: Weights) -> tuple[Weights, Weights]:
 
 
 def _moved(weights: Weights, step: Tensor) -> Weights:
-    flat, unflatten = ravel_pytree(_split(weights)[0])
+    flat, unflatten = flatten_util.ravel_pytree(_split(weights)[0])
     return {**weights, **unflatten(flat + step)}

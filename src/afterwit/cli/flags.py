@@ -1,4 +1,4 @@
-"""Flags made from the settings' own names, types and descriptions. This imports JAX."""
+"""Flags made from the settings' own names, types and descriptions."""
 
 import argparse
 import dataclasses

@@ -32,6 +32,13 @@ class RunSettings:
     success_key: str | None = setting(
         None, "Key of the env's success flag in its info, if not is_success or success.", fixed=True
     )
+    observation_keys: tuple[str, ...] = setting(
+        (),
+        "The only parts of the env's and the data's observations to use. For an env whose "
+        "observation is one array, the data's are joined in this order.",
+        fixed=True,
+        on_host=True,
+    )
     action_repeat: int | None = setting(
         None,
         "Env steps that each action is held for. Budgets, intervals and logs count them all; "

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.ddpg import DDPG
@@ -14,6 +13,7 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Inputs, Observation, Steps
 from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.maths.allreduce import AllReduce
+from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor, Memory
 from afterwit.networks.layers import Weights
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Learner
@@ -16,6 +15,7 @@ from afterwit.core.errors import Error, InputError
 from afterwit.core.steps import Episode
 from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.collection import Collector
+from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor
 from afterwit.networks.layers import Weights
 from afterwit.replay.ring import Ring

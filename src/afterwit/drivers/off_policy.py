@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from afterwit.additions.curriculum import CurriculumSettings
@@ -20,6 +19,7 @@ from afterwit.drivers.driver import in_32_bits, initial_state, require_finite
 from afterwit.drivers.exploration import Exploration
 from afterwit.drivers.host import HostDriver
 from afterwit.drivers.updates import CompiledUpdates
+from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor, Memory
 from afterwit.networks.layers import Weights
 from afterwit.ranks.group import Group

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.bc import BC
@@ -24,6 +23,7 @@ from afterwit.drivers import cloning
 from afterwit.drivers.driver import Cycle, Done
 from afterwit.drivers.exploration import Exploration
 from afterwit.drivers.off_policy import OffPolicyDriver
+from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group
 from afterwit.replay.buffer import ReplayBuffer

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
@@ -19,6 +18,7 @@ from afterwit.drivers.collection import Explorer
 from afterwit.drivers.driver import initial_state, require_finite
 from afterwit.drivers.host import HostDriver
 from afterwit.drivers.rollouts import RewardScaler, RewardSettings, RolloutBuffer, to_rollout
+from afterwit.maths.lazy import jax
 from afterwit.networks import compiling
 from afterwit.networks.actor import Actor
 from afterwit.ranks.group import Group

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
 from afterwit.core import infos
@@ -13,6 +12,7 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation, Rollout, Steps
 from afterwit.drivers.collection import Explorer
 from afterwit.maths.allreduce import AllReduce
+from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Moments
 from afterwit.networks import heads
 from afterwit.networks.actor import Actor, Memory

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from afterwit.additions.first_policy import FirstPolicy
@@ -14,6 +12,7 @@ from afterwit.algorithms.learner import Context, Learner, Metrics
 from afterwit.core.errors import InputError
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks import compiling
 from afterwit.networks.layers import Weights

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from afterwit.core import infos
-from afterwit.core.errors import InputError
+from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import whole_number
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape
@@ -33,6 +33,7 @@ class View:
     places: Places | None = None
     # Whether a goal env pays the learner for the last step of an action, as compute_reward does.
     pays_last: bool = False
+    observation_keys: tuple[str, ...] = ()
 
     def resolved(self, env: Any) -> "View":
         if self.action_repeat is not None:
@@ -47,6 +48,7 @@ class View:
     def changes(self) -> str | None:
         """The setting that needs a wrapper, if any does."""
         used = {"action_repeat": self.action_repeat != 1, "success_key": self.success_key}
+        used |= {"observation_keys": self.observation_keys}
         return next(filter(used.get, used), "declared goals" if self.places else None)
 
     def require_key(self, last: Mapping[str, Any]) -> None:
@@ -77,6 +79,10 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         if view.places:
             view.places.require_functions()
             self.observation_space = view.places.space(env.observation_space)
+        self._picked = _picked(view.observation_keys, self.observation_space, env.observation_space)
+        if self._picked:
+            space: Any = self.observation_space
+            self.observation_space = gym.spaces.Dict({key: space[key] for key in self._picked})
         if time_limit:
             self._max_episode_steps = math.ceil(time_limit / self.holds)
         if rate := env.metadata.get("render_fps"):
@@ -131,7 +137,17 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         return takeovers[-1]
 
     def _seen(self, observation: Any, info: Any) -> Any:
-        return self.view.places(observation, info) if self.view.places else observation
+        seen = self.view.places(observation, info) if self.view.places else observation
+        return {key: seen[key] for key in self._picked} if self._picked else seen
+
+
+def _picked(keys: tuple[str, ...], space: gym.Space[Any], own: gym.Space[Any]) -> list[str]:
+    """Goals always stay. An observation that is one array stands for the keys' parts, joined."""
+    if not (keys and isinstance(space, gym.spaces.Dict) and isinstance(own, gym.spaces.Dict)):
+        return []
+    for key in set(keys) - own.keys():
+        raise unknown("observation key", key, own.keys())
+    return [key for key in space if key in (*keys, *GOAL_KEYS, TIP)]
 
 
 def beneath(env: Any) -> Any:
@@ -155,6 +171,8 @@ def tip_indices(task: GoalTask, env: Any, spaces: Spaces) -> dict[str, tuple[int
             f"tip has {len(indices)} numbers, and the achieved goal only {spaces.goal_width}; "
             "name just those that match the goal's."
         )
+    if key not in (part.key for part in spaces.state):
+        raise InputError(f"The tip is in {key}, so observation_keys must include that.")
     start = next(at.start for part, at in places(spaces.state).items() if part.key == key)
     goal = spaces.state_width + spaces.mask_width
     return {

@@ -13,7 +13,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(["env_kwargs", "eval_env_kwargs", "versions", "learner_fields"], dict),
     "goal_places": dict,
     "action_repeat": int | None,
-    "changes": list,
+    **dict.fromkeys(["changes", "observation_keys"], list | tuple),
 }
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from afterwit.additions.features import Features, FeatureSettings
@@ -84,7 +83,7 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
     }
     try:
         saved = trees.restore(like, arrays)
-        if len(jax.tree.leaves(saved["weights"])) != len(files.group(arrays, "weights")):
+        if sum(map(len, saved["weights"].values())) != len(files.group(arrays, "weights")):
             raise ValueError("there are more weights than the network has")
     except (KeyError, ValueError):
         if own_network is None:

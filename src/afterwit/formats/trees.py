@@ -7,12 +7,12 @@ an empty array stands for a part whose size varies, and takes whatever was saved
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
 from afterwit.core import files
 from afterwit.core.state import saved_names
 from afterwit.core.steps import Array
+from afterwit.maths.lazy import jax
 
 T = TypeVar("T")
 
@@ -63,6 +63,13 @@ def _branch(node: Any) -> tuple[dict[str, Any], Callable[[list[Any]], Any]] | No
             return node
 
         return {name: getattr(node, attribute) for attribute, name in names.items()}, rebuild
+    if isinstance(node, np.ndarray):  # A model has only these three, and so loads without JAX.
+        return None
+    if type(node) is list:
+        return {str(index): child for index, child in enumerate(node)}, list
+    if type(node) is dict:
+        keys = sorted(node)
+        return {str(k): node[k] for k in keys}, lambda own: dict(zip(keys, own, strict=True))
     structure: Any
     pairs, structure = jax.tree.flatten_with_path(node, lambda child: child is not node)
     if pairs and not pairs[0][0]:

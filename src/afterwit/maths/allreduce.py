@@ -5,13 +5,10 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
-from jax.flatten_util import ravel_pytree
 
 from afterwit.core.steps import Array
+from afterwit.maths.lazy import experimental, flatten_util, jax, jnp
 from afterwit.maths.moments import Moments, Tensor
 
 T = TypeVar("T")
@@ -32,7 +29,7 @@ class AllReduce:
         """From each rank's means over `weight` rows to the means over all rows."""
         if self.total is None:
             return tree
-        flat, unflatten = ravel_pytree(tree)
+        flat, unflatten = flatten_util.ravel_pytree(tree)
         summed = self._sum(jnp.append(flat * weight, weight))
         means: T = unflatten(summed[:-1] / jnp.maximum(summed[-1], 1e-30))
         return means
@@ -57,4 +54,6 @@ class AllReduce:
         like = jax.ShapeDtypeStruct(vector.shape, vector.dtype)  # type: ignore[no-untyped-call]
         parts = jnp.split(vector, np.arange(_LARGEST_PART, len(vector), _LARGEST_PART))
         # Ordered, because every rank must make its calls in the same order.
-        return io_callback(lambda *own: total(np.concatenate(own)), like, *parts, ordered=True)
+        return experimental.io_callback(
+            lambda *own: total(np.concatenate(own)), like, *parts, ordered=True
+        )

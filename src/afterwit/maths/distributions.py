@@ -7,11 +7,10 @@ import dataclasses
 import functools
 import math
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from afterwit.core.steps import Array
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 
 _IMPOSSIBLE = -1e30  # A logit. Not infinite, so that a probability of 0 times it is 0.

@@ -6,9 +6,8 @@ the Fisher matrix is taken to be the Kronecker product of two small factors.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from afterwit.core.state import saved_as
+from afterwit.maths.lazy import jnp
 from afterwit.maths.moments import Tensor
 
 

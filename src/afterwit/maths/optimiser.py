@@ -3,9 +3,7 @@
 import dataclasses
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
-import optax
-
+from afterwit.maths.lazy import jnp, optax
 from afterwit.maths.moments import Tensor
 
 T = TypeVar("T")
@@ -15,7 +13,7 @@ T = TypeVar("T")
 class Optimiser:
     """Clips the gradient, scales it by Adam or its like, and adds decoupled weight decay."""
 
-    scaling: Any = dataclasses.field(default_factory=optax.scale_by_adam)
+    scaling: Any = dataclasses.field(default_factory=lambda: optax.scale_by_adam())
     max_gradient_norm: float | None = None
     weight_decay: float | None = None
 

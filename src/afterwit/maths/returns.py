@@ -3,9 +3,7 @@
 The last step's discount must be 0: what follows it belongs in its reward.
 """
 
-import jax
-import jax.numpy as jnp
-
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
 from afterwit.core.errors import InputError
@@ -13,6 +12,7 @@ from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Inputs, Observation
 from afterwit.maths.allreduce import AllReduce
 from afterwit.maths.distributions import Deterministic
+from afterwit.maths.lazy import in_numpy, jax
 from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import Scales
 from afterwit.networks.layers import Weights
@@ -120,10 +120,10 @@ class Actor:
     @functools.cached_property
     def _placed_weights(self) -> Weights:
         """Convolutions act through JAX, and all else in NumPy."""
-        place = jax.device_put if self.network.preprocessor.pictures else jax.device_get
+        place = jax.device_put if self.network.preprocessor.pictures else in_numpy
         weights: Weights = place(self.weights)
         return weights
 
     @functools.cached_property
     def _scales(self) -> Scales:
-        return self.network.preprocessor.scales(jax.device_get(self.moments))
+        return self.network.preprocessor.scales(in_numpy(self.moments))

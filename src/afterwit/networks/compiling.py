@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-import jax
 import numpy as np
 
 from afterwit.core import tracing
+from afterwit.maths.lazy import jax
 
 T = TypeVar("T")
 

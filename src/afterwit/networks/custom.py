@@ -1,30 +1,16 @@
 """A user's own Equinox module, as a list of weights and a function of them."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 
 from afterwit.core import code
 from afterwit.core.errors import InputError, describe
+from afterwit.maths.lazy import eqx, jax
 from afterwit.maths.moments import Tensor
 
 Apply = Callable[[list[Tensor], Tensor], Tensor]  # From weights and [row, input] to [row, output].
-
-
-class Encoder(eqx.Module):
-    """Subclass this, and pass the class as `network`. Dense layers and the heads follow it.
-
-    Its `__init__(self, shapes, key)` gets the shape of each part that it will see, by name, and a
-    JAX key. The policy and each critic have an instance of their own.
-    """
-
-    @abc.abstractmethod
-    def __call__(self, parts: dict[str, Tensor]) -> Tensor:
-        """One vector of features, from one observation's parts."""
 
 
 def build(builder: Any, seed: int, like: Any, outputs: int | None) -> tuple[list[Tensor], Apply]:

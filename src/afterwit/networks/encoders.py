@@ -1,10 +1,10 @@
 """Convolutional and recurrent encoders. All but `keypoints` are those of OpenAI Baselines."""
 
-import jax
 import numpy as np
 
 from afterwit.core.steps import Array, Inputs
 from afterwit.core.tracing import traced
+from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Layers, Orthogonal, Xavier

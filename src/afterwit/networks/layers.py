@@ -7,12 +7,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, custom
 

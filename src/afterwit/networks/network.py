@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Inputs
+from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, encoders, heads
 from afterwit.networks.inputs import Preprocessor
@@ -40,7 +40,11 @@ class Network:
         """Draws the first weights. Without `rng`, only their shapes mean anything."""
         layers, state = NewLayers(rng, self._modules), np.zeros((1, self.rnn_state_width), "f4")
         blank = self.preprocessor.blank_network_inputs(1, 1), np.ones((1, 1), bool), state
-        jax.eval_shape(functools.partial(self.run, layers), *blank)
+        run = functools.partial(self.run, layers)
+        if self.preprocessor.pictures or self.settings.is_own:
+            jax.eval_shape(run, *blank)
+        else:
+            run(*blank)
         if "deviation" in layers.weights:
             layers.weights["deviation"][1] += math.log(self.settings.initial_deviation)
         return _with_lstm_offsets(layers.weights, rng)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 from threadpoolctl import threadpool_limits
 
 from afterwit.core.errors import InputError
+from afterwit.maths.lazy import jax
 
 _DEVICE = "jax_default_device"
 

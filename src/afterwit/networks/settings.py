@@ -8,7 +8,6 @@ from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.rules import CONTINUOUS, Need, equal, off, on
 from afterwit.core.settings import setting
-from afterwit.networks.custom import Encoder
 
 Name = Literal[
     "mlp",
@@ -185,8 +184,11 @@ class NetworkSettings:
     @functools.cached_property
     def is_own_encoder(self) -> bool:
         """Rather than a function that builds a network of one flat vector."""
-        own = code.function(self.network) if self.is_own else None
-        return isinstance(own, type) and issubclass(own, Encoder)
+        if not self.is_own:
+            return False
+        from afterwit.networks.own_encoder import Encoder
+
+        return isinstance(own := code.function(self.network), type) and issubclass(own, Encoder)
 
     @property
     def ends_in_mlp(self) -> bool:

@@ -79,7 +79,8 @@ def source(
     sharing.require_whole(merged, "env_kwargs")
     is_whole = bool(params.get("goal_in_info"))
     made = EnvSource(str(saved) if env is None else env, merged, goal_in_info=is_whole)
-    made = made.viewed(View(params.get("action_repeat") or 1, params.get("success_key")))
+    repeat, keys = params.get("action_repeat") or 1, tuple(params.get("observation_keys") or ())
+    made = made.viewed(View(repeat, params.get("success_key"), observation_keys=keys))
     if not made.id or params.get("preprocess", "none") == "none":
         return made
     game = {name: params[name] for name in names(GameSettings) if name in params}

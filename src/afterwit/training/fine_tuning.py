@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-import jax
 import numpy as np
 
 from afterwit.core import code
@@ -20,6 +19,7 @@ from afterwit.drivers.driver import Driver
 from afterwit.envs.make import AnyEnv, EnvSource, single
 from afterwit.formats import trees
 from afterwit.formats.policy import Policy
+from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor
 from afterwit.networks.heads import BOUNDED
 from afterwit.networks.inputs import InputSettings

@@ -10,4 +10,5 @@ from afterwit.goals.task import GoalSettings
 def applied(source: EnvSource, settings: Settings) -> EnvSource:
     own, goals = settings[RunSettings], settings.get(GoalSettings)
     places = source.places(goals.declared()) if goals else None
-    return source.viewed(View(own.action_repeat, own.success_key, places, pays_last=bool(goals)))
+    view = View(own.action_repeat, own.success_key, places, bool(goals), own.observation_keys)
+    return source.viewed(view)
