@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 import afterwit
-from benchmarks.envs import toys
+from benchmarks.envs import people, toys
 from benchmarks.tasks import RUNS, Task, read
 
 ROWS = 1001  # Of an episode.
@@ -105,6 +105,13 @@ def record(task: Task, path: Path) -> None:
     afterwit.record(expert, task.env, episodes=task.episodes, seed=0, out=path)
 
 
+def teleoperate(task: Task, path: Path, rng: np.random.Generator) -> None:
+    """A script with people's habits plays until it has enough successes."""
+    with gym.make(task.env) as env:
+        person = people.PEOPLE[env.spec.id](env, rng)
+        afterwit.record(person, env, episodes=task.episodes, only_successes=True, out=path)
+
+
 def file_of(task: Task) -> Path:
     """The file of a task in the group `data`. Delete it to have it made again."""
     path, kind = RUNS / f"{task.name}.npz", task.options.get("kind")
@@ -124,6 +131,8 @@ def file_of(task: Task) -> Path:
             write_like_ogbench(new, play(task.episodes, rng))
         elif kind == "noisy":
             write_fetch(new, task.episodes, rng)
+        elif kind == "people":
+            teleoperate(task, new, rng)
         else:
             record(task, new)
         return new.rename(path)
