@@ -18,6 +18,7 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
       - long-runs.md
       - results.md
       - study.md
+      - cluster.md
       - play-and-export.md
       - from-baselines.md
       - from-stable-baselines3.md

@@ -19,6 +19,10 @@ TRAINING = {
     **TRUST,
     "--quiet": "print no progress while training",
 }
+CLUSTER = {
+    "--cluster slurm": "train each run in a job of an array; the same command reattaches",
+    "--cluster-options JSON": 'what each job asks for, as in {"partition": "cpu", "time": 120}',
+}
 MEASURE = {
     "--y success|return|KEY": "what is scored, or an info key or any column [success, if logged]",
     "--lower-is-better": "as for a distance",

@@ -3,7 +3,7 @@
 import json
 
 import afterwit
-from afterwit.cli.parser import ENV, MEASURE, TRAINING, TRUST, Parser
+from afterwit.cli.parser import CLUSTER, ENV, MEASURE, TRAINING, TRUST, Parser
 from afterwit.core import sharing
 from afterwit.core.errors import InputError, printable
 
@@ -53,10 +53,10 @@ def bench(parser: Parser) -> None:
     parser.add("--steps N", "env steps of each run, in place of the suite's budgets")
     parser.add("--seeds N", "number of seeds, in place of the suite's")
     parser.add("--only A,B", "run only the envs whose ids contain one of these; * is a wildcard")
-    parser.add("--cores N", "how many cores to use [the free ones]")
+    parser.add("--cores N", "how many cores to use, or a cluster's jobs [the free ones]")
     parser.add("--compare PATH", "compare with an earlier benchmark's folder or scores.json")
     parser.add("--tolerance SHARE", "how much of an earlier score may be lost [0.05]")
-    parser.add_all(TRUST)
+    parser.add_all(TRUST | CLUSTER)
     options = parser.parse()
 
     from afterwit.tools import suites
@@ -90,8 +90,8 @@ def sweep(parser: Parser) -> None:
     parser.add("--trials N", "how many trials there are in all [20]")
     parser.add("--seeds N", "on how many fresh seeds the best trial is rerun [3]")
     parser.add("--out DIR", "the sweep's folder [runs/sweep-ALG-ENV]")
-    parser.add("--cores N", "how many trials run at once [one for each free core]")
-    parser.add_all(MEASURE | TRAINING)
+    parser.add("--cores N", "how many trials run at once [one for each free core; 8 on a cluster]")
+    parser.add_all(MEASURE | TRAINING | CLUSTER)
     parser.epilog = "Any other flag of train, such as --steps, holds for every trial."
     options = parser.parse(any_setting=True)
     found = afterwit.sweep(env=options.pop("env", None), **options)

@@ -4,8 +4,8 @@ import shlex
 
 import afterwit
 from afterwit.cli import policies
-from afterwit.cli.parser import ENV, ENV_KWARGS, MODEL, TRAINING, Parser
-from afterwit.core.errors import printable
+from afterwit.cli.parser import CLUSTER, ENV, ENV_KWARGS, MODEL, TRAINING, Parser
+from afterwit.core.errors import InputError, printable
 from afterwit.core.settings import whole_number
 
 
@@ -25,13 +25,15 @@ def train(parser: Parser) -> int:
     parser.add("--config FILE", "a TOML file of settings, or a params.json")
     parser.add("--init MODEL", f"start from the weights of {MODEL}")
     parser.add("--seeds N", "train N seeds from --seed on, in OUT/seed-K")
-    parser.add_all(TRAINING)
+    parser.add_all(CLUSTER | TRAINING)
     flags.add_settings(parser)
     options = parser.parse()
     if launch.is_launchers_child():
         options.setdefault("ranks", launch.LAUNCHER)
     algorithm, env, count = (options.pop(name, None) for name in ("algorithm", "env", "seeds"))
     if count is None:
+        if options.keys() & {"cluster", "cluster_options"}:
+            raise InputError("A cluster trains seeds; for one run, add --seeds 1.")
         return _conclude(afterwit.train(algorithm, env, **options))
     first = whole_number("seed", options.pop("seed", 0), least=0)
     seeds = range(first, first + whole_number("seeds", count, least=1))

@@ -12,6 +12,7 @@ from afterwit.core.errors import InputError
 from afterwit.maths.lazy import jax
 
 _DEVICE = "jax_default_device"
+PLACE = "AFTERWIT_PLACE"  # Among the jobs that run side by side on this machine.
 
 
 def start_jax(threads: int, device: str = "auto", local_rank: int = 0) -> None:
@@ -35,14 +36,15 @@ def start_jax(threads: int, device: str = "auto", local_rank: int = 0) -> None:
     finally:
         if users is None:
             del os.environ["PJRT_NPROC"]
-    if device == "auto" and (not local_rank or jax.config.values[_DEVICE]):
+    turn = local_rank + int(os.environ.get(PLACE, 0))
+    if device == "auto" and (not turn or jax.config.values[_DEVICE]):
         return
     try:
         found = jax.devices(None if device == "auto" else device)
     except RuntimeError:
         advice = "; for an NVIDIA one, run: pip install 'jax[cuda13]'" if device == "gpu" else ""
         raise InputError(f"device is {device}, but JAX finds none{advice}") from None
-    jax.config.update(_DEVICE, found[local_rank % len(found)])  # type: ignore[no-untyped-call]
+    jax.config.update(_DEVICE, found[turn % len(found)])  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager

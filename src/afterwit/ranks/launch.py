@@ -101,7 +101,8 @@ def _join(launched: int) -> "MPIGroup":
     if (group := MPIGroup()).size != launched:
         raise InputError(
             f"The launcher started {launched} processes, but MPI sees {group.size}; use the "
-            "mpiexec of the MPI that mpi4py loads, or pass --ranks 1 to train each alone."
+            "mpiexec of the MPI that mpi4py loads or srun --mpi=pmi2 (for Open MPI, pmix), or "
+            "pass --ranks 1 to train each alone."
         )
     return group
 
@@ -157,12 +158,14 @@ def _start_ranks(work: Callable[[Group], T], ranks: int) -> T:
                 launcher.terminate()
 
         command = [mpiexec, "-n", str(ranks), sys.executable, "-c", _START, name, str(os.getpid())]
+        # Inside a Slurm job, it would spread them over the job's machines, and wait on srun.
+        variables = {name: v for name, v in os.environ.items() if not name.startswith("SLURM_")}
         # In a session of its own, it is spared the Ctrl-C on which it would kill the ranks.
         launcher = subprocess.Popen(
             [*command, *sys.path],
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            env={**_OVERSUBSCRIBE, **os.environ},
+            env={**_OVERSUBSCRIBE, **variables},
         )
         with handling_stop_signals(pass_on):
             code = launcher.wait()

@@ -20,7 +20,8 @@ from afterwit.logs.progress import STEPS
 from afterwit.logs.results import read_object, read_run
 from afterwit.tools import carrying_on, scores
 from afterwit.tools.arguments import checked
-from afterwit.tools.jobs import Job, choose_cores, run_jobs, say
+from afterwit.tools.cluster import Cluster
+from afterwit.tools.jobs import Job, Where, choose_cores, in_words, run_jobs, say
 from afterwit.tools.plot import plot
 from afterwit.tools.suites import Task, check_code, read_suite
 from afterwit.tools.table import table
@@ -42,6 +43,8 @@ def bench(
     compare: str | os.PathLike[str] | None = None,
     tolerance: float = 0.05,
     trust: bool = False,
+    cluster: str | None = None,
+    cluster_options: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Trains a suite over seeds, and returns the `table` of its runs. The same call carries on.
 
@@ -54,10 +57,12 @@ def bench(
         steps: The budget of each run, in place of the suite's.
         seeds: How many seeds, in place of the suite's.
         only: Keep the envs whose ids contain one of these.
-        cores: How many cores to use; by default the free ones.
+        cores: How many cores to use; by default the free ones. On a cluster, how many jobs.
         compare: An earlier benchmark's folder, or its scores.json.
         tolerance: The share of an earlier score that may be lost.
         trust: Run code and pickles that came with the suite or its runs.
+        cluster: "slurm" to train each run in a job of its own; see docs/cluster.md.
+        cluster_options: What each job asks for, such as `{"partition": "cpu", "time": 120}`.
     """
     tasks = read_suite(suite, {"algorithm": algorithm, "steps": steps, "seeds": seeds}, only)
     tolerance, trust = (
@@ -74,10 +79,13 @@ def bench(
         raise InputError(f"{compare} has no score for any of these envs, algorithms and steps.")
     runs = {out / task.folder(seed): (task, seed) for task in tasks for seed in range(task.seeds)}
     due = [path for path, (task, _) in runs.items() if not _is_finished(task, path)]
-    chosen = choose_cores(cores)
+    if slurm := Cluster.of(cluster, cluster_options, out, cores=cores):
+        for task in tasks:
+            carrying_on.check(task.algorithm, task.env, task.options())
+    where = slurm or choose_cores(cores)
     with folder.locked(folder.create(out, "bench", None)):
-        _say(f"Runs to train: {len(due)} of {len(runs)}, in {out}. Cores: {len(chosen)}.")
-        failed = _train(due, runs, chosen, trust)
+        _say(f"Runs to train: {len(due)} of {len(runs)}, in {out}, {in_words(where)}.")
+        failed = _train(due, runs, where, trust)
         finished = [path for path in runs if path not in failed]
         found = []
         for task in tasks:
@@ -116,20 +124,18 @@ def _is_finished(task: Task, path: Path) -> bool:
     return bool(done >= task.steps)
 
 
-def _train(due: Sequence[Path], runs: Runs, cores: Sequence[int], trust: bool) -> set[Path]:
+def _train(due: Sequence[Path], runs: Runs, where: Where, trust: bool) -> set[Path]:
     """Returns the folders of the runs that did not finish."""
-    paths, refusals = dict[Job, Path](), []
+    waiting, refusals, unfinished = list[Job](), [], set(due)
     for path in due:
         task, seed = runs[path]
         folder.create(path, task.algorithm, task.env)
-        write_whole(path / _ASKED, json.dumps(sharing.shareable(task.settings)).encode())
-        options = task.options() | {"seed": seed, "trust": trust, "quiet": True}
-        arguments = task.algorithm, task.env, path, options, task.steps
-        paths[Job(functools.partial(_run, *arguments), path / _OUTPUT)] = path
-    unfinished, waiting = set(due), list(paths)
-    with contextlib.closing(run_jobs(waiting, cores)) as endings:
+        asked = sharing.shareable(task.settings)
+        call = functools.partial(_run, task, asked, seed, path, trust)
+        waiting.append(Job(call, path / _OUTPUT, path, [task.algorithm, task.steps, asked]))
+    with contextlib.closing(run_jobs(waiting, where)) as endings:
         for job, outcome in endings:
-            task, _ = runs[path := paths[job]]
+            task, _ = runs[path := job.folder]
             if not isinstance(outcome, BaseException):
                 unfinished.remove(path)
                 _say(f"[{len(runs) - len(unfinished)}/{len(runs)}] {path}")
@@ -138,16 +144,19 @@ def _train(due: Sequence[Path], runs: Runs, cores: Sequence[int], trust: bool) -
             append(path / _OUTPUT, sharing.scrubbed(f"{outcome}\n", task.options()))
             if isinstance(outcome, InputError) and not carrying_on.has_begun(path):
                 refusals.append(outcome)  # The task's other seeds would be refused alike.
-                waiting[:] = [one for one in waiting if runs[paths[one]][0] is not task]
+                waiting[:] = [one for one in waiting if runs[one.folder][0] is not task]
     if refusals and len(unfinished) == len(runs):
         raise refusals[0]
     return unfinished
 
 
-def _run(*arguments: Any) -> None:
+def _run(task: Task, asked: Any, seed: int, path: Path, trust: bool) -> None:
     """It is quiet so that its notices are warnings, which reach the terminal. Its log gets all."""
     Display.heeds_quiet = False
-    carrying_on.train(*arguments)
+    _is_finished(task, path)  # Another command may have come while this job waited.
+    write_whole(path / _ASKED, json.dumps(asked).encode())
+    options = task.options() | {"seed": seed, "trust": trust, "quiet": True}
+    carrying_on.train(task.algorithm, task.env, path, options, task.steps)
 
 
 def _say(text: str) -> None:

@@ -5,12 +5,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from afterwit.config.sources import read_config
+from afterwit.config import algorithms, learner_fields
+from afterwit.config.sources import read_config, resolve
 from afterwit.core import code, sharing
+from afterwit.envs.make import EnvSource
 from afterwit.formats import folder
-from afterwit.training import runs
+from afterwit.goals.task import as_settings
+from afterwit.training import logged_data, runs, schedules
 
 _NEVER_SAVED = ("callback", "quiet", "trust", "eval_env")
+_NOT_SETTINGS = {*_NEVER_SAVED, "preset", "config", "init", "env_kwargs", "eval_env_kwargs"}
+
+
+def check(algorithm: Any, env: Any, options: Mapping[str, Any]) -> None:
+    """Refuses bad settings at once, where a job would do so only when its turn came."""
+    given = {name: value for name, value in options.items() if name not in _NOT_SETTINGS}
+    given = as_settings(schedules.moved_to_schedule(given))
+    from_file = read_config(Path(options["config"])) if options.get("config") else {}
+    chosen, given = learner_fields.applied(algorithms.find(algorithm, from_file | given), given)
+    called = algorithm if isinstance(algorithm, str) else type(algorithm).__name__
+    source = EnvSource(logged_data.no_env if env is None else env, options.get("env_kwargs") or {})
+    resolve(called, chosen, source, options.get("preset"), {}, given)
 
 
 def has_begun(out: Path) -> bool:

@@ -15,9 +15,9 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import cloudpickle
 import gymnasium as gym
@@ -27,7 +27,14 @@ from afterwit.core.cores import available
 from afterwit.core.errors import Error, InputError, describe, printable
 from afterwit.core.interrupts import stop_requests
 from afterwit.envs.make import register_again
+from afterwit.networks import runtime
 from afterwit.tools.arguments import checked
+
+if TYPE_CHECKING:
+    from afterwit.tools.cluster import Cluster
+
+Where: TypeAlias = "Sequence[int] | Cluster"  # These cores of this machine, or a cluster.
+Packed = tuple[bytes, list[bytes]]  # A call, and the envs that are registered.
 
 _BUSY_PERCENT = 50
 _CAN_PIN = hasattr(os, "sched_setaffinity")
@@ -43,6 +50,8 @@ _START = (
 class Job:
     call: Callable[[], Any]
     log: Path | None = None  # Keeps what the call prints. Without one, that is shown.
+    folder: Path = Path()  # The run that it trains, by which a cluster knows it again.
+    request: Any = None  # As JSON, what would make it another job for the same folder.
 
 
 def choose_cores(count: int | str | None) -> list[int]:
@@ -56,24 +65,32 @@ def choose_cores(count: int | str | None) -> list[int]:
     return sorted(sorted(load, key=load.__getitem__)[: most or min(free, available()) or 1])
 
 
-def run_jobs(waiting: list[Job], cores: Sequence[int]) -> Generator[tuple[Job, Any]]:
-    """Yields each job as it ends, with its result or its error. Jobs may be taken off `waiting`.
+def run_jobs(waiting: list[Job], where: Where) -> Generator[tuple[Job, Any]]:
+    """Yields each job as it ends, with its result or its error. Their warnings become ours.
 
-    Their warnings become ours. Ctrl-C or SIGTERM asks the running jobs to stop, waits for them and
-    raises KeyboardInterrupt.
+    On this machine, jobs may be taken off `waiting`, and Ctrl-C or SIGTERM asks the running ones to
+    stop, waits for them and raises KeyboardInterrupt. A cluster's jobs go on, and give no results.
     """
+    return _run_here(waiting, where) if isinstance(where, Sequence) else where.run(waiting)
+
+
+def in_words(where: Where) -> str:
+    return f"on {len(where)} of the cores" if isinstance(where, Sequence) else "on the cluster"
+
+
+def _run_here(waiting: list[Job], cores: Sequence[int]) -> Generator[tuple[Job, Any]]:
     places, running = min(len(waiting), len(cores)), dict[int, _Process]()
     with stop_requests() as stop, tempfile.TemporaryDirectory(prefix="afterwit-") as scratch:
         try:
             while (waiting or running) and not stop.is_set():
                 for place in range(places):
                     if waiting and place not in running:
-                        own = cores[place::places], Path(scratch, str(place))
+                        own = place, cores[place::places], Path(scratch, str(place))
                         running[place] = _Process(waiting.pop(0), *own)
                 time.sleep(0.05)
                 for place, process in list(running.items()):
                     has_ended = process.poll() is not None
-                    process.relay()
+                    relay(process.job, process.said, quiet=bool(process.job.log))
                     if has_ended and not stop.is_set():
                         yield process.job, running.pop(place).outcome()
         finally:
@@ -88,42 +105,64 @@ def say(line: str, quiet: bool = False, file: IO[str] | None = None) -> None:
             print(printable(line), file=file or sys.stderr, flush=True)
 
 
+def relay(job: Job, lines: Iterable[str], *, quiet: bool) -> None:
+    where = f"{job.log.parent}: " if job.log else ""
+    for line in lines:
+        if line.startswith(_WARNING):
+            warnings.warn(where + line.removeprefix(_WARNING).rstrip(), stacklevel=1)
+        else:
+            say(line.rstrip(), quiet)
+
+
+def pack(job: Job) -> Packed:
+    try:
+        call, specs = cloudpickle.dumps(job.call), []
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"The env or an option cannot be sent to another process ({describe(error)})."
+        ) from None
+    for spec in gym.registry.values():  # The user's script, which jobs do not run, may add any.
+        with contextlib.suppress(Exception):
+            specs.append(cloudpickle.dumps(spec))
+    return call, specs
+
+
+def perform(call: bytes, specs: Sequence[bytes]) -> Any:
+    """In a process of its own, makes a packed call, and returns its result or an error of ours."""
+    warnings.showwarning = lambda text, *_, **__: say(_WARNING + " ".join(str(text).split()))
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    work = pickle.loads(call)
+    for spec in specs:
+        with contextlib.suppress(Exception):  # If the job needs that id, it says so.
+            register_again(pickle.loads(spec))
+    try:
+        return work()
+    except (Error, KeyboardInterrupt) as error:
+        return error
+
+
 class _Process(subprocess.Popen[bytes]):
-    def __init__(self, job: Job, cores: Sequence[int], scratch: Path) -> None:
-        try:
-            call, specs = cloudpickle.dumps(job.call), []
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(
-                f"The env or an option cannot be sent to another process ({describe(error)})."
-            ) from None
-        for spec in gym.registry.values():  # The user's script, which jobs do not run, may add any.
-            with contextlib.suppress(Exception):
-                specs.append(cloudpickle.dumps(spec))
+    def __init__(self, job: Job, place: int, cores: Sequence[int], scratch: Path) -> None:
+        packed, variables = pack(job), {**os.environ, runtime.PLACE: str(place)}
         self.job, self._result, log = job, scratch, job.log or scratch.with_suffix(".log")
         with log.open("ab") as said, scratch.open("wb") as result, contextlib.ExitStack() as stack:
-            self._said = log.open(encoding="utf-8", errors="replace")
-            self._said.seek(0, os.SEEK_END)
+            self.said = log.open(encoding="utf-8", errors="replace")
+            self.said.seek(0, os.SEEK_END)
             if _CAN_PIN:
                 # A child inherits this thread's cores, and sizes its thread pool by them.
                 stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
                 os.sched_setaffinity(0, cores)
             command = [sys.executable, "-u", "-c", _START, *sys.path]
-            super().__init__(command, stdin=subprocess.PIPE, stdout=result, stderr=said)
+            super().__init__(
+                command, stdin=subprocess.PIPE, stdout=result, stderr=said, env=variables
+            )
         assert self.stdin
         with contextlib.suppress(OSError):  # Its exit code tells if it has gone.
-            pickle.dump((call, specs), self.stdin)
+            pickle.dump(packed, self.stdin)
             self.stdin.flush()
 
-    def relay(self) -> None:
-        where = f"{self.job.log.parent}: " if self.job.log else ""
-        for line in self._said:
-            if line.startswith(_WARNING):
-                warnings.warn(where + line.removeprefix(_WARNING).rstrip(), stacklevel=1)
-            else:
-                say(line.rstrip(), quiet=bool(self.job.log))
-
     def close(self) -> None:
-        self._said.close()
+        self.said.close()
         with contextlib.suppress(OSError):
             self.stdin.close()  # type: ignore[union-attr]
 
@@ -156,16 +195,7 @@ def serve(call: bytes, specs: Sequence[bytes]) -> None:
         signal.raise_signal(signal.SIGTERM)  # A run takes it as it does Ctrl-C.
 
     threading.Thread(target=watch, daemon=True).start()
-    warnings.showwarning = lambda text, *_, **__: say(_WARNING + " ".join(str(text).split()))
-    warnings.filterwarnings("ignore", ".*Overriding environment")
-    work = pickle.loads(call)
-    for spec in specs:
-        with contextlib.suppress(Exception):  # If the job needs that id, it says so.
-            register_again(pickle.loads(spec))
-    try:
-        outcome = work()
-    except (Error, KeyboardInterrupt) as error:
-        outcome = error
+    outcome = perform(call, specs)
     with result:
         result.seek(0)  # Over anything that was printed as Python started.
         cloudpickle.dump(outcome, result)

@@ -19,9 +19,11 @@ from afterwit.formats import folder, headers
 from afterwit.formats.trust import check
 from afterwit.tools import jobs
 from afterwit.tools.arguments import MOST_SEEDS, as_json, count
+from afterwit.tools.cluster import Cluster
 from afterwit.tools.table import table
 
 _MOST_TRIALS = 100_000
+_AT_ONCE = 8  # On a cluster. Trials that start together cannot learn from each other.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +55,8 @@ def sweep(
     y: str | None = None,
     lower_is_better: bool = False,
     quiet: bool = False,
+    cluster: str | None = None,
+    cluster_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Sweep:
     """Searches settings, prunes poor trials, and reruns the best. The same call carries on.
@@ -65,10 +69,12 @@ def sweep(
         trials: How many trials there are in all.
         out: The sweep's folder; by default runs/sweep-ALGORITHM-ENV.
         seeds: On how many fresh seeds the best settings are rerun.
-        cores: How many trials run at once; by default one for each free core.
+        cores: How many trials run at once; by default one for each free core, or 8 on a cluster.
         y: What is scored, as for `table`.
         lower_is_better: Whether `y` is a cost, such as a distance.
         quiet: Show nothing on the terminal.
+        cluster: "slurm" to run each trial and rerun in a job of its own; see docs/cluster.md.
+        cluster_options: What each job asks for, such as `{"partition": "cpu", "time": 120}`.
         **settings: What all trials share: any keyword of `train` that JSON can hold.
     """
     if not importlib.util.find_spec("optuna"):
@@ -85,7 +91,8 @@ def sweep(
     counts = count("trials", trials, _MOST_TRIALS), count("seeds", seeds, MOST_SEEDS)
     search = Search(*asked, path, *counts, quiet)  # type: ignore[call-arg]
     search.check()
-    chosen = jobs.choose_cores(cores)
+    slurm = Cluster.of(cluster, cluster_options, path, quiet, _AT_ONCE if cores is None else cores)
+    where = slurm or jobs.choose_cores(cores)
     folder.require_free(path)
     with folder.locked(folder.create(path, algorithm, env)):
         saved, asked = path / "sweep.json", sharing.shareable(asked)
@@ -93,13 +100,13 @@ def sweep(
             if saved.exists() and sharing.shareable(json.loads(read_text(saved))) != asked:
                 raise InputError(f"{path} holds a sweep with other arguments; choose another out.")
         write_whole(saved, json.dumps(asked).encode())
-        jobs.say(f"Sweeping in {path}, on {len(chosen)} of the cores.", quiet)
+        jobs.say(f"Sweeping in {path}, {jobs.in_words(where)}.", quiet)
         try:
-            study, trial = find_best(search, chosen)
+            study, trial = find_best(search, where)
             best = search.settings_of(trial.params)
             text = json.dumps(sharing.shareable(best), indent=2)
             write_whole(path / "best.json", f"{text}\n".encode())
-            reruns = rerun(search, trial, chosen)
+            reruns = rerun(search, trial, where)
         except STORAGE_ERRORS as error:
             raise Error(f"Could not write to {path} ({describe(error)}).") from error
     return Sweep(best, table(reruns, y=y, lower_is_better=lower_is_better), study, path)

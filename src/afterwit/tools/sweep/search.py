@@ -8,18 +8,18 @@ from typing import Any
 
 from optuna import distributions
 
-from afterwit.config import algorithms, learner_fields
-from afterwit.config.sources import read_config, resolve
+from afterwit.config import algorithms
+from afterwit.config.sources import read_config
 from afterwit.core import sharing, tracing
 from afterwit.core.errors import InputError, describe
 from afterwit.envs.make import EnvSource
 from afterwit.formats import trust
 from afterwit.run import env_choice
+from afterwit.tools import carrying_on
 from afterwit.tools.curves import MEASURES
 from afterwit.training.logged_data import no_env
 
 _KWARGS = {"env_kwargs", "eval_env_kwargs"}
-_NOT_SETTINGS = {"preset", "config", "init", "eval_env", "trust", *_KWARGS}
 _DECIDED_BY_THE_SWEEP = {"seed", "steps", "out", "label", "eval_interval", "unpickle_demos"}
 _DECIDED_BY_THE_SWEEP |= {"algorithm", "env", "callback", "quiet", "trust"}
 _MOST_CHOICES = 1000
@@ -72,11 +72,7 @@ class Search:
         source = EnvSource(self.env or no_env, kwargs)
         with source.opened() if self.env else contextlib.nullcontext():
             for options in (shared | {name: v} for name, values in ends.items() for v in values):
-                given = {name: v for name, v in options.items() if name not in _NOT_SETTINGS}
-                chosen, given = learner_fields.applied(
-                    algorithms.find(self.algorithm, given), given
-                )
-                resolve(self.algorithm, chosen, source, options.get("preset"), {}, given)
+                carrying_on.check(self.algorithm, self.env, options | {"env_kwargs": kwargs})
         if not self.env and self.y in (None, *MEASURES):
             raise InputError("With no env to test in, give y=validation_loss and lower_is_better.")
         keys = shared.get("info_keys") or from_file.get("info_keys") or ()
