@@ -61,6 +61,7 @@ def check(parser: Parser) -> int:
     """Say whether an env or logged data will train, and how to fix it if not."""
     parser.add("env ENV", ENV, nargs="?")
     parser.add("--data PATH", "logged episodes to check, as for train")
+    parser.add("--observation-keys A,B", "the parts of the data to check, as for train")
     parser.add_all(ENV_KWARGS)
     parser.add("--task MODULE:NAME", "a GoalTask, as for train")
     parser.add("--tolerance X", "distance within which a goal is met")

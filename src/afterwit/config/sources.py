@@ -29,6 +29,7 @@ IF_ANY = (  # And, if the run has them, these.
     *("env_function", "eval_env", "eval_env_function", "eval_env_kwargs", "action_bounds"),
     *("learner", "learner_fields", "changes", "own_label"),
     *("data_checksum", "demos_checksum", "goal_in_info", "without_env", "one_hot", "goal_places"),
+    *("data_parts", "data_image_size"),
 )
 
 

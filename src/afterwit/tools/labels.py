@@ -16,6 +16,7 @@ _IGNORED = {"seed", "versions", "workers", "log_formats", "save_interval", "chec
 _IGNORED |= {"device", "diagnostics", "video_interval", "video_length"}
 _IGNORED |= {"first_threshold", "learned_tolerance", "measured", "action_bounds"}
 _IGNORED |= {"label", "own_label", "info_keys", "data_checksum", "demos_checksum"}
+_IGNORED |= {"data_parts", "data_image_size"}
 # What is learnt from and tested on. Runs that differ in these stay apart under any label.
 _TASK = {"env", "env_function", "env_kwargs", "data", "demos"}
 _TASK |= {"eval_env", "eval_env_function", "eval_env_kwargs", "success_key"}
