@@ -15,6 +15,7 @@ from afterwit.data.recording import OBSERVATIONS
 
 FORMAT = "afterwit logged data"
 ACTIONS, REWARDS, INFOS = "actions", "rewards", "infos"
+SHAPES = "shapes/"  # In a copy, before the name of a column.
 _NUMBERS_IN_A_CHUNK = 200_000
 
 
@@ -24,6 +25,8 @@ class Origin(NamedTuple):
     name: str = ""
     episode: int = 0
     has_last_rows: bool = True  # Its observations have one more row for each episode.
+    about: str = ""  # Its dataset, if it is one episode of another program's.
+    fps: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class Dataset:
         notes: What was assumed or left unused in reading it.
         lacks_last: For each episode, whether the observation after its last action is unknown.
             That action is then no step, and lies in the last row; but see `repeats_last`.
+        shapes: For each image that was scaled down as it was read, its shape before that.
     """
 
     columns: Mapping[str, Array]
@@ -45,6 +49,7 @@ class Dataset:
     origins: tuple[Origin, ...] = (Origin(),)
     notes: tuple[str, ...] = ()
     lacks_last: Array = dataclasses.field(default_factory=lambda: np.array(False))
+    shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def firsts(self) -> Array:
@@ -73,11 +78,17 @@ class Dataset:
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self.columns.values())
 
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """Of a row, as an env would show it."""
+        return self.shapes.get(name, self.columns[name].shape[1:])
+
     def place(self, name: str, row: int) -> str:
         """A row of a column, as its own file counts it."""
         episode = int(np.searchsorted(self.firsts, row, "right")) - 1
         origin = [one for one in self.origins if one.episode <= episode][-1]
         step, own = row - self.firsts[episode], episode - origin.episode
+        if origin.about:
+            return f"{origin.name}: {name}, step {step}"
         before = self.action_counts[origin.episode : episode].sum()
         before += own * (origin.has_last_rows and is_observed(name))
         where = f"{name}, row {before + step} (episode {own}, step {step})"
@@ -94,6 +105,7 @@ class Dataset:
         """A run's own copy, with every row as it is here."""
         arrays: dict[str, Any] = {"format": FORMAT, **self.columns, "lacks_last": self.lacks_last}
         arrays |= {"lengths": self.lengths, "endings": self.terminated.astype(np.int8)}
+        arrays |= {SHAPES + name: shape for name, shape in self.shapes.items()}
         if INFOS in arrays:
             arrays[INFOS] = infos.to_bytes(arrays[INFOS])
         with files.writing_whole(path) as file:

@@ -11,9 +11,10 @@ from afterwit.core.rules import DEMOS
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import MASK_KEY, Spaces
 from afterwit.core.steps import Array, Steps
-from afterwit.data import faults, layouts, recording
+from afterwit.data import faults, layouts, sources
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset
 from afterwit.data.viewed import as_seen_in
+from afterwit.data.wanted import Wanted
 from afterwit.envs import masks
 from afterwit.envs.make import AnyEnv, time_limit
 from afterwit.envs.step_results import success_of
@@ -27,7 +28,10 @@ class DemoSettings:
     """Demonstrations"""
 
     demos: str | None = setting(
-        None, "Demonstrations: an .npz file, a folder or a Minari dataset.", fixed=True, main=True
+        None,
+        "Demonstrations: an .npz or HDF5 file, a folder, or a LeRobot or Minari dataset.",
+        fixed=True,
+        main=True,
     )
     demo_episodes: int | None = setting(
         None,
@@ -52,10 +56,21 @@ class DemoSettings:
         fixed=True,
     )
 
-    def read(self, source: str | layouts.Arrays, env: AnyEnv | None, **options: Any) -> Dataset:
-        """`options` are those of `layouts.read`."""
-        options |= {"most": self.demo_episodes, "limit": time_limit(env) if env else None}
-        data = layouts.read(source, unpickle=self.unpickle_demos, **options)
+    def read(
+        self,
+        source: str | layouts.Arrays,
+        env: AnyEnv | None,
+        wanted: Wanted | None = None,
+        with_infos: bool = False,
+    ) -> Dataset:
+        data = layouts.read(
+            source,
+            unpickle=self.unpickle_demos,
+            with_infos=with_infos,
+            wanted=wanted,
+            most=self.demo_episodes,
+            limit=time_limit(beneath(env)) if env else None,  # Files hold the env's own steps.
+        )
         for fault in faults.in_numbers(data):
             raise InputError(f"Could not use the data {source}: {fault}.")
         return data
@@ -68,9 +83,16 @@ class DemoSettings:
 @dataclasses.dataclass(frozen=True)
 class Demonstrations:
     data: Dataset
-    # Each is [time, ...], with every action. Rewards that the data lacks are NaN, and where it
-    # lacks the last observation, the one before stands in.
-    episodes: list[Steps]
+    spaces: Spaces  # With its images as small as the data has them.
+
+    @property
+    def episodes(self) -> list[Steps]:
+        """Each is [time, ...], with every action. They are made anew, so frames are held once.
+
+        Rewards that the data lacks are NaN, and where it lacks the last observation, the one
+        before stands in.
+        """
+        return [_as_steps(self.data, n, self.spaces) for n in range(len(self.data.lengths))]
 
     @staticmethod
     def of(settings: Settings, env: AnyEnv) -> "Demonstrations | None":
@@ -78,21 +100,23 @@ class Demonstrations:
         if own.demos is None:
             return None
         spaces = Spaces.of(env, masks.source(settings))
-        plain = beneath(env)  # Files hold the env's own steps and observations.
-        parts = [
-            recording.name_of(part.path) for part in Spaces.of(plain, spaces.action_mask).parts
-        ]
-        data = as_seen_in(env, own.read(own.demos, plain, with_infos=True, parts=parts))
+        values = settings.values()
+        wanted = Wanted.by(
+            env, values.get("observation_keys", ()), values.get("image_size") or 0, False
+        )
+        data = as_seen_in(env, own.read(own.demos, env, wanted, with_infos=True))
         own.require_fit(data, own.demos, env)
         if spaces.goal_shape is not None and not faults.has_real_goals(data):
             raise InputError(
                 f"The demos {own.demos} have no observations/desired_goal, so they show no task; "
                 "iql and bc learn from such logs, as data."
             )
-        return Demonstrations(data, [_as_steps(data, n, spaces) for n in range(len(data.lengths))])
+        held = {part: data.columns[faults.column_of(part, data, spaces)] for part in spaces.images}
+        images = tuple(dataclasses.replace(part, shape=v.shape[1:]) for part, v in held.items())
+        return Demonstrations(data, dataclasses.replace(spaces, images=images))
 
     def save(self, path: Path) -> None:
-        self.data.save(path, compress=True)
+        self.data.save(path, compress=not self.data.shapes)  # A camera's noise does not shrink.
 
     def with_rewards(self, goals: Goals | None) -> list[Steps]:
         """Episodes to replay: every step has its reward and its true next observation."""
@@ -111,6 +135,13 @@ class Demonstrations:
         return episodes
 
 
+def scales_frames(settings: Settings) -> bool:
+    """Whether the run's episodes come with their frames scaled down to `image_size`."""
+    if isinstance(data := settings.values().get("data"), Dataset):
+        return bool(data.shapes)
+    return bool((demos := settings[DemoSettings].demos) and sources.scales_frames(demos))
+
+
 def _paid_by(goals: Goals, episode: Steps) -> Steps:
     """Keeps the recorded rewards only if, apart from terminal rewards, they are this env's."""
     rows = Rows.of(episode)
@@ -123,7 +154,7 @@ def _paid_by(goals: Goals, episode: Steps) -> Steps:
 
 def _as_steps(data: Dataset, episode: int, spaces: Spaces) -> Steps:
     first, length, ended = (v[episode] for v in (data.firsts, data.action_counts, data.terminated))
-    rows = length + (not data.lacks_last[episode])
+    rows = np.arange(length + 1).clip(max=length - data.lacks_last[episode])
     nested: dict[Any, Any] = {}
     for part in spaces.parts:
         *keys, last = (None, *part.path)
@@ -131,10 +162,11 @@ def _as_steps(data: Dataset, episode: int, spaces: Spaces) -> Steps:
         for key in keys:
             place = place.setdefault(key, {})
         values = data.columns[faults.column_of(part, data, spaces)]
-        place[last] = values[first : first + rows].reshape(rows, *part.shape)
+        place[last] = values[first + rows].reshape(len(rows), *part.shape)
     own = {name: values[first : first + length] for name, values in data.columns.items()}
     info = own.get(INFOS, np.full(length, {}))
-    seen = spaces.flatten(nested[None], masks=[None, *(one.get(MASK_KEY) for one in info)][:rows])
+    allowed = [None, *(one.get(MASK_KEY) for one in info)]
+    seen = spaces.flatten(nested[None], masks=[allowed[row] for row in rows])
     actions = own[ACTIONS].reshape(length, -1).astype(float).clip(*spaces.action_bounds)
     return Steps(
         seen.at(slice(length)),
@@ -142,7 +174,7 @@ def _as_steps(data: Dataset, episode: int, spaces: Spaces) -> Steps:
             actions.astype(spaces.action_dtype).reshape(-1, *spaces.action_shape)
         ),
         own.get(REWARDS, np.full(length, np.nan)).ravel().astype(float),
-        seen.at(np.arange(1, length + 1).clip(max=rows - 1)),
+        seen.at(slice(1, None)),
         terminated=_on_last(length, ended),
         truncated=_on_last(length, not ended),
         success=np.array(list(map(success_of, info))),

@@ -51,6 +51,12 @@ def against(data: Dataset, env: Any, clips: bool = False, bounded: bool = True) 
     yield from (misfits := list(_in_shapes(data, shapes)))
     if misfits:
         return
+    for name in (one for one in data.shapes if one in parts and parts[one] not in spaces.images):
+        yield (
+            f"{name} is scaled down as a camera's frames are, but serves as a goal or as plain "
+            "numbers; leave it out of observation_keys, or set image_size to 0"
+        )
+        return
     if not spaces.has_real_actions:
         yield from _wrong(data, ACTIONS, "is no whole number", lambda v: v % 1 != 0)
     if spaces.discrete_actions or not clips:
@@ -59,6 +65,8 @@ def against(data: Dataset, env: Any, clips: bool = False, bounded: bool = True) 
         yield from _wrong(data, ACTIONS, fault, is_outside, spaces)
     for name, part in parts.items():
         space = functools.reduce(operator.getitem, part.path, single_spaces(env)[0])
+        if part in spaces.images and data.columns[name].dtype == np.uint8:
+            continue
         if part.classes or part in spaces.images:
             yield from _wrong(data, name, "is outside the observation space", _is_no_class, part)
         elif bounded and hasattr(space, "low"):
@@ -91,7 +99,7 @@ def _in_shapes(data: Dataset, shapes: dict[str, tuple[int, ...]]) -> Iterator[st
     for name, shape in shapes.items():
         if name not in data.columns:
             yield f"{name} is missing; there are {', '.join(data.observations)}"
-        elif (own := data.columns[name].shape[1:]) != shape and {*own, *shape} - {1}:
+        elif (own := data.shape_of(name)) != shape and {*own, *shape} - {1}:
             yield f"the rows of {name} have shape {own}, not {shape}"
 
 

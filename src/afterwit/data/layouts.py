@@ -1,15 +1,14 @@
 """The one reader: from logs, in the layouts that people use, to a `Dataset`."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from afterwit.core import infos
-from afterwit.core.errors import InputError, describe
+from afterwit.core.errors import InputError
 from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
 from afterwit.data import dataset, ends, recording, sources
@@ -17,6 +16,9 @@ from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset, Origin, is_o
 from afterwit.data.recording import OBSERVATIONS
 from afterwit.data.sources import NEXT, Log
 from afterwit.data.sources import Arrays as Arrays
+from afterwit.data.stored import Episode, blamed_on, numbers
+from afterwit.data.wanted import Wanted
+from afterwit.envs.names import Shape
 
 
 class _Episodes(NamedTuple):
@@ -28,6 +30,7 @@ class _Episodes(NamedTuple):
     lacks_last: Array
     origin: Origin
     unused: list[str]
+    shapes: dict[str, Shape]
 
 
 def read(
@@ -35,63 +38,53 @@ def read(
     *,
     unpickle: bool = False,
     with_infos: bool = False,
-    parts: Collection[str] = (),
+    wanted: Wanted | None = None,
     most: int | None = None,
     limit: int | None = None,
 ) -> Dataset:
     """Refuses what is not laid out as episodes. `faults` judges the numbers.
 
     Args:
-        source: A file, a folder, a Minari dataset or arrays.
+        source: A file, a folder, a dataset or arrays.
         unpickle: Whether files may hold pickles.
         with_infos: Infos take far more memory than all else, so they are read only on request.
-        parts: The parts of the observation to read, if not all are needed.
+        wanted: The parts of the observation to read, if not all as they are.
         most: How many of the first episodes to keep.
         limit: The env's time limit, which tells how an episode ended if its log does not.
     """
 
     def logs() -> Iterator[_Episodes]:
-        for name, given in itertools.islice(sources.listed(source, with_infos), most):
-            with _blamed_on(name), sources.opened(given, unpickle) as log:
-                yield _episodes(log, name, with_infos, parts, limit)
+        for name, given in itertools.islice(sources.listed(source, with_infos, most), most):
+            with blamed_on(name), sources.opened(given, unpickle) as log:
+                origin, rows_in_all = Origin(name), 0
+                if isinstance(given, Episode):
+                    origin = Origin(name, about=given.about, fps=given.fps)
+                    rows_in_all = given.rows_in_all
+                yield _episodes(log, origin, rows_in_all, with_infos, wanted or Wanted(), limit)
 
-    with _blamed_on(f"Could not use the data {source}", "."):
+    with blamed_on(f"Could not use the data {source}", "."):
         return _joined(logs(), most, limit)
-
-
-@contextlib.contextmanager
-def _blamed_on(name: str, end: str = "") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Damage can surface as almost anything.
-        fault = str(error).rstrip(".")
-        if not isinstance(error, InputError):
-            fault = f"it is empty, cut short or damaged ({describe(error)})"
-        if isinstance(error, ValueError) and "allow_pickle" in fault:
-            fault = (
-                "it holds pickled objects, and loading those can run any code; if you trust "
-                "the file, pass --unpickle-demos, or --trust where a config or a run asks for that"
-            )
-        raise InputError(f"{name}: {fault}{end}".removeprefix(": ")) from None
 
 
 def _joined(logs: Iterator[_Episodes], most: int | None, limit: int | None) -> Dataset:
     """Takes one log at a time, so that no more than one is held twice."""
-    columns: dict[str, Array] = {}
+    columns, shapes = dict[str, Array](), dict[str, Shape]()
     each: list[tuple[Array, Array, Array]] = []
     origins, unused, rows, episodes = [], dict[str, None](), 0, 0
     for log in logs:
-        with _blamed_on(log.origin.name):
+        with blamed_on(log.origin.name):
             for name in sorted(columns.keys() ^ log.columns.keys()) if each else ():
                 # Goals decide the rewards, so with those no log needs any.
                 if name != INFOS and not (name == REWARDS and observes(columns, "achieved_goal")):
                     raise InputError(f"{name} is in only some of the logs")
                 columns.pop(name, None)
                 unused[f"{name} (which only some logs have)"] = None
+            if each and log.shapes != shapes:
+                raise InputError("its frames differ in shape from the earlier ones")
             for name, values in columns.items():
                 owned = values.copy() if len(each) == 1 else values
                 columns[name] = _extended(name, owned, rows, log.columns[name])
-        columns = columns or log.columns
+        columns, shapes = columns or log.columns, log.shapes
         each.append((log.sizes, log.endings, log.lacks_last))
         origins.append(log.origin._replace(episode=episodes))
         unused |= dict.fromkeys(log.unused)
@@ -115,7 +108,7 @@ def _joined(logs: Iterator[_Episodes], most: int | None, limit: int | None) -> D
         columns[name] = values = values[:rows]
         if len(repeated):
             columns[name] = np.insert(values, repeated + 1, values[repeated], 0)
-    return dataclasses.replace(data, lengths=lengths + data.repeats_last)
+    return dataclasses.replace(data, lengths=lengths + data.repeats_last, shapes=shapes)
 
 
 def _extended(name: str, values: Array, used: int, more: Array) -> Array:
@@ -132,7 +125,7 @@ def _extended(name: str, values: Array, used: int, more: Array) -> Array:
 
 
 def _episodes(
-    log: Log, name: str, with_infos: bool, wanted: Collection[str], limit: int | None
+    log: Log, origin: Origin, rows_in_all: int, with_infos: bool, wanted: Wanted, limit: int | None
 ) -> _Episodes:
     kind = str(log.get("format"))
     if kind == recording.FORMAT:
@@ -142,10 +135,11 @@ def _episodes(
             raise InputError(f"it has format version {version}, and {reads}")
     every = list(filter(is_observed, log))
     sources.require(log, *(every or [OBSERVATIONS]), ACTIONS)
-    parts = list(wanted) if wanted and set(wanted) <= set(every) else every
-    columns = _columns(log, parts, with_infos)
+    chosen = wanted.read(log, rows_in_all)
+    columns, parts = _columns(log, chosen.seen, with_infos), list(chosen.seen)
+    chosen.seen.clear()  # Or the arrays would stay when longer ones replace them.
     if kind == dataset.FORMAT:
-        return _from_a_copy(log, columns, Origin(name))
+        return _from_a_copy(log, chosen.renamed(columns), origin, chosen.shapes)
 
     count, seen = len(columns[ACTIONS]), len(columns[parts[0]])
     follows = seen == count and all(NEXT + part in log for part in parts)
@@ -169,14 +163,14 @@ def _episodes(
             columns[key] = np.insert(values, lasts + 1, rows, 0)
     known = {ACTIONS, REWARDS, INFOS, "format", "version", *every, *ends.NAMES}
     unused = [key for key in log if (key.removeprefix(NEXT) if follows else key) not in known]
-    lacks_last = np.full(len(sizes), not has_last)
-    return _Episodes(columns, sizes, endings, lacks_last, Origin(name, 0, seen > count), unused)
+    origin = origin._replace(has_last_rows=seen > count)
+    ended = sizes, endings, np.full(len(sizes), not has_last)
+    return _Episodes(chosen.renamed(columns), *ended, origin, unused + chosen.unused, chosen.shapes)
 
 
-def _columns(log: Log, parts: list[str], with_infos: bool) -> dict[str, Array]:
-    columns = {
-        name: _numbers(name, log[name]) for name in (ACTIONS, REWARDS, *parts) if name in log
-    }
+def _columns(log: Log, seen: dict[str, Array], with_infos: bool) -> dict[str, Array]:
+    columns = {name: numbers(name, log[name]) for name in (ACTIONS, REWARDS) if name in log} | seen
+    parts = list(seen)
     # Rows of no numbers take no room, so a small file could claim any count of them.
     for names in ([ACTIONS], parts):
         if not any(columns[name].size for name in names):
@@ -196,22 +190,9 @@ def _columns(log: Log, parts: list[str], with_infos: bool) -> dict[str, Array]:
     return columns
 
 
-def _numbers(name: str, rows: Any) -> Array:
-    try:
-        values = np.asarray(rows)
-        values = np.array(values.tolist()) if values.dtype == object and values.size else values
-    except ValueError:
-        raise InputError(f"{name}: its rows differ in shape") from None
-    if values.dtype.kind not in "biuf" or not values.ndim:
-        raise InputError(f"{name}: it is not an array of numbers")
-    if not values.flags.c_contiguous:  # A broadcast array can be of any size.
-        require_memory(name, values.nbytes)
-    return np.ascontiguousarray(values)
-
-
 def _following(log: Log, columns: Log, parts: list[str]) -> tuple[Array, dict[str, Array]]:
     """The rows whose next_observations are not the next row, and those observations."""
-    after = {name: _numbers(NEXT + name, log[NEXT + name]) for name in parts}
+    after = {name: numbers(NEXT + name, log[NEXT + name]) for name in parts}
     jumps = np.zeros(len(columns[ACTIONS]) - 1, bool)
     for name, then in after.items():
         if then.shape != (seen := columns[name]).shape:
@@ -222,7 +203,9 @@ def _following(log: Log, columns: Log, parts: list[str]) -> tuple[Array, dict[st
     return np.flatnonzero(jumps), after
 
 
-def _from_a_copy(log: Log, columns: dict[str, Array], origin: Origin) -> _Episodes:
+def _from_a_copy(
+    log: Log, columns: dict[str, Array], origin: Origin, shapes: dict[str, Shape]
+) -> _Episodes:
     lengths = ends.lengths(log["lengths"], len(columns[ACTIONS]), more=1)
     flags = (log["endings"], log.get("lacks_last", False))
     terminated, lacks_last = (np.broadcast_to(one, lengths.shape) > 0 for one in flags)
@@ -231,4 +214,5 @@ def _from_a_copy(log: Log, columns: dict[str, Array], origin: Origin) -> _Episod
         raise InputError("its arrays differ in length")
     if len(repeated := data.lasts[data.repeats_last]):
         columns = {name: np.delete(values, repeated, 0) for name, values in columns.items()}
-    return _Episodes(columns, data.action_counts, terminated.astype(int), lacks_last, origin, [])
+    endings = terminated.astype(int)
+    return _Episodes(columns, data.action_counts, endings, lacks_last, origin, [], shapes)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from afterwit.core import files, infos
+from afterwit.envs import names
 
 FORMAT, VERSION = "afterwit demonstrations", 1
 OBSERVATIONS = "observations"
@@ -28,12 +29,14 @@ def name_of(path: Sequence[str | int]) -> str:
     return "/".join(map(str, (OBSERVATIONS, *path)))
 
 
-def leaves(observation: Any, *path: str | int) -> dict[str, Any]:
+def part_of(name: str) -> str:
+    """A column's name as `envs.names` has it."""
+    return name.partition("/")[2]
+
+
+def leaves(observation: Any) -> dict[str, Any]:
     """The arrays of a nested observation, or of a nest of sequences of them, by name."""
-    if not isinstance(observation, Mapping | tuple):
-        return {name_of(path): observation}
-    members = observation.items() if isinstance(observation, Mapping) else enumerate(observation)
-    return {n: v for key, member in members for n, v in leaves(member, *path, key).items()}
+    return names.leaves(observation, OBSERVATIONS)
 
 
 def columns(observations: Sequence[Any]) -> dict[str, list[Any]]:

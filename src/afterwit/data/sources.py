@@ -1,7 +1,8 @@
-"""Finding the arrays of recorded episodes: in files, folders, Minari datasets and from Python."""
+"""Finding the arrays of recorded episodes: in files, folders, datasets and from Python."""
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import json
 import os
@@ -14,9 +15,10 @@ import numpy as np
 
 from afterwit.core.errors import InputError
 from afterwit.core.memory import require_memory
-from afterwit.data import recording
-from afterwit.data.dataset import ACTIONS, INFOS, REWARDS
+from afterwit.data import hdf5, lerobot, recording
+from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, SHAPES, is_observed
 from afterwit.data.recording import OBSERVATIONS
+from afterwit.data.stored import Episode, Unread, scaled_down
 
 Log = Mapping[str, Any]  # Arrays by name.
 NEXT = "next_"
@@ -33,33 +35,53 @@ class Arrays:
         return "given as arrays"
 
 
-def listed(source: str | Arrays, with_infos: bool) -> Iterator[tuple[str, Path | Log]]:
-    """Each log, with a name if there may be several."""
+def absolute(source: str | os.PathLike[str]) -> str:
+    """So that a run resumes from any folder. A Minari id stays as it is."""
+    path = Path(source).expanduser()
+    return str(path.absolute() if source and (path.exists() or hdf5.named(str(path))) else source)
+
+
+def scales_frames(source: str) -> bool:
+    """Whether its images are scaled as they are read."""
+    return bool(hdf5.named(source)) or lerobot.is_dataset(Path(source).expanduser())
+
+
+def listed(
+    source: str | Arrays, with_infos: bool, most: int | None
+) -> Iterator[tuple[str, Path | Log | Episode]]:
+    """Each log, with a name if there may be several. No more than `most` are needed."""
     if isinstance(source, Arrays):
         for number, log in enumerate(source.logs):
             yield f"entry {number}" * (len(source.logs) > 1), log
-    elif (path := Path(source).expanduser()).is_file() and path.suffix != ".hdf5":
-        yield "", path
+    elif lerobot.is_dataset(path := Path(source).expanduser()):
+        yield from lerobot.logs(path, most, with_infos)
     elif data := _minari_folder(path):
         yield from _from_minari(data, with_infos)
+    elif file_and_mask := hdf5.named(source):
+        yield from hdf5.logs(*file_and_mask, most)
+    elif path.is_file():
+        yield "", path
     elif path.is_dir():
         yield from ((str(file), path / file) for file in _files_in(path))
     else:
-        raise InputError("it is neither an .npz file, a folder nor a local Minari dataset")
+        raise InputError("it is neither a file, a folder nor a local Minari dataset")
 
 
 @contextlib.contextmanager
-def opened(log: Path | Log, unpickle: bool) -> Iterator[Log]:
+def opened(log: Path | Log | Episode, unpickle: bool) -> Iterator[Log]:
     """With an array for each part of the observation."""
-    if isinstance(log, Mapping):
-        yield _flattened(log)
+    if not isinstance(log, Path):
+        yield log.arrays if isinstance(log, Episode) else _flattened(log)
         return
     if not zipfile.is_zipfile(log):
         raise InputError("it is empty, cut short or damaged: not a whole .npz file")
     with zipfile.ZipFile(log) as archive:
         require_memory("it", sum(member.file_size for member in archive.infolist()))
     with np.load(log, allow_pickle=unpickle) as arrays:
-        yield _flattened(_from_baselines(arrays)) if "acs" in arrays else arrays
+        if any(name.startswith(SHAPES) for name in arrays):
+            yield _with_scaled_frames(dict(arrays))
+        else:
+            yield _flattened(_from_baselines(arrays)) if "acs" in arrays else arrays
 
 
 def require(arrays: Log, *names: str) -> None:
@@ -77,7 +99,8 @@ def _files_in(folder: Path) -> list[Path]:
     of_this_run = [file for file in shown if file.as_posix() in _COPIES]
     if not (files := [file for file in shown if file not in copies] or of_this_run):
         but = " but the copies that runs keep" if copies else ""
-        raise InputError(f"it is a folder with no .npz file{but}, and no Minari dataset")
+        datasets = f"no Minari dataset and no {lerobot.INFO} of a LeRobotDataset"
+        raise InputError(f"it is a folder with no .npz file{but}, {datasets}")
     return files
 
 
@@ -90,6 +113,22 @@ def _flattened(log: Log) -> Log:
             parts = recording.columns(seen) if by_step else recording.leaves(seen)
             arrays |= {prefix + name: values for name, values in parts.items()}
     return arrays
+
+
+def _with_scaled_frames(copy: Log) -> Log:
+    """A run's copy of frames stands for the camera's, unless larger ones are asked for."""
+
+    def read(name: str, shape: tuple[int, ...]) -> Any:
+        if np.less(own := copy[name].shape[1:], shape).any():
+            raise InputError(f"{name} was scaled down, so image_size must be at most {max(own)}")
+        return copy[name] if own == shape else scaled_down(copy[name], shape)
+
+    log = dict(copy)
+    for name, values in copy.items():
+        if is_observed(name) and values.dtype == np.uint8 and values.ndim > 2:
+            shape = tuple(map(int, copy.get(SHAPES + name, values.shape[1:])))
+            log[name] = Unread(shape, True, functools.partial(read, name))
+    return log
 
 
 def _from_baselines(arrays: Log) -> Log:
@@ -114,7 +153,11 @@ def _from_baselines(arrays: Log) -> Log:
 
 def _minari_folder(path: Path) -> Path | None:
     home = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
-    places = (path / "data", path.parent if path.is_file() else path, home / path / "data")
+    places = (
+        path / "data",
+        path.parent if path.name == "main_data.hdf5" else path,
+        home / path / "data",
+    )
     found = (place for place in places if (place / "metadata.json").is_file())
     return next((place for place in found if not any(place.glob("*.npz"))), None)
 

@@ -26,6 +26,7 @@ class StandIn(gym.Env[Any, Any]):
     def __init__(self, data: Dataset, one_hot: bool) -> None:
         self._data, self._row, self._last, self._one_hot = data, 0, 0, one_hot
         self._columns = {tuple(name.split("/")[1:]): v for name, v in data.observations.items()}
+        self._shapes = {tuple(name.split("/")[1:]): shape for name, shape in data.shapes.items()}
         spaces = {path: self._space_of(path, values) for path, values in self._columns.items()}
         self.observation_space = self._nested(spaces, spaces, gym.spaces.Dict, gym.spaces.Tuple)
         self.action_space = _action_space(data)
@@ -41,8 +42,14 @@ class StandIn(gym.Env[Any, Any]):
         return self._at(self._row), 0.0, False, bool(self._row == self._last), {}
 
     def _at(self, row: int) -> Any:
-        now, last = ({path: v[at] for path, v in self._columns.items()} for at in (row, self._last))
-        return self._nested(now, last, dict, tuple)
+        return self._nested(self._parts_at(row), self._parts_at(self._last), dict, tuple)
+
+    def _parts_at(self, row: int) -> dict[Any, Any]:
+        parts = {path: values[row] for path, values in self._columns.items()}
+        for path, shape in self._shapes.items():  # Frames are shown as large as they once were.
+            for axis, (small, large) in enumerate(zip(parts[path].shape, shape, strict=True)):
+                parts[path] = parts[path].take(np.arange(large) * small // large, axis)
+        return parts
 
     def _nested(self, now: dict[Any, Any], last: dict[Any, Any], *kinds: Any) -> Any:
         """A desired goal that the data lacks is the one that the episode ends at."""
@@ -58,7 +65,7 @@ class StandIn(gym.Env[Any, Any]):
 
     def _space_of(self, path: tuple[str, ...], values: Array) -> gym.Space[Any]:
         if values.dtype == np.uint8 and values.ndim > 2:
-            return gym.spaces.Box(0, 255, values.shape[1:], np.uint8)
+            return gym.spaces.Box(0, 255, self._shapes.get(path, values.shape[1:]), np.uint8)
         is_class = values.ndim == 1 and values.dtype.kind != "f" and not {*path} & {*GOAL_KEYS}
         if self._one_hot and is_class:
             first = min(int(values.min()), 0)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict
 
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, Dataset, is_observed
-from afterwit.data.recording import OBSERVATIONS
+from afterwit.data.recording import OBSERVATIONS, part_of
 from afterwit.envs.places import Places
 from afterwit.envs.view import Viewed
 
@@ -41,7 +41,7 @@ def as_seen_in(env: Any, data: Dataset) -> Dataset:
 
 
 def _with_goals(data: Dataset, places: Places, has_keys: bool) -> dict[str, Any]:
-    own = {name.partition("/")[2]: values for name, values in data.observations.items()}
+    own = {part_of(name): values for name, values in data.observations.items()}
     rows = int(data.lasts[-1]) + 1
     given: list[Any] = list(data.columns.get(INFOS, [{}] * rows)) if places.functions else []
     # A row holds the info of the step that leaves it. That of a reset is not recorded.

@@ -20,13 +20,14 @@ from afterwit.core.spaces.goals import goal_shape
 from afterwit.data.dataset import REWARDS, Dataset
 from afterwit.data.demonstrations import DemoSettings
 from afterwit.data.faults import NO_STEPS, has_achieved_goals
+from afterwit.data.recording import part_of
 from afterwit.data.stand_in import StandIn
 from afterwit.data.viewed import as_seen_in
+from afterwit.data.wanted import Wanted
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import goal_in_info
 from afterwit.envs.goals import for_known_env
 from afterwit.envs.make import AnyEnv, EnvSource, method
-from afterwit.envs.view import beneath
 from afterwit.goals.functions import reads_info
 from afterwit.goals.task import GoalSettings, GoalTask
 from afterwit.training import views
@@ -70,9 +71,13 @@ class LoggedData:
             raise InputError("data was given as arrays, which are not saved; pass it again.")
 
         where, found = str(copy) if copy and copy.is_file() else given, dict[str, Any]()
+        values = settings.values()
         source = source if source.env is no_env else views.applied(source, settings)
         with contextlib.nullcontext() if source.env is no_env else source.opened() as env:
-            data = demos.read(where, beneath(env), with_infos=_needs_infos(settings, env))
+            # As when the run began, though it has settled its own image_size since.
+            size = found["data_image_size"] = about.get("data_image_size", values["image_size"])
+            wanted = Wanted.by(env, values["observation_keys"], size)
+            data = demos.read(where, env, wanted, _needs_infos(settings, env))
             if not data.lengths.any():
                 raise InputError(f"Could not use the data {given}: {NO_STEPS}.")
             # A run of an earlier release, which read whole numbers as they are, goes on so.
@@ -85,6 +90,9 @@ class LoggedData:
             if env is None:
                 settings = _without_env(settings, about)
                 found["one_hot"] = one_hot
+                shapes = {part_of(name): own_data.shape_of(name) for name in own_data.observations}
+                if not source.goal_in_info:
+                    found["data_parts"] = {"shapes": shapes, "keys": wanted.keys}
                 source = _stand_in(own_data, source.goal_in_info, one_hot).viewed(source.view)
             demos.require_fit(data, given, source.make() if env is None else source.with_goal(env))
         if about.get("data_checksum", checksum := data.checksum()) != checksum:

@@ -1,6 +1,6 @@
 """What logged data holds, and what is wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,15 +9,22 @@ from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
 from afterwit.data import faults, layouts
 from afterwit.data.dataset import ACTIONS, REWARDS, Dataset
+from afterwit.data.wanted import Wanted
 from afterwit.envs import goal_in_info
-from afterwit.envs.make import AnyEnv, time_limit
+from afterwit.envs.make import AnyEnv, single, time_limit
+from afterwit.envs.view import View, Viewed
 from afterwit.tools.check.findings import Finding, Said, Verdict
 
 
-def check_data(source: str | layouts.Arrays, env: AnyEnv | None) -> list[Finding]:
+def check_data(
+    source: str | layouts.Arrays, env: AnyEnv | None, keys: Sequence[str] = ()
+) -> list[Finding]:
     """Unlike training, it goes on after a fault, to name them all."""
+    limit = time_limit(env) if env else None
     try:
-        data = layouts.read(source, limit=time_limit(env) if env else None)
+        if env and keys:
+            env = Viewed(single(env, "observation_keys"), View(observation_keys=tuple(keys)), limit)
+        data = layouts.read(source, wanted=Wanted.by(env, keys), limit=limit)
     except InputError as error:
         return [Finding("data", "failure", str(error))]
     topics = {
@@ -31,8 +38,15 @@ def check_data(source: str | layouts.Arrays, env: AnyEnv | None) -> list[Finding
 
 
 def _contents(data: Dataset) -> Iterator[Said]:
-    columns = ", ".join(f"{name} {values.shape[1:]}" for name, values in data.columns.items())
+    columns = ", ".join(f"{name} {data.shape_of(name)}" for name in data.columns)
     yield "ok", f"{data.lengths.sum():,} steps in {data.nbytes / 1e6:,.1f} MB, of {columns}."
+    if (origin := data.origins[0]).about:
+        yield (
+            "ok",
+            f"{origin.about}." + (f" It has {origin.fps:g} steps a second." if origin.fps else ""),
+        )
+    for name in data.shapes:
+        yield "ok", f"{name} is scaled down to {data.columns[name].shape[1:]}; see --image-size."
     for note in data.notes:
         yield "warning", note
 
