@@ -35,7 +35,8 @@ def evaluate(parser: Parser) -> None:
 def record(parser: Parser) -> None:
     """Write a policy's episodes as demonstrations."""
     _add_playing(parser, seed=1000)
-    parser.add("--out FILE", "the .npz file to write", required=True)
+    parser.add("--out PATH", "the .npz file to write, or the dataset's folder", required=True)
+    parser.add("--format NAME", "npz, or lerobot for a LeRobotDataset [npz]")
     parser.add("--stochastic", "sample the actions from the policy")
     parser.add("--only-successes", "play on until --episodes have succeeded")
     options = parser.parse()

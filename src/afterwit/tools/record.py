@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from afterwit.core import infos
-from afterwit.core.errors import Error, InputError
+from afterwit.core.errors import Error, InputError, unknown
 from afterwit.core.settings import whole_number
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
-from afterwit.data import recording
+from afterwit.data import lerobot_writer, recording, stored
 from afterwit.data.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
@@ -30,6 +30,8 @@ from afterwit.run import models
 from afterwit.run.scoring import LONGEST_EPISODE, Score, require_fit
 
 _MOST_MISSES_IN_A_ROW = 100
+_FORMATS = ("npz", "lerobot")
+_USUAL_FPS = 30
 Controller = Callable[[Any], Any]
 
 
@@ -38,6 +40,7 @@ def record(
     env: EnvLike | None = None,
     *,
     out: str | os.PathLike[str],
+    format: str = "npz",
     episodes: int | str = 100,
     seed: int | str = 1000,  # Not `evaluate`'s, which would score a clone on the starts it learned.
     env_kwargs: Mapping[str, Any] | None = None,
@@ -49,14 +52,16 @@ def record(
     """Writes demonstrations to a file, and returns their score.
 
     After Ctrl-C or an error, the file holds the episodes that were finished. Where a person takes
-    over, it holds their actions. An episode that blows up is left out, with a warning. The file
-    has the env's own observations and every one of its steps, also where an action is held.
+    over, it holds their actions. An episode that blows up is left out, with a warning, and another
+    takes the place of one whose info says `rerecord_episode`. The file has the env's own
+    observations and every one of its steps, also where an action is held.
 
     Args:
         policy: Anything that `evaluate` takes, or a function from an observation to an action. Its
             `reset()`, if it has one, is called when an episode starts.
         env: The env, in any form that `train` takes; by default that of its run's tests.
-        out: The .npz file to write. It must not exist yet.
+        out: The .npz file or the dataset's folder to write. It must not exist yet.
+        format: "npz", or "lerobot" for a LeRobotDataset.
         episodes: How many episodes to write.
         seed: Episode i starts from `env.reset(seed=1_000_000 * seed + i)`.
         env_kwargs: Arguments for `gymnasium.make`, on top of the run's own for that env.
@@ -66,10 +71,14 @@ def record(
         trust: Import the env's module even if it came with the model file.
     """
     count, first = whole_number("episodes", episodes, least=1), models.first_seed(seed)
-    if (path := Path(out)).exists() or not (
-        path.parent.is_dir() and os.access(path.parent, os.W_OK)
-    ):
-        fault = "already exists" if path.exists() else "is in no folder that can be written to"
+    if format not in _FORMATS:
+        raise unknown("format", format, _FORMATS)
+    is_taken = (path := Path(out)).exists()
+    if format == "lerobot":
+        stored.require_packages("The format lerobot", "pyarrow", "av")
+        is_taken &= not path.is_dir() or any(path.iterdir())
+    if is_taken or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        fault = "already exists" if is_taken else "is in no folder that can be written to"
         raise InputError(f"{path} {fault}; choose another out file.")
     if callable(policy):
         if env is None or stochastic or network is not None:
@@ -81,29 +90,48 @@ def record(
         own = dataclasses.replace(policy, _places=source.view.places)
         controller = _Acting(own, np.random.default_rng(first) if stochastic else None)
 
-    kept: list[Recording] = []
+    unwritten: list[Recording] = []
     outcomes, blow_ups = list[Episode](), 0
     with source.opened() as opened, contextlib.ExitStack() as stack:
         one, misses = single(opened, "record"), 0
         if isinstance(policy, Policy):
             require_fit(policy, Spaces.of(one))
             stack.enter_context(observation_moments.held_at(policy.info, GymVector([one], False)))
+        fps = beneath(one).metadata.get("render_fps") or _USUAL_FPS
+        writer = lerobot_writer.Writer(path, fps, (source.id or "task").rpartition(":")[2])
+
+        def write() -> None:
+            if format == "lerobot":
+                writer.add(len(outcomes) - 1, unwritten[0])
+            else:
+                recording.write(path, unwritten)
+            unwritten.clear()
+
         try:
             for number in itertools.count(first):
                 episode, outcome = _play(controller, one, number)
                 blow_ups += outcome.broken
-                if not outcome.broken and (outcome.success == 1 or not only_successes):
-                    kept, outcomes, misses = [*kept, episode], [*outcomes, outcome], 0
+                if outcome.broken:
+                    fault = "with NaN or infinity"
+                elif _is_discarded(outcome.info):
+                    fault = "with rerecord_episode"
+                else:
+                    fault = "without success" * (only_successes and outcome.success != 1)
+                if not fault:
+                    unwritten, outcomes, misses = [*unwritten, episode], [*outcomes, outcome], 0
+                    if format == "lerobot":  # Its frames would not all fit in memory.
+                        write()
                 elif outcome.cut:
                     raise Error(f"The env did not end an episode in {outcome.length:,} steps.")
                 elif (misses := misses + 1) >= _MOST_MISSES_IN_A_ROW:
-                    fault = "without success" if only_successes else "with NaN or infinity"
-                    raise Error(f"{misses} episodes in a row ended {fault}; {len(kept)} were kept.")
-                if len(kept) == count or outcome.cut:
+                    raise Error(
+                        f"{misses} episodes in a row ended {fault}; {len(outcomes)} were kept."
+                    )
+                if len(outcomes) == count or outcome.cut:
                     break
         finally:
-            if kept:
-                recording.write(path, kept)
+            if unwritten:
+                write()
     score = Score.of([one.as_the_policys() for one in outcomes])
     left_out = [f"{blow_ups:,} more episodes blew up, and are left out."] if blow_ups else []
     for remark in (*score.remarks.values(), *left_out):
@@ -124,6 +152,10 @@ class _Acting:
 
     def reset(self) -> None:
         self.policy.reset()
+
+
+def _is_discarded(info: Mapping[str, Any]) -> bool:
+    return bool(info.get("rerecord_episode"))
 
 
 def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Episode]:
@@ -152,9 +184,9 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
             actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
         broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))
         broken |= bool(instabilities.any())
-        if over := terminated or truncated or broken:
+        if over := terminated or truncated or broken or _is_discarded(info):
             break
-    if over and not (has_key or broken):
+    if over and not (has_key or broken or _is_discarded(info)):
         view.require_key(info)
     successes = [np.nan] if broken else list(map(success_of, notes))
     flags = successes[-1], 1 in successes, bool(terminated)
