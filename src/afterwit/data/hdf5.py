@@ -67,7 +67,7 @@ def _control_rate(demos: Any) -> float | None:
 
 def _arrays(file: Any, place: str = "") -> dict[str, Any]:
     """Those under a group, by their paths in it. None is read yet."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key, node in file.get(place or "/", {}).items():
         is_group = hasattr(node, "items")
         is_elsewhere = node is None or node.file != file

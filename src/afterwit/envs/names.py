@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from afterwit.core.errors import unknown
 from afterwit.core.spaces.goals import GOAL_KEYS
 
+E = TypeVar("E")
 Shape = tuple[int, ...]
 # What envs call the parts that LeRobot and robomimic name otherwise.
 _ALIASES = {"agent_pos": "state", "pixels": "images", "image": "images", "object-state": "object"}
@@ -123,7 +124,7 @@ def as_in_data(observation: Any, data_parts: Mapping[str, Any] | None) -> Any:
     return _nested({n: one.read(own) for n, one in found.items()}, dict) if found else observation
 
 
-def env_as_in_data(env: Any, data_parts: Mapping[str, Any] | None) -> Any:
+def env_as_in_data(env: E, data_parts: Mapping[str, Any] | None) -> E | gym.Env[Any, Any]:
     """The same for an env. One that does not fit is left for its user to refuse."""
     if not (data_parts and isinstance(env, gym.Env)):
         return env
