@@ -40,11 +40,13 @@ def from_id(name: str, kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
     render_mode, limit = kwargs.pop("render_mode", None), kwargs.pop("max_episode_steps", None)
     # A user's own env may change between runs, so it is traced anew.
     build = _built.__wrapped__ if ":" in name else _built
-    return _on_the_host(build(name, json.dumps(kwargs), json.dumps(limit)), render_mode)
+    env = build(name, json.dumps(kwargs), json.dumps(limit), runtime.devices()[0])
+    return _on_the_host(env, render_mode)
 
 
 @functools.lru_cache(maxsize=8)
-def _built(name: str, kwargs: str, limit: str) -> JaxEnv:
+def _built(name: str, kwargs: str, limit: str, device: Any) -> JaxEnv:
+    """An env may hold arrays on the `device` for which it was built."""
     try:
         return JaxEnv(_as_func_env(_make(name, json.loads(kwargs))), json.loads(limit))
     except InputError:

@@ -3,12 +3,12 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import mujoco
 
 from afterwit.core.errors import unknown
 from afterwit.jax_envs.make import needing_extra
 from afterwit.maths.moments import Tensor
+from afterwit.networks import runtime
 
 _BACKENDS = ("auto", "jax", "warp")
 
@@ -31,13 +31,14 @@ class Physics:
     ) -> None:
         if backend not in _BACKENDS:
             raise unknown("backend", backend, _BACKENDS)
+        device = runtime.devices()[0]  # MJX by itself takes JAX's first.
         if backend == "auto":
-            (device,) = jnp.zeros(()).devices()  # The run's, which need not be JAX's first.
             backend = "warp" if "cuda" in device.client.platform_version.lower() else "jax"
         if backend == "warp":
             needing_extra("warp", "mjx")
         self._mjx = needing_extra("mujoco.mjx", "mjx")
-        self._source, self._model = model, self._mjx.put_model(model, impl=backend)
+        self._source, self._model = model, self._mjx.put_model(model, device, backend)
+        self._device = device
         self.backend, self._substeps, self._contacts = backend, substeps, contacts
         self._step_all = _as_one_batch(self._step_batch)
 
@@ -50,7 +51,7 @@ class Physics:
         # Warp has one list of contacts for all copies, and drops those that it has no room for.
         room = {"naconmax": self._contacts * len(qpos)} if self.backend == "warp" else {}
         with jax.ensure_compile_time_eval():
-            blank = self._mjx.make_data(self._source, impl=self.backend, **room)
+            blank = self._mjx.make_data(self._source, self._device, self.backend, **room)
 
         def substep(qpos: Tensor, qvel: Tensor, ctrl: Tensor) -> tuple[Tensor, Tensor]:
             data = self._mjx.step(self._model, blank.replace(qpos=qpos, qvel=qvel, ctrl=ctrl))

@@ -1,6 +1,7 @@
 """Compiling with the options that suit the network and the device."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +14,8 @@ T = TypeVar("T")
 
 # XLA's newer CPU library takes two to three times as long over a convolution as its older one.
 _FOR_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# Otherwise a GPU adds in no fixed order, and each compilation takes the kernels that were quickest.
+_REPEATABLE = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
 
 
 class Compiled(Generic[T]):
@@ -26,7 +29,7 @@ class Compiled(Generic[T]):
 
         def run(reals: Any, *arguments: Any) -> T:
             named = {name: reals[i] for i, name in enumerate(values) if values[name] is not None}
-            with tracing.standing_in(named):
+            with tracing.standing_in(named), jax.default_matmul_precision(precision()):
                 return function(*arguments)
 
         self._run = jax.jit(run, compiler_options=options or None)
@@ -50,10 +53,27 @@ def jit(
 
 def options(*, convolves: bool, wide_vectors: bool = False) -> dict[str, Any]:
     """Without `wide_vectors`, XLA leaves half of each AVX-512 register empty."""
-    if not on_cpu():
-        return {}
+    if not on_cpu():  # XLA reads its flags once, and the user's code may have started it.
+        return {n: v for n, v in _REPEATABLE.items() if _flag(n) in repeatable_flags().split()}
     chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if wide_vectors else {}
     return chosen | (_FOR_CONVOLUTIONS if convolves and _knows_the_option() else {})
+
+
+def repeatable_flags() -> str:
+    """The user's XLA_FLAGS, and those of ours that they do not name."""
+    users = os.environ.get("XLA_FLAGS", "")
+    if users.strip()[:1] not in ("", "-"):  # It names a file of flags.
+        return users
+    return " ".join([users, *(_flag(name) for name in _REPEATABLE if name not in users)]).strip()
+
+
+def _flag(name: str) -> str:
+    return f"--{name}={_REPEATABLE[name]}".lower()
+
+
+def precision() -> Any:
+    """A GPU's default, TF32, has 10 bits: too few for physics, curvature, and acting in NumPy."""
+    return jax.config.values["jax_default_matmul_precision"] or (None if on_cpu() else "highest")
 
 
 def on_cpu() -> bool:

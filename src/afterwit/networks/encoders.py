@@ -1,10 +1,12 @@
 """Convolutional and recurrent encoders. All but `keypoints` are those of OpenAI Baselines."""
 
+from typing import Any
+
 import numpy as np
 
 from afterwit.core.steps import Array, Inputs
 from afterwit.core.tracing import traced
-from afterwit.maths.lazy import jax
+from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Layers, Orthogonal, Xavier
@@ -126,12 +128,34 @@ def _impala_stage(
     def conv(part: str, x: Tensor, mixing: Array | None = None) -> Tensor:
         return layers.conv(f"{name}_{part}", x, (channels, 3, 1), "SAME", Xavier(), mixing)
 
-    x = jax.lax.reduce_window(
-        conv("in", x, mixing), -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME"
-    )
+    x = max_pool(conv("in", x, mixing))
     for block in ("first", "second"):
         x = x + conv(f"{block}_b", jax.nn.relu(conv(f"{block}_a", jax.nn.relu(x))))
     return x
+
+
+def max_pool(images: Tensor) -> Tensor:
+    """Over 3 x 3 pixels, at every other one. XLA's own gradient has no repeatable GPU kernel."""
+    window, strides = (1, 3, 3, 1), (1, 2, 2, 1)
+    padding = jax.lax.padtype_to_pads(images.shape, window, strides, "SAME")
+
+    @jax.custom_jvp
+    def pool(x: Tensor) -> Tensor:
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, strides, padding)
+
+    @pool.defjvp
+    def of_the_first_largest(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
+        largest, x = pool(*primals), jnp.pad(primals[0], padding, constant_values=-np.inf)
+        tangent, chosen = jnp.pad(tangents[0], padding), jnp.zeros_like(largest)
+        for row, column in reversed([*np.ndindex(3, 3)]):
+            ends = len(x), x.shape[1] - 2 + row, x.shape[2] - 2 + column, x.shape[3]
+            value, own = (
+                jax.lax.slice(v, (0, row, column, 0), ends, strides) for v in (x, tangent)
+            )
+            chosen = jnp.where(value == largest, own, chosen)
+        return largest, chosen
+
+    return pool(images)
 
 
 def encode(

@@ -85,8 +85,9 @@ def _run_here(waiting: list[Job], cores: Sequence[int]) -> Generator[tuple[Job, 
             while (waiting or running) and not stop.is_set():
                 for place in range(places):
                     if waiting and place not in running:
-                        own = place, cores[place::places], Path(scratch, str(place))
-                        running[place] = _Process(waiting.pop(0), *own)
+                        own = cores[place::places], Path(scratch, str(place))
+                        turn = {runtime.PLACE: str(place)} if places > 1 else {}
+                        running[place] = _Process(waiting.pop(0), *own, turn)
                 time.sleep(0.05)
                 for place, process in list(running.items()):
                     has_ended = process.poll() is not None
@@ -142,8 +143,8 @@ def perform(call: bytes, specs: Sequence[bytes]) -> Any:
 
 
 class _Process(subprocess.Popen[bytes]):
-    def __init__(self, job: Job, place: int, cores: Sequence[int], scratch: Path) -> None:
-        packed, variables = pack(job), {**os.environ, runtime.PLACE: str(place)}
+    def __init__(self, job: Job, cores: Sequence[int], scratch: Path, turn: dict[str, str]) -> None:
+        packed, variables = pack(job), os.environ | turn
         self.job, self._result, log = job, scratch, job.log or scratch.with_suffix(".log")
         with log.open("ab") as said, scratch.open("wb") as result, contextlib.ExitStack() as stack:
             self.said = log.open(encoding="utf-8", errors="replace")

@@ -215,8 +215,8 @@ def _as_one_program(works: list[Work], device: str, tell: Tell) -> None:
                 failures.append(error)
                 stop.set()  # The others save and stop.
 
-    with runtime.keeping_the_device(), runtime.one_blas_thread():
-        runtime.start_jax(cores.for_learning(), device)
+    with runtime.on_device(device), runtime.one_blas_thread():
+        runtime.start_jax(cores.for_learning())
         with interrupts.stop_requests() as stop, ThreadPoolExecutor(len(works)) as pool:
             for done in [pool.submit(contextvars.copy_context().run, member, w) for w in works]:
                 done.result()

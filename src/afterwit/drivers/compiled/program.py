@@ -1,6 +1,7 @@
 """Compiling a cycle for the machine's devices, and running it for one seed or for several."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,8 +11,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from afterwit.core.errors import InputError, describe
+from afterwit.core.memory import require_memory
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
+from afterwit.networks.runtime import devices as devices
 
 Shard = Callable[[Any, int], Any]  # Shares an axis of a tree out over the devices.
 
@@ -34,10 +37,9 @@ class Cycle(Protocol):
         """The next state and storage, and a report for the host."""
 
 
-def devices() -> list[Any]:
-    """All that are of the run's kind."""
-    chosen = jax.config.values["jax_default_device"]
-    return list(jax.local_devices(backend=getattr(chosen, "platform", chosen)))
+def memory_of(device: Any) -> int | None:
+    """The bytes that JAX may take, or None if the device uses the host's."""
+    return (device.memory_stats() or {}).get("bytes_limit")
 
 
 class Program:
@@ -45,6 +47,7 @@ class Program:
         """The devices share out the envs and batches, or else the `seeds` that run as one batch."""
         self._cycle, self.seeds, self._mesh = cycle, seeds, Mesh(np.array(devices()), ("devices",))
         self._compiled: Any = None
+        self._storages: Any = None  # Those of all the seeds, stacked.
 
     def prepare(self, state: Any, storage: Any, plan: Plan) -> None:
         """Ahead of time, so that no new shape or type recompiles unnoticed."""
@@ -67,7 +70,8 @@ class Program:
         self._place = place
         # The options for convolutions also suit the small products of an on-policy update.
         options = compiling.options(convolves=not jax.tree.leaves(storage), wide_vectors=True)
-        self._compiled = lowered.compile(options)
+        self._require_room(compiled := lowered.compile(options))
+        self._compiled = compiled
 
     def run(self, state: Any, storage: Any, plans: Sequence[Plan]) -> tuple[Any, Any, list[Any]]:
         """Queues all the cycles, and then waits once, for their reports."""
@@ -79,14 +83,35 @@ class Program:
         return state, storage, jax.device_get(reports)
 
     def run_seeds(self, runs: Sequence[Any], plans: Sequence[Plan]) -> list[Any]:
-        """For each (state, storage), what `run` would give. Copies stand in for ended seeds."""
+        """For each (state, storage), what `run` would give, but with a row's number as storage.
+
+        The storages are stacked once, on the host, and from then on are updated where they lie.
+        Copies of a state stand in for ended seeds.
+        """
         assert self.seeds
-        state, storage = _stacked([*runs, *[runs[0]] * (self.seeds - len(runs))])
-        *stacked, reports = self.run(state, storage, plans)
-        return [
-            (*own, jax.tree.map(lambda values, seed=seed: values[seed], reports))
-            for seed, own in enumerate(_unstacked(stacked)[: len(runs)])
-        ]
+        is_first = self._storages is None
+        states = {n if is_first else row: state for n, (state, row) in enumerate(runs)}
+        state = _stacked([states.get(row, runs[0][0]) for row in range(self.seeds)])
+        if is_first:
+            storages = [storage for _, storage in runs]
+            self.prepare(state, jax.eval_shape(_stacked, storages), plans[0])
+            self._storages = jax.tree.map(lambda *each: np.stack(each), *storages)
+        state, self._storages, reports = self.run(state, self._storages, plans)
+        after = _unstacked(state)
+        return [(after[n], n, jax.tree.map(operator.itemgetter(n), reports)) for n in states]
+
+    def _require_room(self, compiled: Any) -> None:
+        if not (use := compiled.memory_analysis()):
+            return
+        needed = use.argument_size_in_bytes + use.temp_size_in_bytes
+        needed += use.output_size_in_bytes - use.alias_size_in_bytes  # On each device.
+        if not (limit := memory_of(device := self._mesh.devices[0])):
+            require_memory("The compiled run", needed * self._mesh.size)
+        elif needed > limit:
+            raise InputError(
+                f"The run needs {needed / 1e9:.1f} GB on {device}, which has {limit / 1e9:.1f} GB; "
+                "lower buffer_size, num_envs or the number of seeds."
+            )
 
     def _shard(self, tree: Any, axis: int) -> Any:
         def shard(values: Tensor) -> Tensor:
