@@ -7,7 +7,7 @@ import numpy as np
 
 from afterwit.algorithms import dqn
 from afterwit.algorithms.learner import ExtraLoss, Metrics
-from afterwit.core.rules import DEMOS, off, on
+from afterwit.core.rules import DEMOS, Need, off, on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch
 from afterwit.maths.lazy import jax, jnp
@@ -16,9 +16,10 @@ from afterwit.networks.layers import Weights
 
 _MARGIN = 0.8  # By which a demonstrated action should lead (Hester et al., arXiv 1704.03732).
 
+_SHOWN = Need(lambda _, run: run["demos"] or run["is_robot"], DEMOS.otherwise)  # Or takeovers.
 _FILTERING = (
     off("has_discrete_actions", "dqn clones by a margin"),
-    DEMOS,
+    _SHOWN,
     on("cloning_weight"),
 )
 
@@ -29,13 +30,13 @@ class ImitationSettings:
 
     demo_share: float = setting(
         0.25,
-        "Share of each batch that is drawn from the demonstrations.",
+        "Share of each batch that is drawn from demonstrations and takeovers.",
         above=0,
         below=1,
-        needs=[DEMOS],
+        needs=[_SHOWN],
     )
     cloning_weight: float = setting(
-        10.0, "Weight of the behaviour-cloning loss on demonstrated steps.", least=0, needs=[DEMOS]
+        10.0, "Weight of the behaviour-cloning loss on demonstrated steps.", least=0, needs=[_SHOWN]
     )
     q_filter: bool = setting(
         True, "Clone no action that the critic finds worse than the policy's.", needs=_FILTERING
@@ -60,7 +61,8 @@ class Cloning(ExtraLoss):
     def of_policy(
         self, learner: Any, weights: Weights, batch: Batch, state: Any = None, context: Any = None
     ) -> tuple[Tensor, Metrics]:
-        assert batch.demonstrated is not None
+        if batch.demonstrated is None:  # No person has taken over yet.
+            return 0, {}
         own, counts = learner.traced(ImitationSettings), batch.demonstrated
         if state is None:
             action = learner.network.distribution.mode(learner.network(weights, batch.observation))
@@ -84,6 +86,8 @@ class MarginCloning(ExtraLoss):
     def of_policy(
         self, learner: Any, weights: Weights, batch: Batch, state: Any = None, context: Any = None
     ) -> tuple[Tensor, Metrics]:
+        if batch.demonstrated is None:
+            return 0, {}
         q = learner.network(weights, batch.observation)
         cloning = (shortfall(q, batch.action[:, 0]) * batch.demonstrated).mean()
         return learner.traced(ImitationSettings).cloning_weight * cloning, {"cloning_loss": cloning}

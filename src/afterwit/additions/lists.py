@@ -21,28 +21,51 @@ from afterwit.additions import (
     routes,
 )
 from afterwit.additions.features import FeatureSettings
+from afterwit.additions.sensor_noise import SensorNoise
 from afterwit.algorithms.ddpg import DDPG, PlainQ
 from afterwit.algorithms.her import Hindsight, HindsightSettings, Strategy
 from afterwit.algorithms.learner import Learner
 from afterwit.core import code
-from afterwit.core.settings import Settings
+from afterwit.core.settings import Settings, names
 from afterwit.core.spaces import Spaces
 from afterwit.goals.outcomes import Outcomes
 from afterwit.networks import heads
+from afterwit.networks.chunks import USUAL_LENGTH
 from afterwit.networks.inputs import Preprocessor
+from afterwit.replay import actions
 from afterwit.replay.sampler import ReplaySettings, Sampler
+
+# A demonstrated action suits only goals that its episode went on to reach.
+_NOT_FOR_DEMOS = (
+    *names(goal_choice.GoalMixSettings),
+    *("movement_share", "movement_bonus", "novelty_bonus", "approach_bonus", "carry_bonus"),
+)
 
 
 def sampler(
-    settings: Settings, inputs: Preprocessor, outcomes: Outcomes, hides_goals: bool = False
+    settings: Settings,
+    inputs: Preprocessor,
+    outcomes: Outcomes,
+    hides_goals: bool = False,
+    *,
+    for_demos: bool = False,
 ) -> Sampler:
     """`outcomes` has no goals if nothing is relabelled or shaped."""
+    has_an_object = settings.is_on("movement_share")
+    if for_demos:
+        settings = settings.switched_off(*filter(settings.is_on, _NOT_FOR_DEMOS))
     value, own, task = settings.values().get, settings[HindsightSettings], outcomes.goals
     replay, parts = settings[ReplaySettings], settings[FeatureSettings].objects
     edits = _on(
         (value("prediction_weight"), prediction.with_state_changes),
         (hides_goals, hidden_goals.shown_at_the_start),
         (value("image_shift"), cameras.RandomShifts(value("image_shift", 0), inputs)),
+        (value("observation_noise"), SensorNoise(value("observation_noise", 0), inputs.spaces)),
+        (value("max_action_change"), actions.with_last_action),
+        (
+            value("chunk", 1) != 1,
+            functools.partial(actions.in_chunks, value("chunk") or USUAL_LENGTH),
+        ),
     )
     if task is None:
         return Sampler(replay, outcomes, edits=edits)
@@ -55,7 +78,7 @@ def sampler(
     tip = approach.Approach(record(approach.ApproachSettings), settings[FeatureSettings])
     moves = movement.Movement(record(movement.MovementSettings), bool(value("carry_bonus")))
     way = routes.Routes if value("plan_routes") else progress.Progress
-    ahead = way(value("progress_bonus", 0), is_signed=bool(value("movement_share")))
+    ahead = way(value("progress_bonus", 0), is_signed=has_an_object)
     is_own, is_logged = code.is_function(own.hindsight), value("random_goal_share") is not None
     is_discounted = is_logged and own.hindsight == "future"
 
@@ -101,10 +124,7 @@ def for_a_learner(learner: Learner, settings: Settings, spaces: Spaces) -> dict[
     """What `Learner.bind` takes. Those that reach into the critics need a subclass of DDPG."""
     value, has_critics = settings.values().get, isinstance(learner, DDPG)
     own: Any = settings.get
-    clones, is_continuous = (
-        value("demos") and value("cloning_weight"),
-        learner.head in heads.BOUNDED,
-    )
+    clones, is_continuous = value("cloning_weight"), learner.head in heads.BOUNDED
     predicts = has_critics and value("prediction_weight") and spaces.state
     extra_losses = _on(
         (value("goal_estimate") and not learner.on_policy, goal_estimate.GoalEstimate()),

@@ -97,7 +97,7 @@ def sized(
     changes = {n: v for n, v in choices.items() if n in is_open and v != values[n]}
 
     angles = [str(index) for index, period in enumerate(found.periods) if period]
-    measured = f"In {found.steps:,} random steps, which are not learned from, {finding}"
+    measured = f"In {found.steps:,} random steps, {finding}"
     measured += f" These numbers of a goal wrap around: {', '.join(angles)}." if angles else ""
     for first in values["goal_quaternions"] or ():
         measured += f" A quaternion starts at number {first} of a goal."

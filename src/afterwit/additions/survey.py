@@ -38,9 +38,12 @@ class Survey:
     objects: Objects = dataclasses.field(default_factory=Objects)
 
 
-def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
+def play(env: AnyEnv, is_instance: bool) -> trial.Trial:
+    return trial.play(env, _SEED, *(_PLAY_OF_AN_INSTANCE if is_instance else _PLAY))
+
+
+def survey(played: trial.Trial, goals: Goals) -> Survey:
     assert goals.tolerance is not None
-    played = trial.play(env, _SEED, *(_PLAY_OF_AN_INSTANCE if is_instance else _PLAY))
     episodes, periods = played.episodes, _periods(goals)
     geometry = dataclasses.replace(goals.geometry, periods=periods)
 
@@ -56,6 +59,8 @@ def survey(env: AnyEnv, goals: Goals, is_instance: bool) -> Survey:
 
     starts = Steps.join([episode.at(slice(1)) for episode in episodes], np.concatenate).observation
     ways, paces = apart(starts.achieved_goal, starts.desired_goal), moves(played.steps)
+    if getattr(played.env, "limit", None):  # As if its actions had spanned their range.
+        paces = paces / (3**0.5 * played.steps.action.std(axis=0).mean())
     distance, speed = float(_norm(ways).mean()), float(_norm(paces).mean())
     repeated = find_repeats(played.steps)
     if _is_steered([path(episode) for episode in episodes if len(episode.reward) > 2]):

@@ -1,4 +1,7 @@
-"""Behaviour cloning (Pomerleau, 1991): supervised learning of the demonstrated actions."""
+"""Behaviour cloning (Pomerleau, 1991): supervised learning of the demonstrated actions.
+
+Continuous ones are cloned in chunks (Zhao et al., arXiv 2304.13705); see networks/chunks.py.
+"""
 
 import dataclasses
 import functools
@@ -9,12 +12,12 @@ import numpy as np
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import OnPolicyLearner, State
-from afterwit.core.rules import on
+from afterwit.core.rules import equal, on
 from afterwit.core.settings import setting
-from afterwit.core.steps import Rollout
+from afterwit.core.steps import Inputs, Rollout
 from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
-from afterwit.networks.layers import Weights
+from afterwit.networks.layers import Layers, Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +34,7 @@ class BCSettings:
         20,
         "Stop after this many validations with no gain. With 0 it never stops early.",
         least=0,
-        needs=[on("validation_share")],
+        needs=[on("validation_share"), equal("chunk", 1)],
         main=True,
     )
 
@@ -43,6 +46,9 @@ class BC(OnPolicyLearner):
     loops_in_python, carries_rnn_state = True, False
 
     def update(self, state: State, batch: Rollout, context: Context) -> tuple[State, Metrics]:
+        if chunks := self.network.chunks:
+            draws = context.rng.standard_normal((*batch.reward.shape, chunks.draws), "f")
+            batch = batch._replace(behaviour=draws)
         indices = np.arange(batch.reward.size, dtype="i4").reshape(batch.reward.shape)
         steps = jax.tree.map(lambda v: v.reshape(1, indices.size, *v.shape[2:]), batch)
         state, reports = self.epoch(state, steps, indices, context.learning_rate)
@@ -58,12 +64,24 @@ class BC(OnPolicyLearner):
 
     def loss(self, weights: Weights, batch: Rollout) -> tuple[Tensor, Metrics]:
         policy, distribution = self.outputs(weights, batch).policy, self.network.distribution
+        action = batch.action[..., : self.network.spaces.action_width]
         if self.network.spaces.discrete_actions:
-            errors = -distribution.log_probability(policy, batch.action)
+            errors = -distribution.log_probability(policy, action)
         else:  # The likelihood would shrink the deviation that later learning explores by.
-            errors = ((distribution.mode(policy) - batch.action) ** 2).mean(-1)
-        return batch.mean(errors), {"cloning_loss": batch.mean(errors)}
+            errors = ((distribution.mode(policy) - action) ** 2).mean(-1)
+        losses = {"cloning_loss": batch.mean(errors)}
+        if (chunks := self.network.chunks) and batch.behaviour.size:
+            given = self.features(weights, batch), batch.action[0], batch.behaviour[0]
+            losses["flow_loss"] = chunks.errors(Layers(weights, {}), *given).mean()
+        return sum(losses.values()), losses
+
+    def features(self, weights: Weights, batch: Rollout) -> Tensor:
+        return self.network.features(weights, Inputs._make(part[0] for part in batch.inputs))
 
     @compiled
-    def validate(self, weights: Weights, batch: Rollout) -> Tensor:
-        return self.loss(weights, batch)[0]
+    def validate(self, weights: Weights, batch: Rollout) -> tuple[Tensor, Tensor]:
+        """The loss of single actions, and by how much each number misses its chunk's mean."""
+        misses, chunks = batch.action[0], self.network.chunks
+        if chunks:
+            misses -= chunks.mean(Layers(weights, {}), self.features(weights, batch))
+        return self.loss(weights, batch)[0], misses

@@ -168,6 +168,7 @@ class DDPG(Learner):
             action = (action + noise.clip(-own.target_noise_clip, own.target_noise_clip)).clip(
                 -1, 1
             )
+        action = self.reachable(action, batch)
         outputs = self.critic_outputs(state.target_critics, batch.next_observation, action)
         targets = batch.reward + batch.discount * self.q(outputs, state, context).min(0)
         return (

@@ -13,6 +13,7 @@ from afterwit.core import code, tracing
 from afterwit.core.rules import Need, on
 from afterwit.core.settings import Settings, setting
 from afterwit.core.spaces import Spaces
+from afterwit.core.spaces.limits import ActionLimit
 from afterwit.core.steps import Batch, Rollout, ValueScale
 from afterwit.maths.allreduce import AllReduce
 from afterwit.maths.lazy import jax, optax
@@ -217,6 +218,21 @@ class Learner(abc.ABC):
             more, its_metrics = extra.of_policy(self, weights, batch, *asked)
             loss, metrics = loss + more, metrics | its_metrics
         return loss, metrics
+
+    def reachable(self, action: Tensor, batch: Batch) -> Tensor:
+        """Actions at `next_observation`, within the run's max_action_change of the last ones.
+
+        Q already knows the last action as its own, so no network needs it as an input.
+
+        Args:
+            action: What the policy would do there, from -1 to 1.
+            batch: The transitions.
+        """
+        spaces = self.network.spaces
+        if batch.last_action is None or not (own := ActionLimit.of(self.settings.values(), spaces)):
+            return action
+        unit = np.subtract(spaces.action_high, spaces.action_low).clip(min=1e-30) / 2
+        return ActionLimit(own.change / unit, own.rest)(action, batch.last_action)
 
     def traced(self, record: type[T]) -> T:
         """For arithmetic: in compiled code its real values are arguments, not constants.

@@ -49,6 +49,7 @@ from afterwit.envs.games import GameSettings
 from afterwit.envs.masks import MaskSettings
 from afterwit.goals.task import GoalSettings
 from afterwit.networks import heads
+from afterwit.networks.chunks import ChunkSettings
 from afterwit.networks.inputs import InputSettings
 from afterwit.networks.settings import NetworkSettings
 from afterwit.replay.priorities import PrioritySettings
@@ -67,6 +68,7 @@ _REPLAY = (
     GoalSettings,
     GoalMixSettings,
     ImitationSettings,
+    PretrainingSettings,
     BonusSettings,
 )
 _ROLLOUTS = (
@@ -157,7 +159,7 @@ def describe(learner: Learner, *more: type) -> Algorithm:
     return Algorithm(learner, records, frozenset({"critic_norm"}), _DISCRETE_DEFAULTS)
 
 
-_BC = describe(BC(), DataSettings, HindsightSettings)
+_BC = describe(BC(), ChunkSettings, DataSettings, HindsightSettings)
 _IQL = Algorithm(
     IQL(),
     (

@@ -22,9 +22,12 @@ def implied(learner: Learner, chosen: Mapping[str, Any], source: EnvSource) -> d
         values["overlap"] = False  # Its code may not bear a second thread.
         if not chosen.get("until_success") and type(learner) is not BC:
             values["eval_episodes"] = 0  # A test would cut short the episodes of all its envs.
-    elif source.is_instance and not learner.on_policy:
-        # It learns between episodes, so nothing delays a robot's next action.
-        values |= {"num_envs": 1, "cycle_length": LONGEST_PIECE, "overlap": False}
+    elif (source.is_instance or chosen.get("control_rate")) and not learner.on_policy:
+        # Unless it is in real time, it learns between episodes, and so delays no action.
+        overlap = bool(chosen.get("control_rate"))
+        values |= {"num_envs": 1, "cycle_length": LONGEST_PIECE, "overlap": overlap}
+    if chosen.get("demos") and not learner.on_policy:
+        values["learning_starts"] = 0
     if code.is_function(chosen.get("hindsight")):
         values |= dict.fromkeys(names(GoalMixSettings), 0)
     if _is_on(chosen.get("normalise_returns")):

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from afterwit.core.errors import InputError
-from afterwit.core.rules import off, on
+from afterwit.core.rules import CONTINUOUS, off, on
 from afterwit.core.settings import setting
 from afterwit.envs.view import MOST_REPEATS
 from afterwit.logs.progress import Format, require_column_name
@@ -48,6 +48,41 @@ class RunSettings:
         most=MOST_REPEATS,
         fixed=True,
         before=1,
+    )
+    control_rate: float | None = setting(
+        None,
+        "Env steps a second, for a robot on the wall clock. It then never waits for learning, so "
+        "results depend on timing.",
+        above=0,
+        most=10_000,
+        on_host=True,
+    )
+    max_action_change: float | tuple[float, ...] | None = setting(
+        None,
+        "Most that an action may differ from the last, in its own units, for all its numbers or "
+        "for each; 0 is no limit. Auto is a quarter of the range on an env instance, or what the "
+        "demonstrations need.",
+        least=0,
+        needs=[CONTINUOUS],
+        fixed="switch",
+        before=0,
+        on_host=True,
+    )
+    rest_action: tuple[float, ...] = setting(
+        (),
+        "The action that an episode's first may differ from by max_action_change; by default the "
+        "demonstrations' first, or else 0.",
+        needs=[on("max_action_change")],
+        has_off=False,
+    )
+    action_delay: int = setting(
+        0, "Env steps by which actions arrive late in training.", least=0, most=1000, on_host=True
+    )
+    observation_noise: float = setting(
+        0.0,
+        "Standard deviation of the noise on observed numbers in training, in their own units.",
+        least=0,
+        on_host=True,
     )
     max_seconds: float | None = setting(
         None, "Stop after this many seconds of training. Schedules still follow the steps.", above=0

@@ -16,6 +16,9 @@ SUCCESS_KEYS = ("is_success", "success")  # Of an info. The mazes use the second
 NORMALISED_REWARD = "normalised_reward"  # What wrappers pay the learner, in place of the reward.
 ELAPSED = "elapsed_env_steps"  # In the episode so far, where an action lasts for several.
 SUCCEEDED = "succeeded_amid_an_action"  # Only there once that has happened in the episode.
+LIMITED = "limited_action"  # What was executed, where max_action_change held an action back.
+STOPPED = "stopped_by_an_exception"  # The step did not happen, and those before it hold.
+RERECORD = "rerecord_episode"  # The operator asks for the episode to be discarded.
 # HIL-SERL gives the first only during a takeover. gym-hil always gives the last two.
 TAKEOVER_KEYS = ("intervene_action", "is_intervention", "teleop_action")
 _TEXT_VALUE = re.compile(r'"(?<!"dtype")(: "|\])')  # In JSON: after a key, or last in a list.

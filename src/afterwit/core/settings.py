@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import numbers
+import operator
 import os
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -209,8 +211,9 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
     if type(None) in options:
         words = {"none", "auto"} - set(typing.get_args(options[0]))  # Unless it is a choice.
         absent = value is None or str(value).lower() in words
-        return None if absent else _convert(name, options[0], value)
-    if kind == int | tuple[int, ...]:
+        rest = functools.reduce(operator.or_, options[:-1])
+        return None if absent else _convert(name, rest, value)
+    if kind in (int | tuple[int, ...], float | tuple[float, ...]):
         is_list = isinstance(value, list | tuple) or bool(set(str(value).strip()) & set(", ["))
         return _convert(name, options[is_list], value)
     if typing.get_origin(kind) is Literal:

@@ -87,6 +87,7 @@ class Batch(NamedTuple):
         state_change: The change over the first step, if the critic predicts it.
         weight: The importance weights of prioritised replay, if that is on.
         demonstrated: 1 on rows from demonstrations and 0 on others, if there are any.
+        last_action: The action of the last step, if the next may change only so much from it.
     """
 
     observation: Any
@@ -97,6 +98,7 @@ class Batch(NamedTuple):
     state_change: Array | None = None
     weight: Array | None = None
     demonstrated: Array | None = None
+    last_action: Array | None = None
 
     @property
     def size(self) -> Any:
@@ -159,7 +161,7 @@ class Episode(NamedTuple):
     any_success: bool = False  # On any step.
     terminated: bool = False  # The env ended it, and not a time limit.
     info: Mapping[str, Any] = {}  # Of the last step.
-    assisted: bool = False  # A person took over on some step.
+    assisted: float = 0  # The share of its steps on which a person took over.
     broken: bool = False  # The simulation blew up. Only tests keep such an episode.
     cut: bool = False  # It was given up, as the env seemed never to end it.
 

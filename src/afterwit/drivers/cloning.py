@@ -21,6 +21,7 @@ from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.driver import Cycle, Done, Driver, initial_state, require_finite
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks.actor import Actor
+from afterwit.networks.chunks import ChunkSettings
 from afterwit.ranks.group import Group
 
 _UPDATES_PER_CYCLE = 50
@@ -49,6 +50,7 @@ class Examples:
         self.lengths = [len(episode.reward) for episode in demonstrations.episodes]
         self.inputs, self._action = actor.features(steps.observation), steps.action
         self._firsts = np.repeat(np.cumsum([0, *self.lengths[:-1]]), self.lengths)
+        self._lasts = np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 
     def __len__(self) -> int:
         return len(self._action)
@@ -58,7 +60,9 @@ class Examples:
         back = np.arange(1 - actor.network.preprocessor.frames, 1)
         frames = np.maximum(rows[..., None] + back, self._firsts[rows][..., None])
         stacked = Inputs._make(part[frames].reshape(*rows.shape, -1) for part in self.inputs)
-        return as_rollout(actor.normalise(stacked), self._action[rows], actor)
+        ahead = np.arange(actor.network.chunks.length if actor.network.chunks else 1)
+        action = self._action[np.minimum(rows[..., None] + ahead, self._lasts[rows][..., None])]
+        return as_rollout(actor.normalise(stacked), action.reshape(*rows.shape, -1), actor)
 
 
 def as_rollout(inputs: Inputs, action: Array, actor: Actor) -> Rollout:
@@ -86,7 +90,14 @@ def pretrained(
     return dataclasses.replace(actor, weights=state.weights)
 
 
-@saved_as(state="learner", _best="best", _moments="inputs", _lowest="lowest_loss", _waited="waited")
+@saved_as(
+    state="learner",
+    _best="best",
+    _moments="inputs",
+    _lowest="lowest_loss",
+    _waited="waited",
+    _executed="executed",
+)
 class CloningDriver(Driver):
     """It takes no steps in the env. Its "envs" are the rows of a batch, and its steps samples."""
 
@@ -101,6 +112,7 @@ class CloningDriver(Driver):
         self._learner, self._own = learner, learner.settings[BCSettings]
         self._seed, self._group, self.demonstrations = seed, group, demonstrations
         self.num_envs, self.cycle_length = self._own.batch_size, _UPDATES_PER_CYCLE
+        self._executed = learner.network.chunks and learner.network.chunks.length
         network, rng = learner.network, seeds.generator(seed, seeds.Use.WEIGHTS)
         actor = Actor(network, network.preprocessor.initial_moments(), network.init(rng))
         seen = self._prepare(actor, seeds.generator(seed, seeds.Use.PROBE))
@@ -125,19 +137,28 @@ class CloningDriver(Driver):
             rows[:, self._group.rank :: self._group.size], self.test_actor()
         )
         rate = self._learner.settings[OptimiserSettings].rate(progress)
-        state, report = self._learner.update(self.state, batches, Context(progress, rate, cycle, 0))
+        state, report = self._learner.update(
+            self.state, batches, Context(progress, rate, cycle, 0, rng=rng)
+        )
         metrics = {name: float(value) for name, value in report.items()}
         if len(self._validation):
             metrics["validation_loss"] = self._validate(state.weights)
         require_finite(metrics, state.weights)
         self.state, self._waited = state, self._waited + 1
-        if (loss := metrics.get("validation_loss", -math.inf)) <= self._lowest:
+        # A flow goes on gaining long after its held-out loss has stopped falling.
+        if (loss := metrics.get("validation_loss", -math.inf)) <= self._lowest or self._executed:
             self._best, self._lowest, self._waited = state.weights, loss, 0
         return metrics
 
     def test_actor(self) -> Actor:
-        """The one with the lowest validation loss."""
-        return Actor(self._learner.network, self._moments, self._best)
+        """The one with the lowest validation loss, or with chunks the latest."""
+        network = self._learner.network
+        if network.chunks and self._executed:
+            chunks = dataclasses.replace(network.chunks, executed=self._executed)
+            network = (
+                network if chunks == network.chunks else dataclasses.replace(network, chunks=chunks)
+            )
+        return Actor(network, self._moments, self._best)
 
     def start_from(self, actor: Actor, extras: dict[str, Any] | None) -> None:
         self._moments, self._best = actor.moments, actor.weights
@@ -161,11 +182,15 @@ class CloningDriver(Driver):
 
     def _validate(self, weights: Any) -> float:
         """In parts of one size, so that memory is bounded and one compilation serves."""
-        count, total = len(self._validation), 0.0
+        count, total, misses = len(self._validation), 0.0, list[Array]()
         size = min(count, 256 if self._learner.network.preprocessor.may_convolve else 4096)
         for first in range(0, count, size):
             places = np.arange(first, first + size)[None]
             batch = self._examples.batches(self._validation[places % count], self.test_actor())
             batch = batch._replace(weight=(places < count).astype("f4"))
-            total += float(self._learner.validate(weights, batch)) * float(batch.weight.sum())
+            loss, own = self._learner.validate(weights, batch)
+            total, misses = total + float(loss) * float(batch.weight.sum()), [*misses, own]
+        chunks = self._learner.network.chunks
+        if chunks and self._learner.settings[ChunkSettings].chunk is None:
+            self._executed = chunks.worth_executing(np.concatenate(misses)[:count])
         return self._group.gather(total / count)[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from afterwit.additions.sensor_noise import SensorNoise
 from afterwit.core import infos, interrupts, seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import setting
@@ -16,9 +17,11 @@ from afterwit.envs.fail_fast import FailFast
 from afterwit.envs.vectors.observation_moments import TrainingMoments
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import Vector
+from afterwit.networks.actor import Actor
 from afterwit.ranks.group import ALONE, Group
 
 MOST_BLOW_UPS_IN_A_ROW = 100
+LONGEST_ENDLESS_TEST = 10_000  # Steps of an episode, once the env has shown that it ends none.
 # From observations, and which of them start an episode, to flat actions.
 Explorer = Callable[[Observation, Array], Array]
 
@@ -45,6 +48,19 @@ class SignalSettings:
 
     def rewarded(self, steps: Steps) -> Steps:
         return steps._replace(reward=np.sign(steps.reward)) if self.clip_rewards else steps
+
+
+class RobotTest:
+    """A test that a robot plays as it does training episodes, so that it is learned from."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor, self._memory = actor, actor.blank_memory(1)
+        self.episodes: list[Episode] = []
+
+    def explore(self, observation: Observation, episode_start: Array) -> Array:
+        memory = self._memory._replace(episode_start=episode_start)
+        action, self._memory = self._actor.choose(observation, memory, None)
+        return action
 
 
 def _lost(before: Array, lives: Array) -> Array:
@@ -86,6 +102,9 @@ class Collector:
         self.started = 0  # Episodes begun so far; each is seeded by its number.
         self.dropped = 0
         self.pays_own = False  # The learner gets the env's own rewards, whatever wrappers pay.
+        self.stores_limited = True  # An on-policy learner needs its own samples instead.
+        self.noise: SensorNoise | None = None
+        self.test: RobotTest | None = None  # That the episode under way is of.
         self.pending = PendingSteps()  # Saved; `collect` goes on from it if it is handed in.
         self._blow_ups_in_a_row = 0
         self._is_under_way = False
@@ -96,7 +115,15 @@ class Collector:
         self._ended = np.ones(vector.size, dtype=bool)
         self._rewards, self._lives = np.zeros((2, vector.size))
         self._lengths = np.zeros(vector.size, dtype=int)
-        self._succeeded, self._assisted, self._lost, self._broken = np.zeros((4, vector.size), bool)
+        self._succeeded, self._lost, self._broken = np.zeros((3, vector.size), bool)
+        self._assisted = np.zeros(vector.size, dtype=int)
+
+    @property
+    def is_between_episodes(self) -> bool:
+        return bool(self._ended.all())
+
+    def is_endless(self) -> Array:
+        return (self._lengths >= LONGEST_ENDLESS_TEST) & (self.vector.time_limit is None)
 
     def collect(
         self,
@@ -118,37 +145,46 @@ class Collector:
             interrupts.check()
             episode_start = self._ended | self._lost
             observation = self._restart(self._ended)
-            action = explore(observation, episode_start)
+            action = explore(self._as_sensed(observation), episode_start)
             outcome = self.vector.step(everyone, self.vector.spaces.to_env_action(action))
-            action, is_persons = outcome.executed(action, self.vector.spaces)
+            action, is_persons = outcome.executed(action, self.vector.spaces, self.stores_limited)
+            if outcome.info.any():  # A discarded episode goes the way of one that blows up.
+                asks = [bool((info or {}).get(infos.RERECORD)) for info in outcome.info]
+                outcome = outcome._replace(broken=outcome.broken | asks)
             is_cut = outcome.truncated | (gives_up() & ~outcome.terminated)
             outcome = outcome._replace(truncated=is_cut)
             self._observation = outcome.observation
             step = Steps(observation, action, outcome.reward, self._observation, *outcome[2:])
-            rows.append(self._for_the_learner(step))
+            rows.append(self.for_the_learner(step))
             pending.episode_starts.append(episode_start)
 
             self._rewards += outcome.reward
             self._lengths += 1
             self.fail_fast.add(step, self._lengths)
             self._succeeded |= outcome.success == 1
-            self._assisted |= is_persons
+            self._assisted += is_persons
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
             for env in self._ended.nonzero()[0]:
+                if (info := outcome.info[env] or {}).get(infos.RERECORD):
+                    continue
                 if not outcome.broken[env]:
                     self._blow_ups_in_a_row = 0
-                    info = outcome.info[env] or {}
                     elapsed = info.get(infos.ELAPSED, self._lengths[env].item())
                     totals = self._rewards[env].item(), elapsed
                     self._succeeded[env] |= infos.SUCCEEDED in info
                     successes = outcome.success[env].item(), self._succeeded[env].item()
                     ending = bool(outcome.terminated[env]), info
-                    episode = Episode(*totals, *successes, *ending, self._assisted[env].item())
+                    assisted = (self._assisted[env] / self._lengths[env]).item()
+                    episode = Episode(*totals, *successes, *ending, assisted)
                     episodes.append(episode.as_the_policys())
-                elif not self.vector.resets_late:
+                    continue
+                if self.test:  # There it is a failure.
+                    episodes.append(Episode(0.0, self._lengths[env].item(), np.nan, broken=True))
+                if not (self.vector.resets_late or infos.STOPPED in info):
                     self._drop()
         steps = Steps.join(rows, np.array)
-        self._history.add(steps.action, self._lengths)
+        if not self.vector.borrowed:
+            self._history.add(steps.action, self._lengths)
         self._broken = steps.broken[-1]
         return steps, episodes
 
@@ -187,7 +223,13 @@ class Collector:
         self.started, self.dropped, self._blow_ups_in_a_row, is_under_way = counts.tolist()
         self._is_under_way = bool(is_under_way)
 
-    def _for_the_learner(self, step: Steps) -> Steps:
+    def _as_sensed(self, observation: Observation) -> Observation:
+        if self.test or not self.noise:
+            return observation
+        now = self._seed, self._group.rank, self.started, int(self._lengths.sum())
+        return self.noise.on(observation, np.random.default_rng(now))
+
+    def for_the_learner(self, step: Steps) -> Steps:
         if not self.pays_own and step.info.any():
             pairs = zip(step.info, step.reward, strict=True)
             paid = [(info or {}).get(infos.NORMALISED_REWARD, own) for info, own in pairs]

@@ -14,7 +14,7 @@ from afterwit.core import seeds
 from afterwit.core.errors import Error, InputError
 from afterwit.core.steps import Episode
 from afterwit.data.demonstrations import Demonstrations
-from afterwit.drivers.collection import Collector
+from afterwit.drivers.collection import Collector, RobotTest
 from afterwit.maths.lazy import jax
 from afterwit.networks.actor import Actor
 from afterwit.networks.layers import Weights
@@ -34,6 +34,7 @@ class Cycle:
     learning_rate: Callable[[float], Any]  # At a share of the budget.
     stop: Any  # Abandons work once the run must stop.
     learner_thread: Executor  # The envs stay on the caller's, as those with a window require.
+    test: RobotTest | None = None  # While it is set, the robot plays that in place of exploring.
 
     @property
     def progress(self) -> float:
@@ -41,8 +42,11 @@ class Cycle:
 
     def length(self, driver: "Driver", steps: int) -> int:
         """Of a cycle after so many steps, in actions of each env."""
-        at_once = driver.num_envs * (1 if driver.is_offline else self.settings.action_repeat)
-        return min(driver.cycle_length, math.ceil((self.settings.steps - steps) / at_once))
+        left = self.settings.steps - steps if driver.is_offline else self.actions_left(steps)
+        return min(driver.cycle_length, math.ceil(left / driver.num_envs))
+
+    def actions_left(self, steps: int) -> int:
+        return int(-((steps - self.settings.steps) // self.settings.action_repeat))
 
     def next_stop(self, done: int, budget: int) -> int:
         """Where the budget ends, or a test, a kept policy or a clip is due."""
@@ -90,6 +94,11 @@ class Driver(abc.ABC):
 
     def abandon_episodes(self) -> None:  # noqa: B027
         """The episodes under way will not go on."""
+
+    def cut_episodes(self) -> None:
+        """They will not go on, and end as if by a time limit."""
+        self.store_running_episodes()
+        self.abandon_episodes()
 
     @abc.abstractmethod
     def test_actor(self) -> Actor:

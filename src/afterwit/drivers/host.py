@@ -9,6 +9,7 @@ from afterwit.core import cores
 from afterwit.core.steps import Array, Steps
 from afterwit.drivers.collection import Explorer
 from afterwit.drivers.driver import GRACE, Cycle, Done, Driver
+from afterwit.envs.robot import then_holding
 
 _GRACE_OF_AN_INSTANCE = 0.2  # It may be a robot.
 
@@ -24,6 +25,7 @@ class HostDriver(Driver):
         learn = functools.partial(run.learning, self.learn, run.progress, grace)
         with stop.learning(grace):  # The first may clone demonstrations.
             explore = self.explorer(run.counters.cycles)
+        test = collector.test = run.test
         pending = collector.pending if vector.borrowed or collector.pending.rows else None
         # With overlap, each side waits for the other, so results never depend on their speeds.
         with cores.taking_short_turns() if self.overlap else contextlib.nullcontext():
@@ -31,13 +33,13 @@ class HostDriver(Driver):
                 vector.threads = max(1, cores.available() - cores.for_learning())
                 learning = run.learner_thread.submit(learn)
                 learning.add_done_callback(lambda _: setattr(vector, "threads", cores.available()))
-            with stop.playing(grace):
+            with stop.playing(grace), then_holding(vector):
                 steps, episodes = collector.collect(
-                    explore,
-                    run.length(self, run.counters.steps),
+                    test.explore if test else explore,
+                    self.cycle_length if test else run.length(self, run.counters.steps),
                     one_episode=self.one_episode,
                     pending=pending,
-                    gives_up=self.gives_up,
+                    gives_up=collector.is_endless if test else self.gives_up,
                 )
         if self.overlap:
             self.is_bottleneck = not learning.done()
@@ -49,7 +51,10 @@ class HostDriver(Driver):
             stop.agree()
             self.observe(steps)
             metrics = {**self.diagnose(steps), **learn()}
-        return episodes, collector.count(steps, episodes, run.settings.action_repeat), metrics
+        if test:
+            test.episodes += episodes
+        count = collector.count(steps, episodes, run.settings.action_repeat)
+        return [] if test else episodes, count, metrics
 
     @abc.abstractmethod
     def explorer(self, cycle: int) -> Explorer:

@@ -13,6 +13,7 @@ from afterwit.core.rules import COLLECTING, Need, off
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Observation, Steps, ValueScale
+from afterwit.drivers.cloning import PretrainingSettings
 from afterwit.drivers.collection import Explorer
 from afterwit.drivers.curriculum import Curriculum, Stalls
 from afterwit.drivers.driver import in_32_bits, initial_state, require_finite
@@ -52,7 +53,11 @@ class OffPolicySettings:
         0.4,
         "Gradient updates for each env step.",
         above=0,
-        needs=[COLLECTING, off("updates_per_cycle", "updates_per_cycle is set")],
+        needs=[
+            COLLECTING,
+            off("updates_per_cycle", "updates_per_cycle is set"),
+            off("control_rate", "in real time, the learner uses all the time there is"),
+        ],
         main=True,
     )
     updates_per_cycle: int | None = setting(
@@ -133,7 +138,9 @@ class OffPolicyDriver(HostDriver):
         self._compiled = CompiledUpdates(learner, per_cycle, own.moments_from)
 
     def explorer(self, cycle: int) -> Explorer:
-        self._compiled.start_compiling(self.state, self.moments, self._blank, self._context(0))
+        self._start_compiling()
+        if self.demonstrations and not (cycle or self.updates or self.is_fine_tuning):
+            self._pretrain()
         actor, rng = self.actor(self.state.weights), self._generator(seeds.Use.EXPLORATION, cycle)
         is_warming_up = self.own.learning_starts > 0 and not (self.updates or self.is_fine_tuning)
         choose = self.exploration.policy(actor, self.learner.act, rng, is_warming_up)
@@ -149,6 +156,19 @@ class OffPolicyDriver(HostDriver):
             explore = self.curriculum.steering(explore, rng, self.steps, self.updates > 0)
         return self.stalls.watching(explore) if self.stalls else explore
 
+    @property
+    def is_learning(self) -> bool:
+        return self.steps >= self.own.learning_starts
+
+    def wait_until_compiled(self) -> None:
+        """The updates, and the actor if it acts through JAX."""
+        actor = self.actor(self.state.weights)
+        actor.choose(actor.spaces.zeros(1, dtype=float), actor.blank_memory(1), None)
+        self._compiled.wait()
+
+    def in_whole_calls(self, updates: float) -> int:
+        return max(1, round(updates / self._compiled.size)) * self._compiled.size
+
     def gives_up(self) -> Array | bool:
         return self.stalls.have_stalled() if self.stalls else False
 
@@ -156,9 +176,8 @@ class OffPolicyDriver(HostDriver):
         count = sum(self.group.gather(steps.reward.size))
         preprocessor = self.learner.network.preprocessor
         self.steps += count
-        is_learning = self.steps >= self.own.learning_starts
-        self.buffer.add(preprocessor.compress_steps(steps), is_learning)
-        if is_learning:
+        self.buffer.add(preprocessor.compress_steps(steps), self.is_learning)
+        if self.is_learning:
             self.updates_due += self.own.updates_for(count)
         if self._compiled.moments_from == "steps":
             actor = self.actor(self.state.weights)
@@ -167,8 +186,9 @@ class OffPolicyDriver(HostDriver):
 
     def learn(self, cycle: int, progress: float) -> Mapping[str, float]:
         metrics, due = self.exploration.follow_schedule(progress), int(self.updates_due)
-        if not due or not all(self.group.gather(self.buffer.storage.count())):
+        if not due or not all(self.group.gather(self.buffer.count())):
             return metrics
+        self._start_compiling()
         self.buffer.measure()
         rng, size = self._generator(seeds.Use.REPLAY, cycle), self._compiled.size
         state, moments, reports = self.state, self.moments, []
@@ -219,6 +239,17 @@ class OffPolicyDriver(HostDriver):
 
     def abandon_episodes(self) -> None:
         self.buffer.running.abandon()
+
+    def _start_compiling(self) -> None:
+        arguments = self.state, self.moments, self._blank, self._context(0)
+        self._compiled.start_compiling(*arguments, self.buffer.imitates)
+
+    def _pretrain(self) -> None:
+        """The policy starts as a clone, and its critic knows what the demonstrations are worth."""
+        samples = self.learner.settings[PretrainingSettings].pretrain_steps
+        due, self.updates_due = self.updates_due, samples / self.own.batch_size
+        self.learn(0, 0.0)
+        self.updates_due = due
 
     def _context(self, progress: float, done: int = 0) -> Context:
         lowest, highest, units = zip(*self.group.gather(self.buffer.value_scale()), strict=True)

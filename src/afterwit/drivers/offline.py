@@ -29,6 +29,7 @@ from afterwit.ranks.group import Group
 from afterwit.replay.buffer import ReplayBuffer
 
 _CYCLE = 500  # Updates on the data, at most.
+_RUN = 32
 _HELD_OUT_STEPS = 4096  # That are scored each time.
 
 
@@ -111,7 +112,7 @@ class OfflineDriver(OffPolicyDriver):
         return [], 0, metrics
 
     def pretrain(self, updates: int, cycle: int, progress: float) -> Mapping[str, float]:
-        self._compiled.start_compiling(self.state, self.moments, self._blank, self._context(0))
+        self._start_compiling()
         with self._replaying(self._logged, updates):
             metrics = self.learn(cycle, progress)
         return {**metrics, **self._validate(progress)}
@@ -168,6 +169,10 @@ class LoggedCloning(cloning.CloningDriver):
         self._examples = examples = self._logged
         self._training, held = examples.training.storage.count(), examples.held_out.storage.count()
         self._validation = self._training + rng.choice(held, min(held, _HELD_OUT_STEPS), False)
+        if actor.network.chunks:  # It takes runs of consecutive steps to tell how long one lasts.
+            firsts = rng.permutation(range(0, held, _RUN))[: _HELD_OUT_STEPS // _RUN, None]
+            steps = (firsts + np.arange(_RUN)).ravel().astype(int)
+            self._validation = self._training + steps[steps < held]
         preprocessor = actor.network.preprocessor
         count = _HELD_OUT_STEPS // preprocessor.frames
         seen = examples.batch(rng.integers(self._training, size=count)).observation

@@ -40,7 +40,7 @@ class PendingSteps:
             last = infos.from_bytes(arrays["last_infos"]) if "last_infos" in arrays else None
             self.episodes = [
                 Episode(reward, int(length), success, any(flags[:1]), any(flags[1:2]))._replace(
-                    info={} if last is None else last[index], assisted=any(flags[2:])
+                    info={} if last is None else last[index], assisted=sum(flags[2:])
                 )
                 for index, (reward, length, success, *flags) in enumerate(rows)
             ]

@@ -27,6 +27,7 @@ class CompiledUpdates:
         self._learner, self._moments_from = learner, moments_from
         self._preprocessor = learner.network.preprocessor
         self._function: Future[Any] | None = None
+        self._imitates = False
         self._first_policy: dict[str, Tensor] = {}  # The leaves of its weights, by their number.
         self.size = min(math.ceil(per_cycle), _MOST_ON_A_GPU)  # The batches that a call takes.
         if compiling.on_cpu():  # There, a convolution's gradient is very slow inside a loop.
@@ -41,10 +42,16 @@ class CompiledUpdates:
         return None if self._first_policy else self._moments_from
 
     def start_compiling(
-        self, state: Any, moments: Moments, blank: Callable[[int], Batch], context: Context
+        self,
+        state: Any,
+        moments: Moments,
+        blank: Callable[[int], Batch],
+        context: Context,
+        imitates: bool = False,
     ) -> None:
         """Beside the first steps, and ahead of time, so that no new shape recompiles unnoticed."""
-        if self._function is None:
+        if self._function is None or imitates != self._imitates:  # From the first takeover on.
+            self._imitates = imitates
             options = compiling.options(
                 wide_vectors=True, convolves=self._preprocessor.may_convolve
             )
@@ -53,6 +60,10 @@ class CompiledUpdates:
             compiled = compiling.Compiled(self.run, self._learner.settings, options)
             self._function = background.submit(compiled.ahead_of_time, *arguments)
             background.shutdown(wait=False)
+
+    def wait(self) -> None:
+        assert self._function is not None
+        self._function.result()
 
     def __call__(
         self, state: Any, moments: Moments, batches: Batch, count: int, context: Context

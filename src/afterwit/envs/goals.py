@@ -12,6 +12,7 @@ from afterwit.core.spaces import single_spaces
 from afterwit.core.steps import Array, Steps
 from afterwit.envs import kitchen, trial
 from afterwit.envs.make import AnyEnv, method
+from afterwit.envs.robot import then_holding
 from afterwit.envs.trial import Trial
 from afterwit.goals import probing, sparse
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
@@ -75,7 +76,8 @@ def play_for(
         asked.append((reward, examples, reward.row_by_row(examples)))
 
     played = trial.play(env, seed, episodes, length, after_episode=ask, **options)
-    trial.first_env(env, played.spaces.action_mask).reset([0], played.seeds[:1])
+    with then_holding(one := trial.first_env(env, played.spaces.action_mask)):
+        one.reset([0], played.seeds[:1])
     for reward, examples, before in asked:
         if not agree(reward.row_by_row(examples), before).all():
             raise InputError(

@@ -21,12 +21,14 @@ from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.envs import games, jax_names, kitchen, meta_world, robosuite
+from afterwit.envs import dm_control, games, jax_names, kitchen, meta_world, robosuite
 from afterwit.envs.adapters import NumPyVector, adapted, layers
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
+from afterwit.envs.joined_actions import with_joined_actions
 from afterwit.envs.own_rewards import with_own_rewards
 from afterwit.envs.places import Places
+from afterwit.envs.robot import as_robot
 from afterwit.envs.view import View, Viewed
 from afterwit.goals.task import GoalTask
 
@@ -94,7 +96,9 @@ class EnvSource:
                 env.close()
 
     def make(self) -> AnyEnv:
-        env = self._make()
+        env, rate = self.build(), self.view.control_rate
+        env = as_robot(env, rate) if self.is_instance or rate else env
+        env = with_joined_actions(env) if isinstance(env, gym.Env) else env
         if isinstance(env, gym.Env) and kitchen.is_kitchen(env):
             env = kitchen.WithSuccess(env)
         env = self.with_goal(robosuite.mended(env) if isinstance(env, gym.Env) else env)
@@ -122,7 +126,8 @@ class EnvSource:
             return env
         return GoalInInfo(single(env, "a goal in info"))
 
-    def _make(self) -> AnyEnv:
+    def build(self) -> AnyEnv:
+        """As the user gave it, with none of our wrappers."""
         if isinstance(self.env, _ENVS):
             return self.env
         if isinstance(self.env, str):
@@ -187,7 +192,7 @@ def located(error: BaseException) -> str:
 def versions() -> dict[str, str]:
     """Versions that decide what a run computes. One env id is not one task across simulators."""
     packages = ("afterwit", "jax", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")
-    optional = ("ale-py", "metaworld", "stable-retro")
+    optional = ("ale-py", "dm-control", "metaworld", "stable-retro")
     loaded = [name for name in optional if name.replace("-", "_") in sys.modules]
     return {package: importlib.metadata.version(package) for package in (*packages, *loaded)}
 
@@ -215,6 +220,8 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], game: GameSettings | Non
         in_jax: Env = jax_names.builder().from_id(env_id, kwargs)
         return in_jax
     name = env_id.rpartition(":")[2]
+    if dm_control.is_task(name):
+        return dm_control.make(name, kwargs)
     kind = games.kind_of(name)
     kwargs = {key: v for key, v in kwargs.items() if not (game and key in games.TWINS.values())}
     if kind == "retro":

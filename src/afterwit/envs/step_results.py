@@ -14,6 +14,10 @@ from afterwit.core.errors import InputError, describe
 from afterwit.core.steps import Array
 
 
+class Stopped(Exception):
+    """A robot raised an exception in a step, and the run goes on with a new episode."""
+
+
 def reward_of(reward: Any) -> float:
     """Envs also return arrays of one number, which float() refuses."""
     try:
@@ -41,9 +45,9 @@ def is_true(key: str, flag: Any) -> bool:
     raise InputError(f"info[{key!r}] must be True, False or a number, not {reprlib.repr(flag)}.")
 
 
-def blow_up_errors() -> tuple[type[Exception], ...]:
+def blow_up_errors(*more: type[Exception]) -> tuple[type[Exception], ...]:
     mujoco = sys.modules.get("mujoco")  # If it is not loaded, the env does not use it.
-    return (FloatingPointError, mujoco.FatalError) if mujoco else (FloatingPointError,)
+    return (FloatingPointError, *([mujoco.FatalError] if mujoco else []), *more)
 
 
 def instabilities_of(env: Any) -> Array:

@@ -1,4 +1,4 @@
-"""A little random play, to learn what an env is like. Nothing is trained on it."""
+"""A little random play, to learn what an env is like."""
 
 import dataclasses
 import math
@@ -13,10 +13,13 @@ from afterwit.core.errors import InputError
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array, Observation, Steps
 from afterwit.envs.make import AnyEnv
+from afterwit.envs.robot import then_holding
 from afterwit.envs.vectors.users_vector import UsersVector
 from afterwit.envs.vectors.vector import GymVector, Vector
+from afterwit.envs.view import Viewed
 
 _MOST_FAILED_EPISODES = 100
+_GENTLE = 0.5  # Of the actions' range.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,14 +49,25 @@ def play(
 ) -> Trial:
     """Plays up to `length` steps of each episode, and begins no third once `seconds` are spent."""
     one, rng = first_env(env, mask), seeds.generator(seed, seeds.Use.PROBE)
+    limit = env.limit if isinstance(env, Viewed) else None
+
+    def draw(state: Array) -> Array:
+        """A robot stays near its rest."""
+        action = one.spaces.random_action(rng, state)
+        if not limit:
+            return action
+        rest = one.spaces.from_env_action(limit.rest.reshape(one.spaces.action_shape))
+        return np.where(np.isinf(limit.change), action, (rest + _GENTLE * action).clip(-1, 1))
+
     played: list[Steps] = []
     numbers, blow_ups, spent, resetting = [], 0, 0.0, 0.0
     while len(played) < episodes and (len(played) < 2 or spent < seconds):
         number = seeds.env_seed(seed, seeds.Use.PROBE, len(played) + blow_ups)
         start = time.perf_counter()
-        first = one.reset([0], [number])
-        resetting += time.perf_counter() - start
-        episode = _episode(one, rng, first, length, time.perf_counter() + seconds / 2)
+        with then_holding(one):
+            first = one.reset([0], [number])
+            resetting += time.perf_counter() - start
+            episode = _episode(one, draw, first, length, time.perf_counter() + seconds / 2)
         spent += time.perf_counter() - start
         if episode is not None:
             after_episode(episode)
@@ -84,13 +98,17 @@ def shows(state: Array, values: Array) -> Array:
 
 
 def _episode(
-    one: Vector, rng: np.random.Generator, observation: Observation, length: int, deadline: float
+    one: Vector,
+    draw: Callable[[Array], Array],
+    observation: Observation,
+    length: int,
+    deadline: float,
 ) -> Steps | None:
     rows = []
     if not observation.is_sane().all():
         return None
     for _ in range(length):
-        action = one.spaces.random_action(rng, observation.state[0])[None]
+        action = draw(observation.state[0])[None]
         outcome = one.step([0], one.spaces.to_env_action(action))
         action, _ = outcome.executed(action, one.spaces)
         if outcome.broken[0]:

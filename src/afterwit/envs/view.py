@@ -1,5 +1,6 @@
-"""An env as a run sees it: with held actions, a named success flag and declared goals."""
+"""An env as a run sees it: with held, limited or late actions, a success flag and goals."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
@@ -14,8 +15,11 @@ from afterwit.core import infos
 from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import whole_number
 from afterwit.core.spaces import Spaces, single_spaces
+from afterwit.core.spaces.actions import joined
 from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape
+from afterwit.core.spaces.limits import ActionLimit, resting
 from afterwit.core.spaces.parts import places
+from afterwit.core.steps import Array
 from afterwit.envs.adapters import layers
 from afterwit.envs.places import TIP, Places, by_key, span_of
 from afterwit.envs.step_results import is_true, reward_of, success_of
@@ -34,6 +38,9 @@ class View:
     # Whether a goal env pays the learner for the last step of an action, as compute_reward does.
     pays_last: bool = False
     observation_keys: tuple[str, ...] = ()
+    limit: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # As `ActionLimit.of` takes.
+    action_delay: int = 0
+    control_rate: float | None = None
 
     def resolved(self, env: Any) -> "View":
         if self.action_repeat is not None:
@@ -47,8 +54,12 @@ class View:
     @property
     def changes(self) -> str | None:
         """The setting that needs a wrapper, if any does."""
-        used = {"action_repeat": self.action_repeat != 1, "success_key": self.success_key}
-        used |= {"observation_keys": self.observation_keys}
+        used: dict[str, Any] = {
+            "action_repeat": self.action_repeat != 1,
+            "success_key": self.success_key,
+        }
+        used |= {"observation_keys": self.observation_keys, "action_delay": self.action_delay}
+        used |= {"max_action_change": self.limit.get("max_action_change")}
         return next(filter(used.get, used), "declared goals" if self.places else None)
 
     def require_key(self, last: Mapping[str, Any]) -> None:
@@ -90,16 +101,22 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         self.pays_last = view.pays_last and goal_shape(self.observation_space) is not None
         self._elapsed, self._has_seen_key, self._has_succeeded = 0, False, False
         self._spaces = Spaces.of(env)
+        self.limit = ActionLimit.of(view.limit, self._spaces)
+        self._start_actions()
 
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
         self._elapsed, self._has_succeeded = 0, False
+        self._start_actions()
         return self._seen(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total, paid, takeovers = 0.0, 0.0, []
-        for count in range(1, self.holds + 1):  # An env may change its action in place.
-            observation, reward, terminated, truncated, info = self.env.step(copy.copy(action))
+        total, paid, takeovers, action = 0.0, 0.0, [], self.limited(chosen := action)
+        for count in range(1, self.holds + 1):
+            self._on_the_way.append(copy.copy(action))  # An env may change its action in place.
+            observation, reward, terminated, truncated, info = self.env.step(
+                self._on_the_way.popleft()
+            )
             total += (reward := reward_of(reward))
             paid += info.get(infos.NORMALISED_REWARD, reward)
             self._elapsed += 1
@@ -115,6 +132,9 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         seen, info = self._seen(observation, info), self.view.with_flag(info)
         if takeovers and count > 1:
             info |= self._joined(takeovers, [action] * (count - len(takeovers)))
+        if self.limit:
+            self.note_takeover(info)
+            info |= {} if np.array_equal(action, chosen) else {infos.LIMITED: action}
         if self._has_succeeded:
             info[infos.SUCCEEDED] = True
         if self.holds > 1:
@@ -122,6 +142,30 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         if (self.holds > 1 and self.pays_last) or infos.NORMALISED_REWARD in info:
             info[infos.NORMALISED_REWARD] = reward if self.pays_last else paid
         return seen, total, terminated, truncated, info
+
+    def limited(self, action: Any) -> Any:
+        """The next action, within max_action_change of the last."""
+        if not self.limit:
+            return action
+        spaces = self._spaces
+        flat = np.asarray(joined(spaces.action_parts, action), spaces.action_dtype).ravel()
+        self._last: Array = self.limit(flat, self._last)
+        return self._last.reshape(spaces.action_shape).copy()
+
+    def note_takeover(self, info: Mapping[str, Any]) -> None:
+        """The policy goes on from the person's last action."""
+        with contextlib.suppress(TypeError, ValueError):  # What stores an action refuses a bad one.
+            if infos.is_takeover(info):
+                theirs = np.array(infos.persons_action(info), float).reshape(self._last.shape)
+                self._last = theirs.clip(*self._spaces.action_bounds)
+
+    def _start_actions(self) -> None:
+        spaces = self._spaces
+        self._last = self.limit.rest if self.limit else np.array(resting(spaces))
+        rest = self._last if spaces.has_real_actions else self._last.round()
+        rest = rest.astype(spaces.action_dtype).reshape(spaces.action_shape)
+        first = rest[()] if spaces.discrete_actions else rest
+        self._on_the_way = collections.deque(map(copy.copy, [first] * self.view.action_delay))
 
     def _joined(self, takeovers: list[infos.Info], own: list[Any]) -> infos.Info:
         """As in recorded data, the mean of the executed actions stands for them."""

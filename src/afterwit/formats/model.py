@@ -15,6 +15,7 @@ from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Array
 from afterwit.formats import trees, version_1
 from afterwit.networks.actor import Actor
+from afterwit.networks.chunks import Chunks
 from afterwit.networks.heads import Head
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.network import Network
@@ -46,6 +47,7 @@ def write(path: Path, actor: Actor, extras: Mapping[str, Array], info: Mapping[s
         **vars(features.own),
         "head": network.head,
         "value_width": network.value_width,
+        "chunks": network.chunks and [network.chunks.length, network.chunks.executed],
         "info": info,
     }
     files.save_arrays(path, "model", arrays, header)
@@ -76,7 +78,9 @@ def read(path: Path, own_network: Any) -> tuple[Actor, dict[str, Array], dict[st
     features.require_widths(spaces)
     precision = tuple(map(float, header["goal_precision"]))
     preprocessor = Preprocessor(spaces, *records, Features(features, precision))
-    network = Network(preprocessor, header["head"], header["value_width"])
+    lengths = header.get("chunks")
+    chunks = Chunks(int(lengths[0]), int(lengths[1]), spaces.action_width) if lengths else None
+    network = Network(preprocessor, header["head"], header["value_width"], chunks)
     like: dict[str, Any] = {
         "weights": network.init(None),
         "moments": preprocessor.initial_moments(),

@@ -1,6 +1,7 @@
 """A trained policy, as users hold it."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Mapping
@@ -9,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from afterwit.core import sharing
+from afterwit.core import infos, sharing
 from afterwit.core.errors import InputError
+from afterwit.core.spaces import actions
+from afterwit.core.spaces.limits import ActionLimit
 from afterwit.core.steps import Array, Observation
 from afterwit.envs.adapters import to_numpy
 from afterwit.envs.games import frames
@@ -34,6 +37,11 @@ class Policy:
     _env_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Never saved.
     _places: Places | None = None  # Of declared goals in the env's own observation.
     _memory: Memory | None = dataclasses.field(default=None, init=False)
+    _last: Array | None = dataclasses.field(default=None, init=False)  # The actions, if limited.
+
+    @functools.cached_property
+    def _limit(self) -> ActionLimit | None:
+        return ActionLimit.of(self.info, self._actor.spaces)
 
     @property
     def action_repeat(self) -> int:
@@ -56,7 +64,8 @@ class Policy:
             deterministic: If false, the action is sampled from the policy's distribution.
             rng: The generator to sample with.
             action_mask: What the env gave in its info, or by `action_masks()`.
-            info: What came with the observation, if the functions of a `GoalTask` read it.
+            info: What came with the observation, if the functions of a `GoalTask` read it, or
+                a person may have taken over.
         """
         if deterministic and rng is not None:
             raise InputError("rng would have no effect, because deterministic is true.")
@@ -92,17 +101,29 @@ class Policy:
         )
         self._memory = memory if self._actor.remembers else None
         valid = spaces.to_env_action(action.reshape(*leading, spaces.action_width))
+        if limit := self._limit:
+            goes_on = self._last is not None and len(self._last) == rows
+            last: Any = self._last if goes_on else limit.rest
+            if rows == 1 and isinstance(info, Mapping) and infos.is_takeover(info):
+                last = np.ravel(actions.joined(spaces.action_parts, infos.persons_action(info)))
+                last = last.clip(*spaces.action_bounds)
+            self._last = limit(valid.reshape(rows, -1), last)
+            valid = self._last.reshape(valid.shape).copy()
+        if spaces.action_parts:
+            return actions.nested(spaces.action_parts, valid)
         return valid[()] if spaces.discrete_actions else valid  # A lone choice is a scalar.
 
     def reset(self, rows: Any = None) -> None:
-        """Clears recurrent state and stacked frames; call it at an episode's start.
+        """Forgets the episode's observations and actions; call it at an episode's start.
 
         Args:
             rows: For a batch, a mask or the indices of the envs whose episodes start.
         """
         if rows is None:
-            self._memory = None
-        elif self._memory:
+            self._memory = self._last = None
+        if self._limit and self._last is not None:
+            self._last[rows] = self._limit.rest
+        if self._memory:
             blank = self._actor.blank_memory(len(self._memory[0]))
             self._memory = Memory(*map(np.copy, self._memory))
             for part, values in zip(self._memory, blank, strict=True):

@@ -69,6 +69,9 @@ class Display:
         else:
             for key in row.keys() & VALIDATION_LOSSES:
                 self._score = f"held-out cloning loss {row[key]:.3g}"
+        if "train/assisted_share" in row:
+            self._score += f"  assisted {row['train/assisted_share']:.0%}"
+            self._score += f"  unassisted success {row.get('train/success_rate', 0):.0%}"
         self._draw(steps := int(row[STEPS] or row.get(UPDATES, 0)))
         if self._bar.disable:
             self.say(self._status(steps))

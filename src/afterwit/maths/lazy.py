@@ -33,7 +33,7 @@ else:
 
 def in_numpy(tree: T) -> T:
     """Until JAX is imported, no array can be one of its own."""
-    return jax.device_get(tree) if "jax" in sys.modules else tree  # type: ignore[no-any-return]
+    return jax.device_get(tree) if "jax" in sys.modules else tree
 
 
 __all__ = ["eqx", "experimental", "flatten_util", "in_numpy", "jax", "jnp", "optax"]

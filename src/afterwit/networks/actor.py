@@ -14,8 +14,9 @@ from afterwit.maths.allreduce import AllReduce
 from afterwit.maths.distributions import Deterministic
 from afterwit.maths.lazy import in_numpy, jax
 from afterwit.maths.moments import Moments
+from afterwit.networks.chunks import Chunks
 from afterwit.networks.inputs import Scales
-from afterwit.networks.layers import Weights
+from afterwit.networks.layers import Layers, Weights
 from afterwit.networks.network import Network, Outputs
 
 
@@ -26,7 +27,7 @@ class Memory(NamedTuple):
     episode_start: Array  # The next observation begins an episode, so the rest is to be forgotten.
     vector: Array  # With `pixels`, the latest `Inputs`, not normalised.
     pixels: Array
-    rnn_state: Array
+    rnn_state: Array  # Or the plan of a network with chunks, which carries no other state.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,16 +51,18 @@ class Actor:
 
     @property
     def remembers(self) -> bool:
-        return self.network.preprocessor.frames > 1 or self.network.rnn_state_width > 0
+        return self.network.preprocessor.frames > 1 or self._state_width > 0
 
     def blank_memory(self, rows: int) -> Memory:
-        state = np.zeros((rows, self.network.rnn_state_width), "f4")
+        state = np.zeros((rows, self._state_width), "f4")
         return Memory(np.ones(rows, bool), *self.network.preprocessor.blank_inputs(rows), state)
 
     def choose(
         self, observation: Observation, memory: Memory, rng: np.random.Generator | None
     ) -> tuple[Array, Memory]:
         """Actions for [row, ...], and the memory after them. Without `rng` they are the modes."""
+        if self.network.chunks:
+            return self._follow_plan(self.network.chunks, observation, memory, rng)
         (outputs, memory) = self.advance(observation, memory)
         distribution = self.network.distribution
         if rng is None:
@@ -117,11 +120,33 @@ class Actor:
         moments = allreduce.updated(self.moments, vectors.astype(np.float64))
         return dataclasses.replace(self, moments=moments)
 
+    def _follow_plan(
+        self, chunks: Chunks, seen: Observation, memory: Memory, rng: np.random.Generator | None
+    ) -> tuple[Array, Memory]:
+        """The next action of the chunk under way, or else the first of a new one."""
+
+        def choose(noise: Array) -> Array:
+            features = self.network.features(self._placed_weights, self.normalise(inputs))
+            return chunks.flow(Layers(self._weights_in_numpy, {}), features, noise)  # type: ignore[no-any-return]
+
+        inputs, plan = self.stack(seen, memory), memory.rnn_state * ~memory.episode_start[:, None]
+        action, plan = chunks.next_action(plan, choose, rng)
+        return action, Memory(np.zeros(len(action), bool), *inputs, plan)
+
+    @property
+    def _state_width(self) -> int:
+        chunks = self.network.chunks
+        return chunks.plan_width if chunks else self.network.rnn_state_width
+
+    @functools.cached_property
+    def _weights_in_numpy(self) -> Weights:
+        return in_numpy(self.weights)
+
     @functools.cached_property
     def _placed_weights(self) -> Weights:
         """Convolutions act through JAX, and all else in NumPy."""
-        place = jax.device_put if self.network.preprocessor.pictures else in_numpy
-        weights: Weights = place(self.weights)
+        convolves = self.network.preprocessor.pictures
+        weights: Weights = jax.device_put(self.weights) if convolves else self._weights_in_numpy
         return weights
 
     @functools.cached_property

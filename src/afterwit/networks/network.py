@@ -10,9 +10,11 @@ import numpy as np
 
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Inputs
+from afterwit.maths.arrays import is_traced
 from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, encoders, heads
+from afterwit.networks.chunks import Chunks
 from afterwit.networks.inputs import Preprocessor
 from afterwit.networks.layers import Layers, Modules, NewLayers, RecordedLayers, Weights, rms_norm
 from afterwit.networks.settings import NetworkSettings
@@ -34,13 +36,19 @@ class Network:
     preprocessor: Preprocessor
     head: heads.Head
     value_width: int = 0
+    chunks: Chunks | None = None  # It then acts by these. Its head can start another algorithm.
     _modules: Modules = dataclasses.field(default_factory=dict)
 
     def init(self, rng: np.random.Generator | None) -> Weights:
         """Draws the first weights. Without `rng`, only their shapes mean anything."""
         layers, state = NewLayers(rng, self._modules), np.zeros((1, self.rnn_state_width), "f4")
         blank = self.preprocessor.blank_network_inputs(1, 1), np.ones((1, 1), bool), state
-        run = functools.partial(self.run, layers)
+
+        def run(inputs: Inputs, *memory: Tensor) -> None:
+            self.run(layers, inputs, *memory)
+            if self.chunks:
+                self.chunks.mean(layers, self._encoded(layers, Inputs._make(v[0] for v in inputs)))
+
         if self.preprocessor.pictures or self.settings.is_own:
             jax.eval_shape(run, *blank)
         else:
@@ -118,13 +126,20 @@ class Network:
         outputs: Outputs = jax.device_get(self._compiled_step(weights, inputs, *memory))
         return outputs
 
+    def features(self, weights: Weights, inputs: Inputs) -> Tensor:
+        """The encoder's outputs for [row, ...], which `chunks` reads."""
+        if self.preprocessor.pictures and not is_traced(inputs.pixels):
+            return np.asarray(self._compiled_features(weights, inputs))
+        return self._encoded(Layers(weights, self._modules), inputs)
+
     def owns(self, weights: Any) -> bool:
         """Whether these are the policy's weights, and not a critic's or several networks'."""
         return isinstance(weights, dict) and any(name.startswith("trunk") for name in weights)
 
     def critic(self, width: int = 1) -> "Critic":
         """A critic of the same inputs and settings, with `width` outputs."""
-        return Critic(self.preprocessor, width)
+        actions = self.chunks.width if self.chunks else sum(self.spaces.action_classes)
+        return Critic(self.preprocessor, width, actions or self.spaces.action_width)
 
     @functools.cached_property
     def distribution(self) -> Any:
@@ -142,6 +157,10 @@ class Network:
     @property
     def rnn_state_width(self) -> int:
         return self.settings.rnn_state_width * (1 if self.settings.value_network == "shared" else 2)
+
+    def _encoded(self, layers: Layers, inputs: Inputs) -> Tensor:
+        memory = _no_memory(len(inputs.vector))
+        return encoders.encode(self._views["trunk"], layers, "trunk", inputs, *memory)[0]
 
     def _masked(self, policy: Tensor, inputs: Inputs) -> Tensor:
         """So every learner obeys masks, in acting and in targets. An empty one allows all."""
@@ -174,9 +193,13 @@ class Network:
     def _compiled_step(self) -> Callable[..., Outputs]:
         return compiling.jit(self._step, convolves=True)
 
+    @functools.cached_property
+    def _compiled_features(self) -> Callable[..., Tensor]:
+        return compiling.jit(self.features, convolves=True)
+
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code cannot be sent from a rank."""
-        return {name: value for name, value in vars(self).items() if name != "_compiled_step"}
+        return {name: value for name, value in vars(self).items() if "_compiled" not in name}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -185,12 +208,13 @@ class Critic:
 
     preprocessor: Preprocessor
     width: int
+    action_width: int  # Of a whole chunk, or of a discrete action that is one-hot.
     _modules: Modules = dataclasses.field(default_factory=dict)
 
     def init(self, rng: np.random.Generator) -> Weights:
         """Draws the first weights."""
         layers = NewLayers(rng, self._modules)
-        action = np.zeros((1, self.preprocessor.spaces.action_width), "f4")
+        action = np.zeros((1, self.action_width), "f4")
         jax.eval_shape(
             functools.partial(self._run, layers), self.preprocessor.blank_network_inputs(1), action
         )

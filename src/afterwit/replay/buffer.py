@@ -1,7 +1,8 @@
 """The replay buffer: a storage, a sampler of it, and the statistics that the sampler needs."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Steps, ValueScale, map_arrays
 from afterwit.goals.new_steps import NewSteps
-from afterwit.maths.arrays import Random
+from afterwit.maths.arrays import Random, may_hold
 from afterwit.maths.moments import Tensor
 from afterwit.replay.episodes import EpisodeAssembler
 from afterwit.replay.sampler import Drawn, Sampler, Statistics
+from afterwit.replay.storage import TAKEOVERS
 
 
 class Recorded(NamedTuple):
@@ -21,6 +23,14 @@ class Recorded(NamedTuple):
     buffer: "ReplayBuffer"
     rows: Callable[[int], Array]  # Which of a batch of that size are theirs.
     are_imitated: bool  # Then the learner is told.
+
+
+class Takeovers(NamedTuple):
+    """A person's steps among a run's own, which are replayed as demonstrations too."""
+
+    sampler: Sampler
+    rows: Callable[[int], Array]
+    are_expected: bool  # Then batches have one form from the start, and nothing compiles later.
 
 
 @saved_as(
@@ -33,6 +43,7 @@ class ReplayBuffer:
     statistics: Statistics
     recorded: Recorded | None = None
     prepare: Callable[[Steps], Steps] = lambda piece: piece  # Before it is stored.
+    takeovers: Takeovers | None = None
 
     def __post_init__(self) -> None:
         self.running, self.task = EpisodeAssembler(self.storage.frames - 1), self.sampler.task
@@ -43,8 +54,11 @@ class ReplayBuffer:
         """Stores the episodes that end within `steps`, which are [time, env, ...]."""
         for episode in self.running.add(steps):
             self._store(*episode)
-        if is_learning and len(self.running) > self.storage.count():  # Or most would go unlearned.
+        if is_learning and len(self.running) > self.count():  # Or most would go unlearned.
             self.flush()
+
+    def count(self) -> int:
+        return int(self.storage.count()) + (self._shown.count() if self._shown else 0)
 
     def flush(self) -> None:
         """Stores the episodes under way, cut as if by a time limit."""
@@ -61,7 +75,28 @@ class ReplayBuffer:
     ) -> tuple[Batch, Tensor]:
         """Batches as [update, row, ...], and the rows of this storage that they start from."""
         is_recorded = self._mix(batch_size)
-        count, priorities = updates * int((~is_recorded).sum()), self.storage.priorities
+        batch, rows = None, np.zeros((updates, 0), int)
+        if not is_recorded.all():
+            batch, rows = self._own(rng, updates, int((~is_recorded).sum()), progress)
+        if is_recorded.any():
+            theirs = self._recorded(rng, updates, int(is_recorded.sum()), progress)
+            xp, order = theirs.reward.__array_namespace__(), np.argsort(is_recorded, stable=True)
+            weight = xp.ones_like(theirs.reward) if self.storage.priorities else None
+            batch = _joined([batch, theirs._replace(weight=weight)], np.argsort(order))
+        assert batch
+        if self.imitates:
+            flags = batch.reward.__array_namespace__().tile(is_recorded.astype("f4"), (updates, 1))
+            batch = batch._replace(demonstrated=flags)
+        return batch, rows
+
+    @property
+    def imitates(self) -> bool:
+        if self.takeovers and (self.takeovers.are_expected or self.storage.count(TAKEOVERS)):
+            return True
+        return bool(self.recorded and self.recorded.are_imitated)
+
+    def _own(self, rng: Random, updates: int, size: int, progress: float) -> tuple[Batch, Tensor]:
+        count, priorities = updates * size, self.storage.priorities
         rows, weight = (
             priorities.draw(rng, count, progress)
             if priorities
@@ -71,16 +106,19 @@ class ReplayBuffer:
         for choose in self.sampler.row_choosers:
             steps, weight = choose(steps, weight, rng)
         batch = _in_batches(self.sampler.batch(steps, rng)._replace(weight=weight), updates)
-        if self._shown and is_recorded.any():
-            theirs, _ = self._shown.sample(rng, updates, int(is_recorded.sum()), progress)
-            xp, order = steps.xp, np.argsort(np.argsort(is_recorded, stable=True))
-            theirs = theirs._replace(weight=xp.ones_like(theirs.reward))
-            batch = map_arrays(lambda *both: xp.concatenate(both, 1)[:, order], batch, theirs)
-        if self.recorded and self.recorded.are_imitated:
-            batch = batch._replace(
-                demonstrated=steps.xp.tile(is_recorded.astype("f4"), (updates, 1))
-            )
         return batch, steps.rows.reshape(updates, -1)
+
+    def _recorded(self, rng: Any, updates: int, size: int, progress: float) -> Batch:
+        """Evenly from the demonstrations and the takeovers together."""
+        if not (self.takeovers and (taken := self.storage.count(TAKEOVERS))):
+            assert self._shown
+            return self._shown.sample(rng, updates, size, progress)[0]
+        own = math.ceil(size * taken / (taken + (self._shown.count() if self._shown else 0)))
+        steps = self.at(self.storage.draw(rng, updates * own, TAKEOVERS), progress)
+        batches = [_in_batches(self.takeovers.sampler.batch(steps, rng), updates)]
+        if self._shown and own < size:
+            batches.append(self._shown.sample(rng, updates, size - own, progress)[0])
+        return _joined(batches, rng.permutation(size))
 
     def at(self, rows: Tensor, progress: Tensor = 0.0) -> Drawn:
         return Drawn(rows, self.storage, self.statistics, self.task, progress)
@@ -91,11 +129,12 @@ class ReplayBuffer:
         batch = _in_batches(Sampler.batch(self.sampler, steps, np.random.default_rng(0)), updates)
         return batch._replace(
             weight=batch.reward if self.storage.priorities else None,
-            demonstrated=batch.reward if self.recorded and self.recorded.are_imitated else None,
+            demonstrated=batch.reward if self.imitates else None,
         )
 
     def update_priorities(self, rows: Array, td_errors: Array) -> None:
-        self.storage.priorities.update(rows, td_errors[:, ~self._mix(td_errors.shape[1])])
+        if rows.size:
+            self.storage.priorities.update(rows, td_errors[:, ~self._mix(td_errors.shape[1])])
 
     def value_scale(self) -> ValueScale:
         factor = self.sampler.replay.reward_scale
@@ -107,13 +146,23 @@ class ReplayBuffer:
         return ValueScale(lowest, highest, unit)
 
     def _mix(self, batch_size: int) -> Array:
-        return self.recorded.rows(batch_size) if self.recorded else np.zeros(batch_size, bool)
+        if self.recorded and not may_hold(self.storage.count() > 0):
+            return np.ones(batch_size, bool)
+        has_takeovers = self.takeovers and self.storage.count(TAKEOVERS)
+        source = self.recorded or (self.takeovers if has_takeovers else None)
+        return source.rows(batch_size) if source else np.zeros(batch_size, bool)
 
     def _store(self, piece: Steps, context: int) -> None:
         piece = self.prepare(piece)
         new = NewSteps.of_episode(piece.at(slice(context, None)))
         self.statistics, columns = self.sampler.describe(self.statistics, new)
         self.storage.store(piece, context, columns)
+
+
+def _joined(batches: Sequence[Batch | None], order: Array) -> Batch:
+    first, *rest = filter(None, batches)
+    xp = first.reward.__array_namespace__()
+    return map_arrays(lambda *parts: xp.concatenate(parts, 1)[:, order], first, *rest)
 
 
 def _in_batches(batch: Batch, updates: int) -> Batch:

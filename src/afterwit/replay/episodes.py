@@ -51,7 +51,9 @@ class EpisodeAssembler:
 
     def _release(self, env: int, goes_on: bool) -> Iterator[tuple[Steps, int]]:
         piece = Steps.join(self._unfinished[env], np.concatenate)
-        if not piece.broken[-1]:
+        if infos.STOPPED in (piece.info[-1] or ()):
+            piece = piece.at(slice(-1))
+        if len(piece.reward) > self._repeated[env] and not piece.broken[-1]:
             yield piece, self._repeated[env]
         self._repeated[env] = kept = min(self._context, len(piece.reward)) * goes_on
         self._unfinished[env][:] = [piece.at(slice(-kept, None))] if kept else []

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.core import infos
 from afterwit.core.steps import Array, Observation, Steps, map_arrays
 from afterwit.maths.arrays import Random
 from afterwit.maths.moments import Tensor
 from afterwit.replay.priorities import Priorities
 from afterwit.replay.ring import Layout, Ring, RowSet
 
-STEPS, MOVES = "is_step", "moved"  # The sets of rows that can be drawn from.
+STEPS, MOVES, TAKEOVERS = "is_step", "moved", "assisted"  # The sets of rows to draw from.
 PARTS = ("state", "achieved_goal", "desired_goal", "pixels")  # The columns of an observation.
 
 
@@ -75,13 +76,16 @@ class EpisodeStorage(Ring, Storage):
         columns: Mapping[str, Any],  # The types of further numbers for each step.
     ) -> None:
         self.frames, scalars = frames, {"reward": "f4", "terminated": bool, **columns}
+        scalars[TAKEOVERS] = bool
         # steps_left is 0 on the row of an episode's last observation.
         scalars |= {"steps_before": "i2", "steps_left": "i2"}
         scalars |= {"frames_before": "u1"} if frames > 1 else {}
         layout: Layout = {n: (v.shape, v.dtype) for n, v in zip(PARTS, like, strict=True)}
         layout |= {"action": ((action_width,), "f4")} | {n: ((), t) for n, t in scalars.items()}
         super().__init__(capacity, self.layout(layout))
-        self._sets = {name: RowSet(self) for name in (STEPS, MOVES) if name in (STEPS, *columns)}
+        self._sets = {
+            name: RowSet(self) for name in (STEPS, MOVES, TAKEOVERS) if name in (STEPS, *scalars)
+        }
 
     def layout(self, columns: Layout) -> Layout:
         return columns
@@ -96,6 +100,7 @@ class EpisodeStorage(Ring, Storage):
         )
         own = {name: getattr(piece, name)[context:] for name in ("action", "reward", "terminated")}
         own |= {"info": piece.info[context:], "steps_left": np.arange(length, 0, -1), **columns}
+        own[TAKEOVERS] = infos.takeovers(own["info"])
         rows = dict(zip(PARTS, seen, strict=True))
         for name, values in own.items():
             rows[name] = np.zeros_like(values, shape=(len(seen.state), *values.shape[1:]))
@@ -103,6 +108,10 @@ class EpisodeStorage(Ring, Storage):
         rows["steps_before"] = np.arange(-context, length + 1).clip(min=0)
         rows["frames_before"] = np.arange(len(seen.state)).clip(max=self.frames - 1)
         self.append(rows)
+
+    def restore(self, rows: Array, exported: Mapping[str, Array]) -> None:
+        """Earlier releases did not mark takeovers."""
+        super().restore(rows, {TAKEOVERS: np.zeros(len(rows), bool), **exported})
 
     def index(self, rows: Array) -> None:
         is_step = self.steps_left(rows) > 0

@@ -92,7 +92,12 @@ class Counters:
         self.unreported_episodes += episodes
         self.unreported_metrics.append(metrics)
 
-    def next_row(self, test: Score | None, test_values: Sequence[float] = ()) -> Row:
+    def next_row(
+        self,
+        test: Score | None,
+        test_values: Sequence[float] = (),
+        more: Mapping[str, float] | None = None,
+    ) -> Row:
         """Sums up all since the last row. What was not measured is left out, never shown as 0."""
         row: dict[str, float] = {
             "epoch": len(self.rows),
@@ -102,12 +107,16 @@ class Counters:
             "train/episode": self.episodes,
             "train/dropped_episodes": self.episodes_dropped,
             **{f"train/{name}": mean for name, mean in _means(self.unreported_metrics).items()},
+            **{f"train/{name}": value for name, value in (more or {}).items()},
         }
         if self.unreported_episodes:
             played = _scores("train", Score.of(self.unreported_episodes))
             for name in row.keys() & played.keys():  # An info key, such as temperature.
                 row[name.replace("/", "/learner_", 1)] = row[name]
             row |= played
+            own = [Episode(*one) for one in self.unreported_episodes]
+            if assisted := sum(one.assisted * one.length for one in own):
+                row["train/assisted_share"] = assisted / sum(one.length for one in own)
         if test:
             row |= {"test/episode": self.test_episodes_started, **_scores("test", test)}
             row["test/dropped_episodes"] = self.test_episodes_started - self.test_episodes

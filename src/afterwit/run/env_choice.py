@@ -5,6 +5,7 @@ that they were saved with, and the user's go on top of them. Under the training 
 env's arguments go on top of that env's.
 """
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from afterwit.core import code, sharing
 from afterwit.core.errors import InputError, describe
 from afterwit.core.settings import Settings, names
+from afterwit.core.spaces import limits
 from afterwit.envs import games
 from afterwit.envs.games import GameSettings
 from afterwit.envs.make import EnvLike, EnvSource
@@ -80,7 +82,12 @@ def source(
     is_whole = bool(params.get("goal_in_info"))
     made = EnvSource(str(saved) if env is None else env, merged, goal_in_info=is_whole)
     repeat, keys = params.get("action_repeat") or 1, tuple(params.get("observation_keys") or ())
-    made = made.viewed(View(repeat, params.get("success_key"), observation_keys=keys))
+    view = View(
+        repeat, params.get("success_key"), observation_keys=keys, limit=limits.among(params)
+    )
+    if made.is_instance or (made.id and is_same(made.id, trained[0])):  # Others are simulations.
+        view = dataclasses.replace(view, control_rate=params.get("control_rate"))
+    made = made.viewed(view)
     if not made.id or params.get("preprocess", "none") == "none":
         return made
     game = {name: params[name] for name in names(GameSettings) if name in params}

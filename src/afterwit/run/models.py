@@ -16,7 +16,9 @@ import numpy as np
 from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import InputError, printable
 from afterwit.core.settings import Settings, build, names, whole_number
+from afterwit.core.spaces import limits
 from afterwit.envs.games import GameSettings
+from afterwit.envs.joined_actions import with_own_actions
 from afterwit.envs.make import Env, EnvLike, EnvSource, single, versions
 from afterwit.envs.places import Places
 from afterwit.envs.vectors import make_vector
@@ -60,7 +62,9 @@ def load(
     with headers.reading(path):
         policy = Policy(*model_file.read(path, network))
         policy.info = headers.Params(policy.info, path, trust=trust)
-        build(RunSettings, {"action_repeat": policy.info.get("action_repeat")})
+        of_acting = ("action_repeat", "control_rate", *limits.among(policy.info))
+        build(RunSettings, {name: policy.info.get(name) for name in of_acting})
+        limits.ActionLimit.of(policy.info, policy._actor.spaces)
         declared = None if task is None else build(GoalSettings, {"task": task}).declared()
         if saved := policy.info.get("goal_places"):
             policy._places = Places(**saved, task=declared)
@@ -115,7 +119,8 @@ def evaluate(
         source = _with_reset_options(source, reset_options)
     keys = build(RunSettings, {"info_keys": info_keys or ()}).info_keys
     rng = np.random.default_rng(first) if stochastic else None
-    with contextlib.closing(make_vector(source, min(count, scoring.ENVS))) as vector:
+    copies = 1 if source.view.control_rate else min(count, scoring.ENVS)
+    with contextlib.closing(make_vector(source, copies)) as vector:
         scoring.fitted(vector, policy)
         score = Score.of(scoring.play(policy, vector, itertools.count(first), count, rng=rng))
     for notice in (*score.remarks.values(), *missing(score.infos, keys).values()):
@@ -183,11 +188,12 @@ def make_env(
         if settings:
             raise InputError(f"{min(settings)} would have no effect; the policy has its own.")
         source = source_of(env, None, env_kwargs, trust=trust, for_tests=False)
-        own = dataclasses.replace(source.view, places=None)  # The policy finds its goals itself.
-        made = single(source.viewed(own).make(), "make_env")
+        # The policy finds its goals, and limits its actions, by itself.
+        own = dataclasses.replace(source.view, places=None, limit={})
+        made = with_own_actions(single(source.viewed(own).make(), "make_env"))
         env.freeze_normalisation(made)
         return made
-    return single(source_for(env, env_kwargs, settings).make(), "make_env")
+    return with_own_actions(single(source_for(env, env_kwargs, settings).make(), "make_env"))
 
 
 def source_for(

@@ -15,6 +15,7 @@ from afterwit.drivers.driver import Driver
 from afterwit.formats import folder, model, trees
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
+from afterwit.formats.step_log import StepLog
 from afterwit.ranks.group import Group
 from afterwit.run.counters import Counters
 
@@ -50,6 +51,11 @@ class Saver:
     params: Mapping[str, Any]
     path: Path
     checkpoint: Checkpoint
+    is_wanted: bool = False  # A save, as soon as can be.
+
+    @property
+    def step_log(self) -> StepLog:
+        return StepLog(self.path / folder.CHECKPOINT / "steps.log")
 
     def take_snapshot(self, policy: Policy) -> None:
         self.snapshot = Snapshot(self.driver, self.collector, self.counters, policy)
@@ -60,7 +66,7 @@ class Saver:
             unsaved = self.checkpoint.unsaved(range(replay.start, replay.end))
             if 2 * len(unsaved) > replay.capacity:
                 return True
-        return time.monotonic() - self._last_save >= seconds
+        return self.is_wanted or time.monotonic() - self._last_save >= seconds
 
     def abandon_cycle(self) -> None:
         """Sets the counters back to the snapshot's. Only the steps of an env instance are kept."""
@@ -87,7 +93,7 @@ class Saver:
             snapshot.policy.save(self.path / folder.MODEL)
             if learned := self.driver.learned():
                 folder.begin(self.path, {**self.params, **learned})
-        self._last_save = time.monotonic()
+        self._last_save, self.is_wanted = time.monotonic(), False
 
 
 def require_same_weights(policy: Policy, group: Group) -> None:

@@ -16,6 +16,7 @@ from afterwit.core.steps import Episode
 from afterwit.data.stand_in import narrowed
 from afterwit.drivers.collection import require_some_whole_episodes
 from afterwit.drivers.diagnostics import ActorWithCritic
+from afterwit.envs.robot import then_holding
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import Vector
 from afterwit.formats.policy import Policy
@@ -25,6 +26,10 @@ from afterwit.run import info_keys
 
 ENVS = 10  # Episodes played side by side.
 LONGEST_EPISODE = 300_000  # Where the env sets no limit, a good policy may never end one.
+NO_FLAG = (
+    "until_success needs an env whose info has is_success or success; name any other flag with "
+    "success_key."
+)
 _Z = 1.959964  # Half of a normal's central 95%.
 
 
@@ -76,7 +81,7 @@ class Score:
         whole = [Episode(*one) for one in episodes]  # An older checkpoint's lack the last fields.
         numbers = np.array([one[:5] for one in whole], float)
         returns, lengths, successes, at_any_step, terminated = numbers.T
-        assisted, broken, cut = np.array([one[6:] for one in whole]).T
+        assisted, broken, cut = np.array([one[6:] for one in whole], bool).T
         # Where steps cost, to blow up early would otherwise pay.
         returns[broken] = returns[broken].clip(max=returns[~broken].min(initial=np.inf))
         rates: tuple[float | None, float | None] = None, None
@@ -159,7 +164,7 @@ def play(
     while len(episodes) < count and not any(one.cut for one in episodes):
         wave = list(itertools.islice(seeds, min(vector.size * group.size, count - len(episodes))))
         own = wave[group.rank :: group.size]
-        with around_envs(), observation_moments.held_at(policy.info, vector):
+        with around_envs(), observation_moments.held_at(policy.info, vector), then_holding(vector):
             played = _play_side_by_side(policy, vector, own, rng, longest) if own else []
         episodes += [episode for theirs in group.gather(played) for episode in theirs]
     return episodes

@@ -26,10 +26,14 @@ class Stop:
         return self._group.is_alerted() or is_own
 
     @contextlib.contextmanager
-    def playing(self, grace: float = 0) -> Iterator[None]:
+    def playing(self, grace: float = 0, unless: Callable[[], bool] = bool) -> Iterator[None]:
         """For stepping envs, which each rank does alone. `agree` must follow."""
+        is_overdue = self._after(grace)
         try:
-            with interrupts.abandoning_if(self._after(grace)), interrupts.exit_as_error():
+            with (
+                interrupts.abandoning_if(lambda: unless() or is_overdue()),
+                interrupts.exit_as_error(),
+            ):
                 yield
         except interrupts.Abandoned:
             self._has_abandoned = True

@@ -13,7 +13,9 @@ from afterwit.run.scoring import Score
 Play = Callable[[Iterator[int], int], list[Episode]]  # From seeds and a count.
 
 
-def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
+def test_policy(
+    play: Play, settings: RunSettings, counters: Counters, at_a_time: int = scoring.ENVS
+) -> Score:
     """A policy that clearly meets the target here must then meet it on new episodes.
 
     The counters change only at the end, so an abandoned test leaves no trace.
@@ -24,7 +26,7 @@ def test_policy(play: Play, settings: RunSettings, counters: Counters) -> Score:
     hits = sum(episode.success == 1 for episode in episodes)
     if target is not None and confirmation.is_promising(hits, len(episodes), target):
         while verdict is None:
-            confirming += play(test_seeds, scoring.ENVS)
+            confirming += play(test_seeds, at_a_time)
             hits = sum(episode.success == 1 for episode in confirming)
             attempt, is_cut = counters.confirmations + 1, any(one.cut for one in confirming)
             verdict = not is_cut and confirmation.verdict(hits, len(confirming), target, attempt)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from afterwit.additions import demonstrations, hidden_goals, lists, logged_goals
 from afterwit.additions.features import FeatureSettings
-from afterwit.additions.goal_choice import GoalMixSettings
 from afterwit.algorithms.bc import BC
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.her import HindsightSettings
@@ -17,8 +17,8 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.core import seeds
 from afterwit.core.errors import InputError
 from afterwit.core.remarks import Remark
-from afterwit.core.settings import Settings, names
-from afterwit.core.steps import Observation
+from afterwit.core.settings import Settings
+from afterwit.core.steps import Array, Observation
 from afterwit.data import faults
 from afterwit.data.dataset import REWARDS, Dataset, chunks
 from afterwit.data.demonstrations import Demonstrations
@@ -38,9 +38,10 @@ from afterwit.drivers.on_policy import OnPolicyDriver, ReplayingDriver
 from afterwit.envs import jax_names
 from afterwit.goals.outcomes import Outcomes
 from afterwit.goals.task import Goals
+from afterwit.networks.chunks import ChunkSettings
 from afterwit.networks.inputs import Preprocessor
 from afterwit.ranks.group import Group
-from afterwit.replay.buffer import Recorded, ReplayBuffer
+from afterwit.replay.buffer import Recorded, ReplayBuffer, Takeovers
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.goal_images import GoalImages
 from afterwit.replay.priorities import Priorities, PrioritySettings
@@ -49,24 +50,18 @@ from afterwit.replay.storage import EpisodeStorage
 from afterwit.training import networks
 from afterwit.training.probe import Probe
 
-# A demonstrated action suits only goals that its episode went on to reach.
-_NOT_FOR_DEMOS = (
-    *names(GoalMixSettings),
-    "movement_share",
-    "movement_bonus",
-    "novelty_bonus",
-    "approach_bonus",
-    "carry_bonus",
-)
-
 
 def build(
-    learner: Learner, settings: Settings, found: Probe, group: Group, notices: list[str]
+    learner: Learner,
+    settings: Settings,
+    found: Probe,
+    demos: Demonstrations | None,
+    group: Group,
+    notices: list[str],
 ) -> tuple[Driver, Settings]:
     """The settings then say which kind of driver it is."""
     learner = networks.bind(learner, settings, found.spaces, found.goals, group)
     learner.settings, jax_env = _choose_driver(learner, found, notices)
-    demos = None if settings.is_on("data") else Demonstrations.of(settings, found.env)
     if learner.on_policy:
         driver = _on_policy(learner, found, demos, jax_env, group, notices)
     else:
@@ -115,8 +110,10 @@ def _on_policy(
             HindsightSettings,
             logged_goals.LoggedGoalSettings,
             FeatureSettings,
+            ChunkSettings,
         )
-        values = vars(settings[HindsightSettings]) | {"gamma": gamma, "n_step": 1}
+        values = vars(settings[HindsightSettings]) | vars(settings[ChunkSettings])
+        values |= {"gamma": gamma, "n_step": 1}
         sampling = Settings(records, values | {"random_goal_share": 0})
         buffers = _logged(learner, sampling, found.goals)
         return LoggedCloning(learner, LoggedExamples(*buffers), seed, group)
@@ -163,6 +160,17 @@ def _off_policy(
             sampler = lists.sampler(settings, inputs, Outcomes(goals))
             return CompiledOffPolicy(learner, jax_env, sampler, shown)
         buffer = replay_buffer(settings, inputs, goals, size, found.hides_goals, shown)
+        if group.size == 1 and own.batch_size > 1:  # One rank's takeover would change its program.
+            plain = lists.sampler(
+                settings,
+                inputs,
+                Outcomes(goals),
+                found.hides_goals and inputs.frames > 1,
+                for_demos=True,
+            )
+            buffer.takeovers = Takeovers(
+                plain, _rows_of_demos(settings), settings.is_on("control_rate")
+            )
         kind = DiagnosedDriver if settings.is_on("diagnostics") else OffPolicyDriver
         driver = kind(learner, buffer, exploration, seed, group)
     driver.one_episode = found.is_robot
@@ -176,16 +184,17 @@ def replay_buffer(
     size: int,
     hides_goals: bool = False,
     demos: Recorded | None = None,
+    for_demos: bool = False,
 ) -> ReplayBuffer:
     hides_goals &= inputs.frames > 1
-    sampler = lists.sampler(settings, inputs, Outcomes(goals), hides_goals)
+    sampler = lists.sampler(settings, inputs, Outcomes(goals), hides_goals, for_demos=for_demos)
     rows = storage(
         sampler,
         inputs,
         size,
         GoalImages if goals and inputs.settings.goal_images else EpisodeStorage,
     )
-    if settings.is_on("prioritised_replay"):
+    if settings.is_on("prioritised_replay") and not for_demos:
         rows.priorities = Priorities(settings[PrioritySettings], rows)
     buffer = ReplayBuffer(sampler, rows, sampler.first_statistics(), demos)
     if hides_goals:
@@ -214,12 +223,16 @@ def _demonstrated(
     steps = sum(len(episode.reward) for episode in episodes)
     pieces = sum(1 + int(e.terminated.sum()) for e in episodes) + 2 * steps // LONGEST_PIECE
     size = (steps + pieces * inputs.frames) * (3 if inputs.settings.goal_images else 1)
-    plain = settings.switched_off(*filter(settings.is_on, _NOT_FOR_DEMOS), "prioritised_replay")
-    buffer = replay_buffer(plain, inputs, found.goals, size + LONGEST_PIECE, found.hides_goals)
+    size += LONGEST_PIECE
+    buffer = replay_buffer(settings, inputs, found.goals, size, found.hides_goals, for_demos=True)
     for episode in episodes:
         buffer.add(episode.at((slice(None), np.newaxis)))
+    return Recorded(buffer, _rows_of_demos(settings), True)
+
+
+def _rows_of_demos(settings: Settings) -> Callable[[int], Array]:
     share = settings[demonstrations.ImitationSettings].demo_share
-    return Recorded(buffer, functools.partial(demonstrations.evenly_spaced, share), True)
+    return functools.partial(demonstrations.evenly_spaced, share)
 
 
 def _logged(learner: Learner, sampling: Settings, goals: Goals | None) -> list[ReplayBuffer]:

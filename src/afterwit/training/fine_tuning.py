@@ -12,6 +12,7 @@ import numpy as np
 from afterwit.core import code
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings, names
+from afterwit.core.spaces import limits
 from afterwit.core.spaces.actions import action_fields
 from afterwit.core.steps import Observation
 from afterwit.data.stand_in import narrowed
@@ -34,7 +35,13 @@ _OF_THE_POLICY = (
 )
 _OF_Q_HEADS = ("dueling", "head_layers", "head_norm")
 _OF_VALUES = ("logistic_critic", "normalise_returns", "discriminator_rate")
-_HEADS_OWN = ("value", "deviation", "state_deviation", "head_state")  # A new head may add these.
+_HEADS_OWN = (
+    "value",
+    "deviation",
+    "state_deviation",
+    "head_state",
+    "chunk",
+)  # A new head may add these.
 _SAME_LAYER = {"action": "head_action", "head_action": "action"}  # Logits rank actions as Q does.
 _LARGEST_SHIFT = 0.005  # Of an action under a new head, as a share of half its range.
 
@@ -93,6 +100,7 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         output = network.settings.action_output
         values["action_output"] = of_head if output == "auto" else output
     values["action_repeat"] = policy.action_repeat  # Its actions were learned for that length.
+    values |= limits.among(policy.info)
     values["scale_images"] = bool(values["scale_images"])
     features: Any = preprocessor.additions
     values |= vars(features.own) | {"goal_direction": bool(features.precision)}
@@ -120,7 +128,7 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
         is_shared = name not in unused and (
             name not in _OF_Q_HEADS or own.network.head == "q_values"
         )
-        is_shared &= name not in ("action_output", "action_repeat")
+        is_shared &= name not in ("action_output", "action_repeat", *limits.among(policy.info))
         if is_shared and theirs is not None and values[name] != theirs:
             raise _unfit(f"its {name} is {theirs}, not {values[name]}")
     if "deviation" in saved.weights:
@@ -157,7 +165,10 @@ def _require_same_actions(own: Actor, saved: Actor) -> None:
     rng, blank = np.random.default_rng(0), own.spaces.zeros(32)
     numbers = (rng.uniform(0, 1, part.shape).astype(part.dtype) for part in blank[:3])
     seen = Observation._make([*numbers, blank.pixels])
-    new, old = (actor.choose(seen, actor.blank_memory(32), None)[0] for actor in (own, saved))
+    new, old = (
+        actor.network.distribution.mode(actor.advance(seen, actor.blank_memory(32))[0])
+        for actor in (own, saved)
+    )
     if not own.spaces.discrete_actions:
         new, old = new.clip(-1, 1), old.clip(-1, 1)
     if np.abs(new - old).max() > _LARGEST_SHIFT:

@@ -18,6 +18,9 @@ from afterwit.core.remarks import Remark
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.data.demonstrations import DemoSettings
+from afterwit.drivers.host import HostDriver
+from afterwit.drivers.off_policy import OffPolicyDriver
+from afterwit.drivers.real_time import RealTime
 from afterwit.envs.make import EnvSource, register_again, versions
 from afterwit.formats import folder, headers, trees, version_1, version_2
 from afterwit.formats.checkpoint import Checkpoint
@@ -31,7 +34,7 @@ from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
 from afterwit.run.saving import Saver
 from afterwit.run.scoring import Score
-from afterwit.training import changes, fine_tuning, logged_data, schedules, views
+from afterwit.training import changes, fine_tuning, logged_data, robots, schedules, views
 from afterwit.training.logged_data import LoggedData
 from afterwit.training.parts import Parts
 
@@ -91,7 +94,9 @@ class Job:
             raise InputError(f"callback must be a function of a Report, not {kind}.")
         ranks = self.settings[RunSettings].ranks
         sources = [self.source, *filter(None, [self.eval_source])]
-        if ranks is None and any(source.is_instance for source in sources):
+        if ranks is None and (
+            self.settings.is_on("control_rate") or any(s.is_instance for s in sources)
+        ):
             ranks = 1
         # The user's script may have registered its id, and ranks do not run that script.
         specs = [gym.registry.get(source.id or "") for source in sources]
@@ -154,7 +159,7 @@ class Job:
             if logged and logged.is_copied and not header:
                 logged.data.save(path / folder.DATA)
             source, hidden = self.source.viewed(parts.source.view), [private, str(path)]
-            source = parts.source if logged else source
+            source = parts.source if logged or own.control_rate else source
             recorder = Recorder(
                 path, params, own, counters, source, self.callback, self.quiet, hidden
             )
@@ -171,8 +176,13 @@ class Job:
             recorder,
             parts.training_envs,
             parts.settings[OptimiserSettings].rate,
+            parts.is_tested_in_training,
         )
-        loop.run()
+        if own.control_rate and own.steps and isinstance(parts.driver, OffPolicyDriver):
+            loop.real_time = RealTime(parts.driver, parts.collector)
+            loop.real_time.serve(loop.run)
+        else:
+            loop.run()
         solved = None if own.until_success is None else counters.solved
         ending = solved, group.leads, counters.confirmed, loop.stop_reason()
         return Run(loop.policy(), path, counters.steps, *ending)
@@ -191,11 +201,13 @@ class Job:
             data = None if "data" in resuming.changed else self.path / folder.DATA
             settings = settings if resuming.may_unpickle else settings.replace(unpickle_demos=False)
         settings = schedules.following(settings, counters)
-        source, tested = (
-            one and fine_tuning.within_bounds(one.viewed(), self.about)
-            for one in (self.source, self.eval_source)
-        )
-        assert source is not None
+        rate = None if self.source.env is logged_data.no_env else settings[RunSettings].control_rate
+
+        def opened(one: EnvSource, rate: float | None) -> EnvSource:
+            return fine_tuning.within_bounds(robots.opened(stack, one, rate).viewed(), self.about)
+
+        source, tested = opened(self.source, rate), self.eval_source
+        tested = tested and opened(tested, rate if tested.is_instance else None)
         if logged := LoggedData.of(settings, source, self.about, data):
             source, settings = logged.source, logged.settings
             tested = tested and dataclasses.replace(tested, goal_in_info=source.goal_in_info)
@@ -208,6 +220,10 @@ class Job:
             start = fine_tuning.load(self.about["init"], settings.values())
             fine_tuning.start_from(parts.driver, start, parts.settings, parts.notices)
             parts.collector.moments.start_from(start.info)
+        for episode in () if header else parts.played:
+            assert isinstance(parts.driver, HostDriver)
+            parts.driver.observe(parts.collector.for_the_learner(episode).at((slice(None), None)))
+            parts.driver.cut_episodes()
         parts.notices += parts.settings.notices()
         return parts, logged
 
@@ -257,7 +273,7 @@ def _restore(
     Spaces.from_json(header["spaces"]).require_same(collector.vector.spaces)
     try:
         state = checkpoint.restore(parts.driver.replay)
-        state.setdefault("envs/assisted", np.zeros(collector.vector.size, bool))  # It came later.
+        state.setdefault("envs/assisted", np.zeros(collector.vector.size, int))  # It came later.
         optional: tuple[str, ...] = version_1.OPTIONAL if header["version"] == 1 else ()
         optional += version_2.OPTIONAL if header["version"] <= 2 else ()
         trees.restore(parts.driver, state, optional)
@@ -282,6 +298,8 @@ def _restore(
     if "envs/counts" not in state and collector.started:
         reason = "The checkpoint holds no episodes under way"
     if reason:
+        if collector.vector.borrowed and collector.vector.size == 1:
+            parts.driver.store_running_episodes()
         parts.driver.abandon_episodes()
         parts.notices.append(
             f"{reason}, so the run goes on with new episodes, and will differ from one that "

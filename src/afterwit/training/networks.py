@@ -13,6 +13,7 @@ from afterwit.core.spaces import Spaces
 from afterwit.goals.task import Goals
 from afterwit.maths.allreduce import AllReduce
 from afterwit.networks import heads, runtime
+from afterwit.networks.chunks import USUAL_LENGTH, Chunks
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.network import Network
 from afterwit.networks.settings import NetworkSettings
@@ -37,6 +38,11 @@ def resolve(settings: Settings, learner: Learner, found: Probe, notices: list[st
             raise InputError(f"hidden lists {len(own.hidden)} layers, and layers is {own.layers}.")
         settings = settings.replace(layers=len(own.hidden))
 
+    is_flat = own.is_own and not own.is_own_encoder
+    if (chunk := settings.values().get("chunk", 1)) != 1 and (spaces.discrete_actions or is_flat):
+        if chunk and is_flat:
+            raise InputError("chunk needs a built-in network, or an Encoder of your own.")
+        settings = settings.replace(chunk=1)
     window = own.lstm_window
     if own.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
         if window == 0:
@@ -83,7 +89,9 @@ def bind(
     allreduce = (
         AllReduce(group.total, Fraction(group.share(envs), envs)) if group.size > 1 else AllReduce()
     )
-    network = Network(preprocessor, learner.head, learner.value_width(spaces))
+    length = settings.values().get("chunk", 1) or USUAL_LENGTH
+    chunks = Chunks(length, length, spaces.action_width) if length > 1 else None
+    network = Network(preprocessor, learner.head, learner.value_width(spaces), chunks)
     return learner.bind(
         settings, network, allreduce, **lists.for_a_learner(learner, settings, spaces)
     )

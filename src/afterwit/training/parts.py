@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from afterwit.additions.sensor_noise import SensorNoise
 from afterwit.algorithms.bc import BC
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
@@ -14,11 +15,14 @@ from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
+from afterwit.core.steps import Steps
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.collection import Collector, SignalSettings
 from afterwit.drivers.driver import Driver
+from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.envs import masks
 from afterwit.envs.adapters import NumPyVector
-from afterwit.envs.make import AnyEnv, EnvSource
+from afterwit.envs.make import AnyEnv, EnvSource, single
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
@@ -30,6 +34,7 @@ from afterwit.logs.progress import require_formats
 from afterwit.networks import runtime
 from afterwit.ranks.group import Group
 from afterwit.run import scoring
+from afterwit.training import robots
 from afterwit.training.build import build
 from afterwit.training.probe import probe
 from afterwit.training.resolve import resolve
@@ -44,6 +49,8 @@ class Parts:
     notices: list[str]
     training_envs: TrainingEnvs
     source: EnvSource
+    played: list[Steps]  # What a robot has done in probing, for a new run to learn from.
+    is_tested_in_training: bool  # Then the robot's tests are learned from too.
 
     @staticmethod
     @interrupts.exit_as_error()
@@ -67,7 +74,6 @@ class Parts:
         first = stack.enter_context(source.opened())
         settings = _for_ranks(settings, group.size, source, first)
         source = source.viewed(source.view.resolved(first))
-        eval_source = eval_source and eval_source.viewed(source.view)
         if not settings[RunSettings].action_repeat:
             settings = settings.replace(action_repeat=source.view.action_repeat)
         tip = _declared_tip(settings, first)
@@ -79,16 +85,22 @@ class Parts:
             may_step=collects or not source.is_instance,
         )
         settings = settings.replace(action_mask=mask)
+        demos = None if settings.is_on("data") else Demonstrations.of(settings, first)
+        shown = demos.data if demos else settings.values().get("data")
+        is_for_a_robot = source.is_instance or bool(eval_source and eval_source.is_instance)
+        source, settings = robots.with_limit(source, first, settings, shown, is_for_a_robot)
+        first = source.make() if source.is_instance and source.view.limit else first
+        eval_source = eval_source and eval_source.viewed(source.view)
+        late = source.viewed(dataclasses.replace(source.view, action_delay=own.action_delay))
 
-        def vector(size: int, of: EnvSource = source, *, keep_info: bool = False) -> Vector:
+        def vector(size: int, of: EnvSource, *, keep_info: bool = False) -> Vector:
             has_workers = (
                 bool(own.workers) and not of.is_instance and "workers" not in settings.unused()
             )
-            has_workers &= (
-                of is source or not settings.values()["critic_only"]
-            )  # It may lack those.
+            # A test env may lack what only the critic sees.
+            has_workers &= of is not eval_source or not settings.values()["critic_only"]
             workers = min(size, max(1, group.share(own.workers))) if has_workers else 0
-            like = first if of is source else None
+            like = None if of is eval_source else first
             envs = make_vector(of, size, keep_info=keep_info, workers=workers, like=like, mask=mask)
             return stack.enter_context(contextlib.closing(envs))
 
@@ -107,7 +119,7 @@ class Parts:
                 found.survey, tip=tip["approach_from"], target=tip["approach_to"]
             )
         settings = resolve(chosen.learner, settings, found, notices)
-        driver, settings = build(chosen.learner, settings, found, group, notices)
+        driver, settings = build(chosen.learner, settings, found, demos, group, notices)
         stack.enter_context(runtime.one_blas_thread())
         if own.workers and "workers" not in settings.unused():
             _require_work_for(own.workers, driver, source)
@@ -116,8 +128,15 @@ class Parts:
         keep_info = driver.needs_info or signals.end_on_life_loss
         if users:
             users.keep_info = keep_info
-        envs = users or vector(size, keep_info=keep_info)
-        if test_size:
+        if users and (own.action_delay or source.view.limit):
+            single(first, "action_delay" if own.action_delay else "max_action_change")
+        envs = users or vector(size, late, keep_info=keep_info)
+        replays = found.is_robot and collects and isinstance(driver, OffPolicyDriver)
+        is_tested_in_training = replays and bool(own.control_rate or own.until_success)
+        is_tested_in_training &= not (eval_source or driver.offline_updates)
+        if own.control_rate and collects and not replays:
+            notices.append("An on-policy learner takes turns with the robot, which then holds.")
+        if test_size and not is_tested_in_training:
             test_envs = test_envs or vector(test_size, eval_source or source)
             try:
                 if eval_source:
@@ -127,10 +146,7 @@ class Parts:
             if own.until_success and not scoring.reports_success(
                 Policy(driver.test_actor(), {}), test_envs
             ):
-                raise InputError(
-                    "until_success needs an env whose info has is_success or success; name any "
-                    "other flag with success_key."
-                )
+                raise InputError(scoring.NO_FLAG)
         relabels = envs.spaces.goal_shape is not None and driver.replay and not envs.borrowed
         handle = TrainingEnvs(
             envs,
@@ -143,7 +159,12 @@ class Parts:
         if settings.is_on("demos") and not chosen.learner.on_policy:
             # Recorded rewards are the env's own, and one batch must not mix two scales.
             collector.pays_own = envs.spaces.goal_shape is None
-        return Parts(settings, driver, collector, test_envs, notices, handle, source)
+        collector.stores_limited = not chosen.learner.on_policy
+        if own.observation_noise:
+            collector.noise = SensorNoise(own.observation_noise, envs.spaces)
+        played = found.episodes if replays and not signals.end_on_life_loss else []
+        robot = played, is_tested_in_training
+        return Parts(settings, driver, collector, test_envs, notices, handle, source, *robot)
 
 
 def _declared_tip(settings: Settings, env: AnyEnv) -> dict[str, Any]:

@@ -5,16 +5,17 @@ from typing import Any
 
 import gymnasium as gym
 
-from afterwit.additions import hidden_goals
+from afterwit.additions import hidden_goals, survey
 from afterwit.additions.features import FeatureSettings
 from afterwit.additions.logged_goals import ExactGoals
-from afterwit.additions.survey import Survey, survey
+from afterwit.additions.survey import Survey
 from afterwit.algorithms.learner import Learner
 from afterwit.core.errors import InputError
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.goals import flat_goal_space
+from afterwit.core.steps import Steps
 from afterwit.data import faults
 from afterwit.data.dataset import INFOS, Dataset
 from afterwit.envs import jax_names, masks
@@ -43,6 +44,7 @@ class Probe:
     goals: Goals | None = None  # Unless nothing is relabelled or shaped.
     about_goals: list[str] = dataclasses.field(default_factory=list)  # Of their sparse form.
     survey: Survey | None = None
+    episodes: list[Steps] = dataclasses.field(default_factory=list)  # All that it has played.
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -107,6 +109,7 @@ def probe(
         _TRIAL_LENGTH,
         mask=spaces.action_mask,
     )
+    found.episodes += played.episodes
     if is_judged:
         said = [] if data else notices  # Most tell of step()'s rewards, which logs do without.
         found.goals = goals_of(played, task, said, settings[FeatureSettings].goal_quaternions)
@@ -120,8 +123,9 @@ def probe(
         # A resumed run, or one from a params.json, has all its settings.
         is_new = "measured" in settings.defaulted and value("sizing")
         if is_new and found.goals.tolerance is not None:
-            mine = survey(env, found.goals, found.is_robot) if group.leads else None
-            found.survey = group.gather(mine)[0]
+            more = survey.play(env, found.is_robot) if group.leads else None
+            found.survey = group.gather(survey.survey(more, found.goals) if more else None)[0]
+            found.episodes += more.episodes if more else []
     return found
 
 

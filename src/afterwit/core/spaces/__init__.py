@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from afterwit.core.errors import InputError
-from afterwit.core.spaces.actions import action_fields
+from afterwit.core.spaces.actions import ActionPart, action_fields
 from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape, members
 from afterwit.core.spaces.parts import Part, is_image, parts_of, places
 from afterwit.core.steps import Array, Observation
@@ -38,6 +38,7 @@ class Spaces:
     action_mask: str = "none"
     goal_members: tuple[Part, ...] = ()  # Of a Dict or Tuple goal, which is flat in this order.
     unread: tuple[str, ...] = ()  # Keys that an observation need not have. Zeros stand in for them.
+    action_parts: tuple[ActionPart, ...] = ()  # Of a Dict or Tuple, which is flat in this order.
 
     @classmethod
     def of(cls, env: Any, action_mask: str = "none") -> "Spaces":
@@ -66,9 +67,10 @@ class Spaces:
         def with_tuples(record: Mapping[str, Any]) -> dict[str, Any]:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
 
+        kinds = {"state": Part, "images": Part, "goal_members": Part, "action_parts": ActionPart}
         parts = {
-            name: tuple(Part(**with_tuples(part)) for part in fields.get(name, ()))
-            for name in ("state", "images", "goal_members")
+            name: tuple(kind(**with_tuples(part)) for part in fields.get(name, ()))
+            for name, kind in kinds.items()
         }
         return cls(**{**with_tuples(fields), **parts})
 

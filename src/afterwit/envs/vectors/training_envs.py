@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,6 +42,7 @@ class TrainingEnvs:
         sizes = self._gather(self._vector.size)
         self.num_envs, self._first = sum(sizes), sum(sizes[: self._rank])
         self._changes: list[Change] | None = None  # While it is open.
+        self._with_env: Callable[[Callable[[], Any]], Any] = operator.call  # On the env's thread.
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each env's attribute, or that of one of its wrappers."""
@@ -119,7 +121,9 @@ class TrainingEnvs:
     def _ask(self, *request: Any) -> tuple[Any, ...]:
         if self._changes is None:
             raise InputError("report.envs works only while the callback runs.")
-        answers = self._serve(self._gather(cloudpickle.dumps(request))[0])
+        answers: tuple[Any, ...] = self._with_env(
+            lambda: self._serve(self._gather(cloudpickle.dumps(request))[0])
+        )
         for failure in (one for one in answers if isinstance(one, InputError)):
             raise failure
         if not answers:

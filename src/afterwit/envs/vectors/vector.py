@@ -8,10 +8,18 @@ import numpy as np
 from afterwit.core import infos
 from afterwit.core.errors import InputError, describe
 from afterwit.core.spaces import Spaces
+from afterwit.core.spaces.actions import joined
 from afterwit.core.steps import LARGEST_NUMBER, Array, Observation
 from afterwit.envs import masks
 from afterwit.envs.make import Env, time_limit
-from afterwit.envs.step_results import blow_up_errors, instabilities_of, reward_of, success_of
+from afterwit.envs.robot import robot_in
+from afterwit.envs.step_results import (
+    Stopped,
+    blow_up_errors,
+    instabilities_of,
+    reward_of,
+    success_of,
+)
 
 
 class Outcome(NamedTuple):
@@ -25,12 +33,18 @@ class Outcome(NamedTuple):
     broken: Array
     info: Array
 
-    def executed(self, action: Array, spaces: Spaces) -> tuple[Array, Array]:
-        """The policy's flat actions with a person's in their place, and where that is."""
-        if not self.info.any() or not (is_persons := infos.takeovers(self.info)).any():
+    def executed(self, action: Array, spaces: Spaces, limited: bool = True) -> tuple[Array, Array]:
+        """The policy's flat actions with a person's in their place, and where that is.
+
+        Without `limited` they stay the policy's own samples where max_action_change held them back.
+        """
+        if not self.info.any():
             return action, np.zeros(len(action), bool)
-        action = action.copy()
-        for row in np.flatnonzero(is_persons & ~self.broken):
+        action, is_persons = action.copy(), infos.takeovers(self.info)
+        for row, info in enumerate(self.info if limited else ()):
+            if infos.LIMITED in (info or ()):
+                action[row] = spaces.from_env_action(np.asarray(info[infos.LIMITED]))
+        for row in np.flatnonzero(is_persons & ~self.broken).tolist():
             theirs = valid_action(infos.persons_action(self.info[row]), spaces, "A takeover")
             action[row] = spaces.from_env_action(np.asarray(theirs))
         return action, is_persons
@@ -72,7 +86,7 @@ class GymVector:
         self.spaces = Spaces.of(envs[0], mask)
         self.size = len(envs)
         self.time_limit = time_limit(envs[0])
-        self.threads = 1
+        self.threads, self.robot = 1, robot_in(envs[0])
         self._envs, self._keep_info, self.borrowed = envs, keep_info, borrowed
         self._instabilities = [np.zeros(0)] * self.size  # Live views of MuJoCo's counters.
 
@@ -106,9 +120,18 @@ class GymVector:
         """A simulation that blows up gives a broken step instead of an exception."""
         try:
             result = self._envs[env].step(action)
-        except blow_up_errors():
-            raw = self._envs[env].observation_space.sample()
-            return raw, None, 0.0, False, False, np.nan, True, None
+        except blow_up_errors(Stopped) as error:
+            raw, said = self._envs[env].observation_space.sample(), {infos.STOPPED: True}
+            return (
+                raw,
+                None,
+                0.0,
+                False,
+                False,
+                np.nan,
+                True,
+                said if type(error) is Stopped else None,
+            )
         try:
             raw, reward, terminated, truncated, info = result
             scalars = reward_of(reward), bool(terminated), bool(truncated)
@@ -126,7 +149,7 @@ class GymVector:
                 raise
             success = np.nan
         is_kept = self._keep_info or scalars[1] or scalars[2] or infos.NORMALISED_REWARD in info
-        is_kept |= infos.ELAPSED in info
+        is_kept |= infos.ELAPSED in info or infos.LIMITED in info or bool(info.get(infos.RERECORD))
         mask = None if scalars[1] else masks.given(self.spaces.action_mask, self._envs[env], info)
         kept = infos.plain_copy(info) if is_kept or infos.is_takeover(info) else None
         return raw, mask, *scalars, success, broken, kept
@@ -135,7 +158,7 @@ class GymVector:
 def valid_action(action: Any, spaces: Spaces, giver: str) -> Any:
     """In the env's shape and type. Continuous actions are clipped to its bounds."""
     try:
-        flat = np.asarray(action, np.float64).reshape(spaces.action_width)
+        flat = np.asarray(joined(spaces.action_parts, action), "f8").reshape(spaces.action_width)
     except (TypeError, ValueError):
         flat = np.full(spaces.action_width, np.nan)
     clipped = flat.clip(*spaces.action_bounds)

@@ -5,9 +5,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
+
 from afterwit.additions import hidden_goals
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import build
+from afterwit.core.spaces import Spaces, limits
 from afterwit.drivers.offline import DataSettings
 from afterwit.envs import masks, trial
 from afterwit.envs.goals import for_known_env, goals_of
@@ -75,7 +78,11 @@ def check(
         return Checkup(tuple(check_data(DataSettings(data).data, None)))
     source = EnvSource(env, env_kwargs or {})
     if data is None:
-        return _check_env(source.viewed(View(1, success_key, source.places(declared))), declared)
+        view = View(1, success_key, source.places(declared))
+        if isinstance(source.env, gym.Env):
+            with contextlib.suppress(InputError):  # The check of its spaces says why.
+                view = dataclasses.replace(view, limit=limits.for_a_robot(Spaces.of(source.make())))
+        return _check_env(source.viewed(view), declared)
     with source.opened() as one:
         return Checkup(tuple(check_data(DataSettings(data).data, one)))
 

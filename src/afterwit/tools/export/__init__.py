@@ -1,6 +1,8 @@
 """A policy as an ONNX model, traced from the code with which it acts."""
 
 import importlib.util
+import json
+import math
 import os
 import warnings
 from pathlib import Path
@@ -19,7 +21,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     Its inputs are float32 batches of raw observations, and its first output is the action. If the
     policy was trained behind NormalizeObservation or VecNormalize, the model does their work too.
-    Its metadata has `action_repeat`, the env steps that each action is to be held for.
+    Its metadata has, as JSON, its inputs, the bounds of an action, and how it is to be timed.
 
     Args:
         policy: A `Policy`, or anything that `load` takes.
@@ -34,7 +36,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     policy = models.as_policy(policy, network)
     require_finite(arrays_of(policy._actor))
-    normalisation, acting = Normalisation.of(policy.info), Acting(policy._actor)
+    normalisation, acting = Normalisation.of(policy.info), Acting(policy._actor, policy._limit)
     if KEY in policy.info and not normalisation.clip:
         normalisation = Normalisation.of({})
         warnings.warn(
@@ -60,6 +62,10 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
 
     inputs = [(part.label, part.shape) for part in parts] + acting.inputs[len(spaces.parts) :]
     model = to_onnx(from_raw, inputs, acting.outputs)
-    model.metadata_props.add(key="action_repeat", value=str(policy.action_repeat))
+    low, high = ([v if math.isfinite(v) else None for v in side] for side in spaces.action_bounds)
+    about = {"inputs": dict(inputs), "action_low": low, "action_high": high}
+    about |= {name: policy.info.get(name) for name in ("control_rate", "max_action_change")}
+    for key, value in (about | {"action_repeat": policy.action_repeat}).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     files.write_whole(path, model.SerializeToString())
     return path
