@@ -6,6 +6,7 @@ import numpy as np
 from afterwit.algorithms.learner import Context, OptimiserSettings
 from afterwit.config.algorithms import find
 from afterwit.config.sources import resolve
+from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.collection import Collector
 from afterwit.drivers.rollouts import to_rollout
 from afterwit.envs.make import EnvSource
@@ -24,7 +25,8 @@ def build(name, env, notices=None, preset=None, **given):
     notices = [] if notices is None else notices
     found = probe(source.make(), source.is_instance, algorithm.learner, settings, ALONE, notices)
     settings = resolve_for_env(algorithm.learner, settings, found, notices)
-    return build_driver(algorithm.learner, settings, found, ALONE, notices)
+    demos = None if settings.is_on("data") else Demonstrations.of(settings, found.env)
+    return build_driver(algorithm.learner, settings, found, ALONE, notices, demos)
 
 
 def driver_for(algorithm, env, **given):

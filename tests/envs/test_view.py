@@ -205,7 +205,7 @@ def test_a_policy_with_declared_goals_takes_the_envs_own_observation(demos, tmp_
     session = onnxruntime.InferenceSession(afterwit.export(policy, tmp_path / "policy.onnx"))
     (actions,) = session.run(None, {"observation": batch.astype("f4")})
     np.testing.assert_allclose(actions, policy.act(batch), atol=1e-4)
-    assert session.get_modelmeta().custom_metadata_map == {"action_repeat": "2"}
+    assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"
 
     recorded = afterwit.record(policy, puck, out=tmp_path / "own.npz", episodes=1, seed=0)
     assert (recorded.lengths, recorded.success_rate) == ((7,), 1)

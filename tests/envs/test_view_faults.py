@@ -85,7 +85,7 @@ def test_a_takeover_amid_an_action_stores_the_mean_of_what_was_executed():
     person = {"is_intervention": True, "teleop_action": np.array([-5.0])}
     steps, (episode,) = collect({1: person, 4: {"won": True}})
     np.testing.assert_allclose(steps.action.ravel(), [-0.4, 0.2], rtol=1e-6)
-    assert (episode.assisted, episode.success) == (True, 0)
+    assert (episode.assisted, episode.success) == (0.5, 0)
 
 
 def test_replay_has_one_scale_of_rewards_beside_demos(demos, tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def test_the_executed_action_is_stored_and_no_rollout_counts_it(policy, helper, 
     restored = PendingSteps()
     restored.arrays = pending.arrays
     for one in (*episodes, *restored.episodes):
-        assert (one.success, one.any_success, one.assisted) == (0, False, True)
+        assert (one.success, one.any_success, one.assisted) == (0, False, 0.25)
 
 
 @HELPERS
@@ -98,7 +98,7 @@ def test_a_long_episode_is_played_to_its_end(policy):
 
 def test_an_endless_episode_is_cut_and_has_no_success_rate(tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "LONGEST_EPISODE", 50)
-    monkeypatch.setattr(loop, "_LONGEST_ENDLESS_TEST", 20)
+    monkeypatch.setattr(loop, "LONGEST_ENDLESS_TEST", 20)
     with pytest.warns(UserWarning, match="2 of 2 episodes were cut after 20 steps"):
         train(OPEN, tmp_path, env_kwargs={"length": -1})
     assert "test/success_rate" not in (row := last_row(tmp_path))

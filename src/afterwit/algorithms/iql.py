@@ -5,6 +5,9 @@ an action that the data lacks: V is an upper expectile of Q over the logged acti
 
 Q and V are logits of a return's place between its bounds. Under a sparse reward that place is
 gamma ** (steps to the goal), so its logarithm is a distance, as steep far from a goal as near it.
+
+Where the logged actions are smooth, Q values a chunk of them, and the actor is a flow that gives
+one (Li et al., arXiv 2507.07969). A chunk makes a difference that Q can tell; one step may not.
 """
 
 import dataclasses
@@ -14,13 +17,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from afterwit.algorithms.learner import Context, Learner, Metrics
+from afterwit.core.rules import CONTINUOUS, equal
 from afterwit.core.settings import setting
+from afterwit.core.spaces.parts import Part
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch, Inputs
 from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.heads import Head
-from afterwit.networks.layers import Weights
+from afterwit.networks.layers import Layers, Weights
 from afterwit.networks.network import Critic
 
 _HEAVIEST = 100.0  # Weight of one cloned action.
@@ -44,7 +49,10 @@ class IQLSettings:
         least=0,
     )
     q_weight: float = setting(
-        0.5, "Weight of Q in the actor's loss, per unit of cloning loss. The paper has 0.", least=0
+        0.5,
+        "Weight of Q in the actor's loss, per unit of cloning loss. The paper has 0.",
+        least=0,
+        needs=[CONTINUOUS, equal("chunk", 1)],
     )
     critics: int = setting(1, "Number of critics (Q networks).", least=1, most=20, fixed=True)
     target_rate: float = setting(0.02, "Polyak rate of the target critics; tau.", above=0, most=1)
@@ -99,7 +107,7 @@ class IQL(Learner):
         advantage = jax.lax.stop_gradient(jax.nn.log_sigmoid(q) - jax.nn.log_sigmoid(v))
         value_loss = expectile_loss(v, jax.nn.sigmoid(q), self.traced(IQLSettings).expectile)
         critic_loss = self.critic_loss(critics, state, batch, context)
-        actor_loss, metrics = self.actor_loss(actor, state, batch, advantage)
+        actor_loss, metrics = self.actor_loss(actor, state, batch, advantage, context)
         return value_loss + critic_loss + actor_loss, metrics | {
             "value_loss": value_loss,
             "critic_loss": critic_loss,
@@ -116,28 +124,40 @@ class IQL(Learner):
         return divergence(self.q(critics, batch.observation, batch.action), targets).mean()
 
     def actor_loss(
-        self, weights: Weights, state: State, batch: Batch, advantage: Tensor
+        self, weights: Weights, state: State, batch: Batch, advantage: Tensor, context: Context
     ) -> tuple[Tensor, Metrics]:
         """Equation 7: clone with weights exp(beta * (Q - V)). As in GCIQL, also climb Q."""
         own, unit = self.traced(IQLSettings), jnp.abs(advantage).mean() + 1e-8
-        action = jnp.tanh(self.network(weights, batch.observation))
-        errors = ((action - batch.action) ** 2).mean(-1)
+        network, outputs = self.network, self.network(weights, batch.observation)
+        if network.spaces.discrete_actions:
+            errors = -network.distribution.log_probability(outputs, batch.action.astype(int))
+        else:
+            action = jnp.tanh(outputs)
+            errors = ((action - batch.action[:, : action.shape[1]]) ** 2).mean(-1)
+        metrics = {"cloning_loss": errors.mean()}
+        if chunks := network.chunks:
+            draws = jax.random.normal(context.key, (batch.size, chunks.draws))
+            features = network.features(weights, batch.observation)
+            flow = chunks.errors(Layers(weights, {}), features, batch.action, draws).mean(-1)
+            errors, metrics["flow_loss"] = errors + flow, flow.mean()
         preference = jnp.minimum(jnp.exp(own.advantage_weight * advantage / unit), _HEAVIEST)
         loss = (preference * errors).sum() / (preference.sum() + 1e-8)
-        if self.settings[IQLSettings].q_weight:
+        if self.settings[IQLSettings].q_weight and not (chunks or network.spaces.discrete_actions):
             q = self.q(state.critics[:1], batch.observation, action)
             # Q knows only actions like the logged ones, so narrow data leaves it less say.
             spread = jax.lax.stop_gradient(loss)
             loss -= own.q_weight * spread * jax.nn.log_sigmoid(q).mean() / unit
-        return loss, {"cloning_loss": errors.mean()}
+        return loss, metrics
 
     def q(self, critics: list[Weights], inputs: Inputs, action: Tensor) -> Tensor:
         """As [critic, row]."""
+        if classes := self.network.spaces.action_classes:
+            action = Part((), (len(classes),), classes).encode(action)
         return jnp.stack([self.critic(weights, inputs, action)[:, 0] for weights in critics])
 
     def v(self, weights: Weights, inputs: Inputs) -> Tensor:
         """V is a critic that is shown no action."""
-        no_action = jnp.zeros((len(inputs.vector), self.network.spaces.action_width))
+        no_action = jnp.zeros((len(inputs.vector), self.critic.action_width))
         return self.critic(weights, inputs, no_action)[:, 0]
 
     @functools.cached_property

@@ -164,6 +164,7 @@ _IQL = Algorithm(
     IQL(),
     (
         *(OfflineRunSettings, *_SHARED[1:], DataSettings, OfflineSettings, IQLSettings),
+        ChunkSettings,
         *(OffPolicySettings, ReplaySettings, CameraSettings, NoiseSettings),
         *(HindsightSettings, LoggedGoalSettings, GoalSettings),
     ),

@@ -16,7 +16,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.rules import DEMOS
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array, Inputs, Rollout, Steps
+from afterwit.core.steps import Array, Inputs, Rollout
 from afterwit.data.demonstrations import Demonstrations
 from afterwit.drivers.driver import Cycle, Done, Driver, initial_state, require_finite
 from afterwit.maths.allreduce import AllReduce
@@ -46,9 +46,10 @@ class Examples:
     """Demonstrated steps, as the actor would see them."""
 
     def __init__(self, demonstrations: Demonstrations, actor: Actor) -> None:
-        steps = Steps.join(demonstrations.episodes, np.concatenate)
-        self.lengths = [len(episode.reward) for episode in demonstrations.episodes]
-        self.inputs, self._action = actor.features(steps.observation), steps.action
+        own = [(actor.features(one.observation), one.action) for one in demonstrations.episodes]
+        inputs, actions = zip(*own, strict=True)
+        self.inputs = Inputs._make(map(np.concatenate, zip(*inputs, strict=True)))
+        self._action, self.lengths = np.concatenate(actions), list(map(len, actions))
         self._firsts = np.repeat(np.cumsum([0, *self.lengths[:-1]]), self.lengths)
         self._lasts = np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 

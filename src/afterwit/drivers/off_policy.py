@@ -146,6 +146,10 @@ class OffPolicyDriver(HostDriver):
         choose = self.exploration.policy(actor, self.learner.act, rng, is_warming_up)
 
         def act(observation: Observation, episode_start: Array) -> Array:
+            if actor.network.chunks:  # Its own draws explore.
+                memory = self.memory._replace(episode_start=episode_start)
+                action, self.memory = actor.choose(observation, memory, rng)
+                return action.clip(-1, 1)
             inputs = actor.stack(observation, self.memory._replace(episode_start=episode_start))
             self.memory = Memory(episode_start, *inputs, self.memory.rnn_state)
             return choose(actor.normalise(inputs), episode_start)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.rules import COLLECTING
 from afterwit.core.settings import setting
 from afterwit.core.steps import Array, Batch, Rollout
+from afterwit.data import sources
 from afterwit.data.dataset import Dataset
 from afterwit.data.layouts import Arrays
 from afterwit.drivers import cloning
@@ -38,15 +38,16 @@ class DataSettings:
     """Logged data"""
 
     data: Any = setting(
-        None, "Logged episodes: an .npz file, a folder of them or a Minari dataset.", main=True
+        None,
+        "Logged episodes: an .npz or HDF5 file, a folder, or a LeRobot or Minari dataset.",
+        main=True,
     )
     updates: int | None = setting(None, "Gradient updates on the logged data.", least=0, main=True)
 
     def __post_init__(self) -> None:
         data = self.data
         if isinstance(data, str | os.PathLike):
-            path = Path(data).expanduser()  # So that the run resumes from any folder.
-            data = str(path.absolute() if data and path.exists() else data)
+            data = sources.absolute(data)
         elif isinstance(data, Mapping):
             data = Arrays([data])
         elif isinstance(data, list | tuple) and all(isinstance(one, Mapping) for one in data):

@@ -21,7 +21,7 @@ from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import single_spaces
 from afterwit.core.spaces.goals import goal_shape
-from afterwit.envs import dm_control, games, jax_names, kitchen, meta_world, robosuite
+from afterwit.envs import dm_control, games, jax_names, kitchen, meta_world, names, robosuite
 from afterwit.envs.adapters import NumPyVector, adapted, layers
 from afterwit.envs.games import GameSettings, atari, retro
 from afterwit.envs.goal_in_info import GoalInInfo
@@ -103,6 +103,7 @@ class EnvSource:
             env = kitchen.WithSuccess(env)
         env = self.with_goal(robosuite.mended(env) if isinstance(env, gym.Env) else env)
         env = with_own_rewards(env) if isinstance(env, gym.Env) else env
+        env = names.env_as_in_data(env, self.view.data_parts)
         view = self.view.resolved(env)
         if isinstance(env, Viewed) and env.view.action_repeat == view.action_repeat != 1:
             # It is make_env's, and would hide the env's own steps from files and from hindsight.

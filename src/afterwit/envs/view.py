@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from afterwit.core import infos
-from afterwit.core.errors import InputError, unknown
+from afterwit.core.errors import InputError
 from afterwit.core.settings import whole_number
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.actions import joined
@@ -20,6 +20,7 @@ from afterwit.core.spaces.goals import GOAL_KEYS, goal_shape
 from afterwit.core.spaces.limits import ActionLimit, resting
 from afterwit.core.spaces.parts import places
 from afterwit.core.steps import Array
+from afterwit.envs import names
 from afterwit.envs.adapters import layers
 from afterwit.envs.places import TIP, Places, by_key, span_of
 from afterwit.envs.step_results import is_true, reward_of, success_of
@@ -41,6 +42,7 @@ class View:
     limit: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # As `ActionLimit.of` takes.
     action_delay: int = 0
     control_rate: float | None = None
+    data_parts: Mapping[str, Any] | None = None  # By which a policy from data alone knows them.
 
     def resolved(self, env: Any) -> "View":
         if self.action_repeat is not None:
@@ -92,8 +94,7 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
             self.observation_space = view.places.space(env.observation_space)
         self._picked = _picked(view.observation_keys, self.observation_space, env.observation_space)
         if self._picked:
-            space: Any = self.observation_space
-            self.observation_space = gym.spaces.Dict({key: space[key] for key in self._picked})
+            self.observation_space = names.pruned(self.observation_space, self._picked)
         if time_limit:
             self._max_episode_steps = math.ceil(time_limit / self.holds)
         if rate := env.metadata.get("render_fps"):
@@ -182,16 +183,15 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
 
     def _seen(self, observation: Any, info: Any) -> Any:
         seen = self.view.places(observation, info) if self.view.places else observation
-        return {key: seen[key] for key in self._picked} if self._picked else seen
+        return names.pruned(seen, self._picked) if self._picked else seen
 
 
 def _picked(keys: tuple[str, ...], space: gym.Space[Any], own: gym.Space[Any]) -> list[str]:
     """Goals always stay. An observation that is one array stands for the keys' parts, joined."""
     if not (keys and isinstance(space, gym.spaces.Dict) and isinstance(own, gym.spaces.Dict)):
         return []
-    for key in set(keys) - own.keys():
-        raise unknown("observation key", key, own.keys())
-    return [key for key in space if key in (*keys, *GOAL_KEYS, TIP)]
+    picked = names.picked(keys, names.leaves(own))
+    return [n for n in names.leaves(space) if n in (*picked, TIP) or names.is_goal(n)]
 
 
 def beneath(env: Any) -> Any:

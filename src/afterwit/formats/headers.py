@@ -11,7 +11,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(["env", "preset", "init", "success_key"], str | None),
     **dict.fromkeys(["algorithm", "preprocess", "eval_env", "env_function"], str),
     **dict.fromkeys(["env_kwargs", "eval_env_kwargs", "versions", "learner_fields"], dict),
-    "goal_places": dict,
+    **dict.fromkeys(["goal_places", "data_parts"], dict),
     "action_repeat": int | None,
     **dict.fromkeys(["changes", "observation_keys"], list | tuple),
 }

@@ -15,6 +15,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.spaces import actions
 from afterwit.core.spaces.limits import ActionLimit
 from afterwit.core.steps import Array, Observation
+from afterwit.envs import names
 from afterwit.envs.adapters import to_numpy
 from afterwit.envs.games import frames
 from afterwit.envs.places import Places
@@ -70,6 +71,7 @@ class Policy:
         if deterministic and rng is not None:
             raise InputError("rng would have no effect, because deterministic is true.")
         spaces, observation = self._actor.own_spaces, self._prepared(to_numpy(observation))
+        observation = names.as_in_data(observation, self.info.get("data_parts"))
         if self._places:
             self._places.require_functions()
             observation = self._places(observation, to_numpy(info), self._rows(observation))

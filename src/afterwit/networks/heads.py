@@ -17,11 +17,11 @@ def distribution(head: Head, spaces: Spaces) -> Any:
     """How the head's outputs become an action."""
     if head == "squashed_gaussian":
         return distributions.SquashedGaussian(spaces.action_width)
-    if head != "stochastic":
-        return distributions.Deterministic(is_greedy=head == "q_values")
-    if spaces.discrete_actions:
+    if spaces.discrete_actions and head != "q_values":
         return distributions.Categorical(spaces.action_classes)
-    return distributions.Gaussian(spaces.action_width)
+    if head == "stochastic":
+        return distributions.Gaussian(spaces.action_width)
+    return distributions.Deterministic(is_greedy=head == "q_values")
 
 
 def output_width(head: Head, spaces: Spaces) -> int:

@@ -13,6 +13,7 @@ from afterwit.core.spaces import Spaces
 from afterwit.core.spaces.parts import Part, places
 from afterwit.core.steps import Inputs, Observation, Steps, map_arrays
 from afterwit.core.tracing import traced
+from afterwit.maths.images import averaged_down
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.settings import NetworkSettings
 
@@ -158,13 +159,16 @@ class Preprocessor:
         if not self.spaces.images or not (self.settings.image_size or self.settings.scale_images):
             return observation
         small, start, pixels = [], 0, observation.pixels
-        for part in self.spaces.images:
+        cameras = self.images[: len(self.spaces.images)]
+        # A dataset's frames were shrunk as they were read.
+        is_small = pixels.shape[-1] == sum(part.width for part in cameras)
+        for part, kept in zip(cameras if is_small else self.spaces.images, cameras, strict=True):
             image = pixels[..., start : start + part.width].reshape(-1, *part.shape)
             start += part.width
             if self.settings.scale_images:
                 low, high = part.byte_range
                 image = (image.clip(low, high) - low) * np.float32(255 / max(1, high - low))
-            image = _averaged_down(image, self.settings.image_size or max(part.shape))
+            image = averaged_down(image, kept.shape)
             width = np.prod(image.shape[1:])
             small.append(image.round().astype(np.uint8).reshape(*pixels.shape[:-1], width))
         return observation._replace(pixels=pixels.__array_namespace__().concatenate(small, axis=-1))
@@ -306,19 +310,3 @@ def pictures_in(spaces: Spaces) -> list[Part]:
 
 def _join_frames(values: Tensor) -> Tensor:
     return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
-
-
-def _averaged_down(images: Tensor, size: int) -> Tensor:
-    """Each axis of [row, ...] that is longer than `size` is cut into that many runs."""
-    areas: Tensor = 1  # Dividing only once makes every runtime round alike.
-    for axis, length in enumerate(images.shape[1:], start=1):
-        if length > size:
-            edges = np.arange(size + 1) * length // size
-            if isinstance(images, np.ndarray):
-                images = np.add.reduceat(images, edges[:-1], axis, dtype=np.float32)
-            else:
-                xp, runs = images.__array_namespace__(), np.eye(size, dtype="f4")
-                members = np.repeat(runs, np.diff(edges), axis=0)
-                images = xp.moveaxis(xp.moveaxis(images, axis, -1) @ members, -1, axis)
-            areas = areas * np.diff(edges).reshape(-1, *[1] * (images.ndim - 1 - axis))
-    return images / areas

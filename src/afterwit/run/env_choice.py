@@ -82,9 +82,8 @@ def source(
     is_whole = bool(params.get("goal_in_info"))
     made = EnvSource(str(saved) if env is None else env, merged, goal_in_info=is_whole)
     repeat, keys = params.get("action_repeat") or 1, tuple(params.get("observation_keys") or ())
-    view = View(
-        repeat, params.get("success_key"), observation_keys=keys, limit=limits.among(params)
-    )
+    parts: Params = {"observation_keys": keys, "data_parts": params.get("data_parts")}
+    view = View(repeat, params.get("success_key"), limit=limits.among(params), **parts)
     if made.is_instance or (made.id and is_same(made.id, trained[0])):  # Others are simulations.
         view = dataclasses.replace(view, control_rate=params.get("control_rate"))
     made = made.viewed(view)

@@ -55,9 +55,9 @@ def build(
     learner: Learner,
     settings: Settings,
     found: Probe,
-    demos: Demonstrations | None,
     group: Group,
     notices: list[str],
+    demos: Demonstrations | None = None,
 ) -> tuple[Driver, Settings]:
     """The settings then say which kind of driver it is."""
     learner = networks.bind(learner, settings, found.spaces, found.goals, group)
@@ -136,9 +136,9 @@ def _off_policy(
     size = max(group.share(settings[ReplaySettings].buffer_size), LONGEST_PIECE + 1)
     envs, noise = group.share(own.num_envs), settings.get(NoiseSettings)
     exploration = (
-        ActionNoise(noise, envs, inputs.spaces.action_width, group)
-        if noise
-        else EpsilonGreedy(settings[EpsilonSettings], envs, group)
+        EpsilonGreedy(settings.get(EpsilonSettings) or EpsilonSettings(0, 0), envs, group)
+        if inputs.spaces.discrete_actions or not noise
+        else ActionNoise(noise, envs, inputs.spaces.action_width, group)
     )
     driver: OffPolicyDriver
     if offline := settings.get(OfflineSettings):

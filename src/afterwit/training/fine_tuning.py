@@ -18,6 +18,7 @@ from afterwit.core.steps import Observation
 from afterwit.data.stand_in import narrowed
 from afterwit.drivers.driver import Driver
 from afterwit.envs.make import AnyEnv, EnvSource, single
+from afterwit.envs.names import env_as_in_data
 from afterwit.formats import trees
 from afterwit.formats.policy import Policy
 from afterwit.maths.lazy import jax
@@ -54,7 +55,8 @@ def load(model: str | os.PathLike[str], values: Mapping[str, Any]) -> Policy:
 def action_bounds(policy: Policy) -> dict[str, Any]:
     """For params.json. A policy from data alone has the data's extremes as its bounds."""
     bounds = [policy._actor.spaces.action_low, policy._actor.spaces.action_high]
-    return {"action_bounds": bounds} if is_from_data(policy) else {}
+    parts = {name: policy.info[name] for name in policy.info.keys() & {"data_parts"}}
+    return {"action_bounds": bounds, **parts} if is_from_data(policy) else {}
 
 
 def within_bounds(source: EnvSource, about: Mapping[str, Any]) -> EnvSource:
@@ -63,7 +65,8 @@ def within_bounds(source: EnvSource, about: Mapping[str, Any]) -> EnvSource:
         return source
 
     def make() -> AnyEnv:
-        env, (low, high) = source.make(), np.array(about["action_bounds"])
+        env = env_as_in_data(source.make(), about.get("data_parts"))
+        low, high = np.array(about["action_bounds"])
         space: Any = getattr(env, "single_action_space", env.action_space)
         own = action_fields(space)
         if np.array_equal([own["action_low"], own["action_high"]], [low, high]):

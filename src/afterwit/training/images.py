@@ -1,7 +1,5 @@
 """Fitting a run's settings to cameras, goal images, privileged critics and memory."""
 
-import math
-
 import numpy as np
 
 from afterwit.additions.cameras import CameraSettings
@@ -11,6 +9,8 @@ from afterwit.core.errors import InputError, unknown
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces, single_spaces
 from afterwit.core.spaces.parts import Part, places
+from afterwit.data.demonstrations import scales_frames
+from afterwit.maths.images import automatic_size
 from afterwit.networks import heads
 from afterwit.networks.encoders import image_axis
 from afterwit.networks.inputs import InputSettings, Preprocessor, pictures_in
@@ -18,7 +18,7 @@ from afterwit.networks.settings import NetworkSettings
 from afterwit.training.probe import Probe
 
 _SMALLEST = {"cnn": 36, "keypoints": 24}  # Pixels a side, for the network to be chosen by itself.
-_LARGEST_FOR_KEYPOINTS, _SIZE_AS_NUMBERS = 96, 16
+_SIZE_AS_NUMBERS = 16
 _LONGEST_WHOLE_WINDOW, MOST_FRAMES = 64, 250
 _FRAME_BYTES = 1_300_000_000
 # Convolutions and LSTMs cost far more than dense layers, so their defaults are at most these.
@@ -68,10 +68,9 @@ def for_images(
     own = settings[NetworkSettings]
     if inputs.image_size is None:
         longest = max((max(part.shape) for part in spaces.images), default=0)
-        if own.convolutions == "keypoints" and longest > _LARGEST_FOR_KEYPOINTS and not goals:
-            settings = settings.replace(
-                image_size=longest // math.ceil(longest / _LARGEST_FOR_KEYPOINTS)
-            )
+        shrinks = scales_frames(settings) or (own.convolutions == "keypoints" and not goals)
+        if shrinks and (size := automatic_size(longest)):
+            settings = settings.replace(image_size=size)
         elif has_critics and not (own.convolutions or own.is_own_encoder):
             settings = settings.replace(image_size=_SIZE_AS_NUMBERS)
     if goals:

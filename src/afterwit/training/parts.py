@@ -119,7 +119,7 @@ class Parts:
                 found.survey, tip=tip["approach_from"], target=tip["approach_to"]
             )
         settings = resolve(chosen.learner, settings, found, notices)
-        driver, settings = build(chosen.learner, settings, found, demos, group, notices)
+        driver, settings = build(chosen.learner, settings, found, group, notices, demos)
         stack.enter_context(runtime.one_blas_thread())
         if own.workers and "workers" not in settings.unused():
             _require_work_for(own.workers, driver, source)

@@ -145,9 +145,10 @@ def _require_fit(
             "with achieved_goal and desired_goal. Declare them with --achieved-goal and "
             "--desired-goal."
         )
-    if learner.head in heads.BOUNDED and not spaces.has_real_actions:
+    is_fit = spaces.has_real_actions or (data and spaces.discrete_actions)
+    if learner.head in heads.BOUNDED and not is_fit:
         raise InputError(
-            f"iql needs continuous actions, not {actions}; try bc."
+            f"iql needs real or discrete actions, not {actions}; try bc."
             if data
             else f"her, ddpg, td3, sac and tqc need continuous actions, not {actions}; "
             "try dqn, which also takes hindsight, or ppo."

@@ -15,7 +15,7 @@ from afterwit.core.remarks import Remark
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import Settings
 from afterwit.data import faults
-from afterwit.data.dataset import REWARDS
+from afterwit.data.dataset import ACTIONS, REWARDS
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.off_policy import OffPolicySettings
 from afterwit.drivers.on_policy import RolloutSettings
@@ -35,6 +35,8 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON, _USUAL_TIME_LIMIT = 20, 200, 100
 _N_STEPS = (2, 50)  # On logged goals, an automatic n_step grows over these with the horizon.
 _USUAL_LEAST_DEVIATION = 0.01
 _SHORTEST_ROLLOUT, _SHORTEST_TO_REMEMBER = 5, 32
+# Logged actions are smooth if the variance of their changes is below this share of their own.
+_SMOOTH, _ROWS_TO_JUDGE, _LOGGED_CHUNK = 0.4, 100_000, 5
 _HELD_OUT_WITHOUT_TESTS = 0.1
 
 
@@ -186,7 +188,13 @@ def _for_logs(settings: Settings, found: Probe) -> Settings:
     run, value = settings[RunSettings], settings.values().__getitem__
     if not found.goals and REWARDS not in value("data").columns:
         raise InputError("The data has no rewards, so iql needs hindsight to pay for its steps.")
-    if "n_step" in settings.defaulted:
+    if value("chunk") is None:
+        actions = value("data").columns[ACTIONS][:_ROWS_TO_JUDGE].astype(float)
+        is_smooth = np.diff(actions, axis=0).var(0).sum() < _SMOOTH * actions.var(0).sum()
+        settings = settings.replace(chunk=_LOGGED_CHUNK if is_smooth else 1)
+    if "n_step" in settings.defaulted and (chunk := settings.values()["chunk"]) > 1:
+        settings = settings.replace(n_step=chunk)  # Q is then told every action of its return.
+    elif "n_step" in settings.defaulted:
         n_step = np.interp(
             1 / (1 - value("gamma")), (_SHORTEST_HORIZON, _LONGEST_HORIZON), _N_STEPS
         )

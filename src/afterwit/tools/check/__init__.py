@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from afterwit.additions import hidden_goals
+from afterwit.config.run_settings import RunSettings
 from afterwit.core.errors import Error, InputError
 from afterwit.core.settings import build
 from afterwit.core.spaces import Spaces, limits
@@ -53,6 +54,7 @@ def check(
     desired_goal: Any = None,
     tip: Any = None,
     success_key: str | None = None,
+    observation_keys: Sequence[str] | str = (),
 ) -> Checkup:
     """Plays an env at random for a few seconds. An instance gets no copy and no action twice.
 
@@ -67,24 +69,26 @@ def check(
         desired_goal: The same, or a constant.
         tip: Where the observation has the robot's tip.
         success_key: The key of the env's success flag in its info.
+        observation_keys: The only parts of the observation to use, as for `train`.
     """
     given = {"achieved_goal": achieved_goal, "desired_goal": desired_goal, "tip": tip}
     declared = build(GoalSettings, given | {"task": task, "tolerance": tolerance}).declared()
     if data is not None and declared != GoalTask():
         raise InputError("task and tolerance are checked on an env; leave data out.")
+    keys = build(RunSettings, {"observation_keys": observation_keys}).observation_keys
     if env is None:
         if data is None or env_kwargs:
             raise InputError("check needs an env, or data and no env_kwargs.")
-        return Checkup(tuple(check_data(DataSettings(data).data, None)))
+        return Checkup(tuple(check_data(DataSettings(data).data, None, keys)))
     source = EnvSource(env, env_kwargs or {})
     if data is None:
-        view = View(1, success_key, source.places(declared))
+        view = View(1, success_key, source.places(declared), observation_keys=keys)
         if isinstance(source.env, gym.Env):
             with contextlib.suppress(InputError):  # The check of its spaces says why.
                 view = dataclasses.replace(view, limit=limits.for_a_robot(Spaces.of(source.make())))
         return _check_env(source.viewed(view), declared)
     with source.opened() as one:
-        return Checkup(tuple(check_data(DataSettings(data).data, one)))
+        return Checkup(tuple(check_data(DataSettings(data).data, one, keys)))
 
 
 def _check_env(source: EnvSource, declared: GoalTask) -> Checkup:
