@@ -9,19 +9,22 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from afterwit.config import stable_baselines3
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.implied import implied
 from afterwit.core.errors import InputError, describe, unknown
 from afterwit.core.files import decode
 from afterwit.core.settings import Settings, rules_of
+from afterwit.core.spaces import Spaces
 from afterwit.envs import games
 from afterwit.envs.make import EnvSource
 
 _LARGEST_FILE = 1_000_000
-_MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup Pusher Reacher Swimmer Walker2d"
-_GROUPS = {"mujoco": [f"{task}-v*" for task in (*_MUJOCO.split(), "Inverted*Pendulum")]}
-_GROUPS["any"] = ["atari", "retro"]
+# Only the presets that stand for Baselines name a package of envs, because it chose by that.
+_GROUPS = {"mujoco": ["gymnasium.envs.mujoco.*"], "any": ["atari", "retro"]}
+_LEAST_FOR_CONTROL = 4  # Numbers in a state: the positions and speeds of two joints.
 # What params.json holds besides settings.
 ABOUT_THE_RUN = ("algorithm", "env", "env_kwargs", "preset", "init", "versions")
 LEARNED = ("learned_tolerance",)  # And what the run has found out since it began.
@@ -31,6 +34,21 @@ IF_ANY = (  # And, if the run has them, these.
     *("data_checksum", "demos_checksum", "goal_in_info", "without_env", "one_hot", "goal_places"),
     *("data_parts", "data_image_size"),
 )
+
+
+class _Merged(Settings):
+    for_control: Mapping[str, Any] = {}  # What differs if the env proves to be such a task.
+
+
+def for_spaces(settings: Settings, env: Any) -> Settings:
+    """With the preset's changes for continuous control from states, if the env is a case of it."""
+    if not (isinstance(settings, _Merged) and settings.for_control):
+        return settings
+    spaces = Spaces.of(env)
+    is_other = spaces.discrete_actions or spaces.images or spaces.goal_shape is not None
+    if is_other or spaces.state_width < _LEAST_FOR_CONTROL:
+        return settings
+    return settings.replace(**settings.for_control)
 
 
 def resolve(
@@ -53,23 +71,31 @@ def resolve(
         saved = {n: v for n, v in from_file.items() if n not in (*ABOUT_THE_RUN, *IF_ANY)}
         from_file = with_later_settings(algorithm, saved)
     chosen, records = {**from_file, **given}, algorithm.records
-    start = preset_values(called, replace(algorithm, defaults={}), preset, source, chosen)
+    starts = [
+        preset_values(called, replace(algorithm, defaults={}), preset, source, chosen, spaces)
+        for spaces in ("", "control")
+    ]
     # A params.json lists the unused settings too.
     own, known = given if is_params else chosen, algorithm.names - algorithm.excluded
     for name in own.keys() - known:
         raise stable_baselines3.unknown_setting(name, known)
-    start |= {**implied(algorithm.learner, chosen, source), **(of_init or {})}
-    # What resolves an automatic setting outranks a preset's value of that.
-    start |= {
-        own["resolves"]: None
-        for name, own in rules_of(records).items()
-        if name in chosen and own["resolves"] in start
-    }
-    defaulted = known - start.keys() - chosen.keys()
-    start = {
-        name: value for name, value in {**algorithm.defaults, **start}.items() if name in known
-    }
-    return Settings(records, start | chosen, [*own], defaulted)
+
+    def merged(start: dict[str, Any]) -> _Merged:
+        start |= {**implied(algorithm.learner, chosen, source), **(of_init or {})}
+        # What resolves an automatic setting outranks a preset's value of that.
+        start |= {
+            own["resolves"]: None
+            for name, own in rules_of(records).items()
+            if name in chosen and own["resolves"] in start
+        }
+        defaulted = known - start.keys() - chosen.keys()
+        start = {name: v for name, v in {**algorithm.defaults, **start}.items() if name in known}
+        return _Merged(records, start | chosen, [*own], defaulted)
+
+    settings, control = map(merged, starts)
+    plain, other = settings.values(), control.values()
+    settings.for_control = {n: other[n] for n in known - chosen.keys() if other[n] != plain[n]}
+    return settings
 
 
 def with_later_settings(algorithm: Algorithm, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,11 +113,13 @@ def preset_values(
     preset: str | None,
     source: EnvSource | None,
     chosen: Mapping[str, Any],
+    spaces: str = "",
 ) -> dict[str, Any]:
     """A preset's values for this env, on top of those of the preset that it builds on."""
     env_id, kwargs = (source.id, source.kwargs) if source else (None, {})
     about = {
-        "envs": (env_id or "").rpartition(":")[2],
+        "spaces": spaces,
+        "envs": str(getattr(gym.registry.get(env_id or ""), "entry_point", "")),
         "games": games.preparation(env_id, kwargs, chosen.get("preprocess")),
         "networks": str(chosen.get("network")),
         "optimisers": str(chosen.get("optimiser")),
@@ -117,7 +145,7 @@ def preset_values(
 def _read_preset(
     called: str, preset: str | None, about: Mapping[str, str], for_games: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A preset may have changes for the envs, games and networks whose names fit a pattern."""
+    """A preset may have changes for the spaces, games and networks whose names fit a pattern."""
     file = resources.files("afterwit.config") / "presets" / f"{called}.toml"
     presets = tomllib.loads(file.read_text(encoding="utf-8") if file.is_file() else "[default]")
     if preset is not None and preset not in presets:
