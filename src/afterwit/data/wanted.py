@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,8 +98,10 @@ class Wanted:
         sizes |= {part: tuple(min(n, size or n) for n in shape) for part, shape in shown.items()}
         if rows_in_all:
             require_memory("the dataset", rows_in_all * sum(map(math.prod, sizes.values())))
+        with ThreadPoolExecutor() as pool:  # Cameras are decoded side by side.
+            rows = {part: pool.submit(unread[part].read, shape) for part, shape in sizes.items()}
         return Chosen(
-            {own[p]: unread[p].read(sizes[p]) if p in unread else rows_of(p) for p in used},
+            {own[p]: rows[p].result() if p in unread else rows_of(p) for p in used},
             found,
             self.parts,
             {_column(alone[p]): shape for p, shape in shown.items() if shape != sizes[p]},
