@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -285,3 +287,12 @@ def test_a_dense_policy_loads_and_acts_without_jax(short_run):
         "sys.exit('jax' in sys.modules or 'mujoco' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program, short_run.dir]).returncode == 0
+
+
+@pytest.mark.learning
+def test_the_example_goes_from_a_class_to_a_policy_on_the_robot(tmp_path, clock):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/real_robot.py")
+    robot = example["Reach"](clock.sleep)
+    run = example["train"](robot, out=tmp_path, quiet=True, steps=10**6)
+    assert run.solved
+    assert sum(example["run_on_the_robot"](run.dir, robot) for _ in range(20)) >= 12
