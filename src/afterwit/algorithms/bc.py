@@ -19,6 +19,8 @@ from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Layers, Weights
 
+BC_SAMPLES = 1_000_000  # The default budget, which more data raises.
+
 
 @dataclasses.dataclass(frozen=True)
 class BCSettings:

@@ -21,7 +21,7 @@ from afterwit.additions.sizing import SizingSettings
 from afterwit.algorithms.a2c import A2C
 from afterwit.algorithms.acer import ACER
 from afterwit.algorithms.acktr import ACKTR
-from afterwit.algorithms.bc import BC
+from afterwit.algorithms.bc import BC, BC_SAMPLES
 from afterwit.algorithms.ddpg import DDPG
 from afterwit.algorithms.dqn import DQN
 from afterwit.algorithms.gail import GAILSettings
@@ -185,7 +185,7 @@ ALGORITHMS = {
     "trpo": describe(TRPO()),
     "acktr": describe(ACKTR()),
     "acer": describe(ACER(), SegmentSettings),
-    "bc": dataclasses.replace(_BC, defaults={"hindsight": "none"}),
+    "bc": dataclasses.replace(_BC, defaults={"hindsight": "none", "steps": BC_SAMPLES}),
     "iql": _IQL,
     "gail": _GAIL["trpo"],
 }

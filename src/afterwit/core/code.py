@@ -14,8 +14,6 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
-import numpy as np
-
 from afterwit.core import sharing
 from afterwit.core.errors import InputError, describe
 
@@ -89,6 +87,8 @@ def identity(maker: Any) -> str:
 
 def _facts(value: Any, depth: int) -> Any:
     """What decides the env that `value` builds or is: no address, line number or file name."""
+    import numpy as np  # Help does without it.
+
     if isinstance(value, int | float | str | None):
         return value
     if isinstance(value, np.ndarray | np.generic) and value.size <= 100:

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import stats
 
 from afterwit.core.steps import Array
 
 Interval = tuple[float, float]
+_BATCHES = (*[1000] * 9, 999)  # Of resamples.
 
 
 def interquartile_mean(*tasks: Sequence[float] | Array, axis: int = -1) -> Array:
     """The mean of all tasks' scores, without the lowest and the highest quarter, rounded down."""
-    return np.asarray(stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis))
+    scores = np.sort(np.moveaxis(np.concatenate(tasks, axis=axis), axis, -1))
+    cut = scores.shape[-1] // 4
+    return np.asarray(scores[..., cut : scores.shape[-1] - cut].mean(-1))
 
 
 def interval(*tasks: Sequence[float]) -> Interval | None:
@@ -48,11 +50,13 @@ def probability_of_improvement(
 def _bootstrap(
     samples: Sequence[Sequence[float]], statistic: Callable[..., Array]
 ) -> Interval | None:
+    """As scipy.stats.bootstrap's percentiles. Importing that takes longer than a whole table."""
     if min(map(len, samples)) < 2:
         return None
     generator = np.random.default_rng(0)  # The same scores always give the same table.
-    drawn = stats.bootstrap(
-        samples, statistic, method="percentile", batch=1000, random_state=generator
-    )
-    low, high = drawn.confidence_interval
+    drawn = [
+        statistic(*(generator.choice(one, (size, len(one))) for one in samples), axis=-1)
+        for size in _BATCHES
+    ]
+    low, high = np.percentile(np.concatenate(drawn), [2.5, 97.5])
     return float(low), float(high)

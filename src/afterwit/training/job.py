@@ -25,6 +25,7 @@ from afterwit.envs.make import EnvSource, register_again, versions
 from afterwit.formats import folder, headers, trees, version_1, version_2
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
+from afterwit.networks import runtime
 from afterwit.ranks import launch
 from afterwit.ranks.group import Group
 from afterwit.run import env_choice, models
@@ -117,6 +118,7 @@ class Job:
         return launch.run(work, ranks, command, joins=self.joins)
 
     def _run(self, stack: contextlib.ExitStack, group: Group) -> Run:
+        stack.enter_context(runtime.on_device(self.settings[RunSettings].device, group.local_rank))
         path, resuming, header = self.path, self.resuming, None
         rewinds, changed = (resuming.rewinds, resuming.changed) if resuming else (False, {})
         if path and group.leads and not resuming:

@@ -5,7 +5,6 @@ from fractions import Fraction
 from afterwit.additions import lists, objects
 from afterwit.additions.features import Features, FeatureSettings
 from afterwit.algorithms.learner import Learner
-from afterwit.config.run_settings import RunSettings
 from afterwit.core import cores, memory
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
@@ -84,7 +83,7 @@ def bind(
         threads = 1  # More cost a small dense network more than they save.
     if preprocessor.may_convolve:
         memory.reuse_large_blocks()
-    runtime.start_jax(threads, settings[RunSettings].device, group.local_rank)
+    runtime.start_jax(threads)
     envs = settings.values().get("num_envs", 1) if learner.on_policy else 1  # Ranks share them out.
     allreduce = (
         AllReduce(group.total, Fraction(group.share(envs), envs)) if group.size > 1 else AllReduce()

@@ -11,6 +11,7 @@ from afterwit.additions.sensor_noise import SensorNoise
 from afterwit.algorithms.bc import BC
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
+from afterwit.config.sources import for_spaces
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
@@ -37,7 +38,7 @@ from afterwit.run import scoring
 from afterwit.training import robots
 from afterwit.training.build import build
 from afterwit.training.probe import probe
-from afterwit.training.resolve import resolve
+from afterwit.training.resolve import resolve, with_cloning_budget
 
 
 @dataclasses.dataclass
@@ -72,6 +73,8 @@ class Parts:
             raise InputError("ranks need copies of eval_env; pass a function that returns one.")
         notices: list[str] = []
         first = stack.enter_context(source.opened())
+        settings = for_spaces(settings, first)
+        own = settings[RunSettings]
         settings = _for_ranks(settings, group.size, source, first)
         source = source.viewed(source.view.resolved(first))
         if not settings[RunSettings].action_repeat:
@@ -87,6 +90,7 @@ class Parts:
         settings = settings.replace(action_mask=mask)
         demos = None if settings.is_on("data") else Demonstrations.of(settings, first)
         shown = demos.data if demos else settings.values().get("data")
+        settings = with_cloning_budget(settings, shown)
         is_for_a_robot = source.is_instance or bool(eval_source and eval_source.is_instance)
         source, settings = robots.with_limit(source, first, settings, shown, is_for_a_robot)
         first = source.make() if source.is_instance and source.view.limit else first
@@ -112,7 +116,6 @@ class Parts:
             # Making one may fork, which is safe only until the driver starts JAX.
             users = UsersVector(first, borrowed=source.is_instance, closes=False, mask=mask)
             test_envs = vector(test_size, eval_source or source) if test_size else None
-        stack.enter_context(runtime.keeping_the_device())
         found = probe(first, source.is_instance, chosen.learner, settings, group, notices)
         if tip and found.survey:
             found.survey = dataclasses.replace(

@@ -6,7 +6,7 @@ import numpy as np
 
 from afterwit.additions.features import FeatureSettings
 from afterwit.additions.sizing import sized
-from afterwit.algorithms.bc import BC
+from afterwit.algorithms.bc import BC, BC_SAMPLES, BCSettings
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
 from afterwit.config.run_settings import RunSettings
@@ -15,7 +15,7 @@ from afterwit.core.remarks import Remark
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import Settings
 from afterwit.data import faults
-from afterwit.data.dataset import ACTIONS, REWARDS
+from afterwit.data.dataset import ACTIONS, REWARDS, Dataset
 from afterwit.drivers.collection import SignalSettings
 from afterwit.drivers.off_policy import OffPolicySettings
 from afterwit.drivers.on_policy import RolloutSettings
@@ -37,6 +37,7 @@ _USUAL_LEAST_DEVIATION = 0.01
 _SHORTEST_ROLLOUT, _SHORTEST_TO_REMEMBER = 5, 32
 # Logged actions are smooth if the variance of their changes is below this share of their own.
 _SMOOTH, _ROWS_TO_JUDGE, _LOGGED_CHUNK = 0.4, 100_000, 5
+_PASSES = 200
 _HELD_OUT_WITHOUT_TESTS = 0.1
 
 
@@ -65,6 +66,16 @@ def resolve(learner: Learner, settings: Settings, found: Probe, notices: list[st
         is_costly = network.is_recurrent or network.convolutions
         settings = settings.replace(value_network="shared" if is_costly else "separate")
     return settings
+
+
+def with_cloning_budget(settings: Settings, shown: Dataset | None) -> Settings:
+    """A flow needs many passes over its data."""
+    if not (shown and settings.get(BCSettings) and "steps" in settings.defaulted):
+        return settings
+    least = settings[RunSettings].steps
+    if least != BC_SAMPLES or settings.values()["chunk"] == 1:
+        return settings
+    return settings.replace(steps=int(np.clip(_PASSES * shown.lengths.sum(), least, 5 * least)))
 
 
 def _for_goals(settings: Settings, found: Probe, notices: list[str]) -> Settings:
