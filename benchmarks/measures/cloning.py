@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from afterwit.data import layouts, recording
+from afterwit.data import layouts
+from afterwit.envs.names import leaves
 from benchmarks.measures import data
 from benchmarks.tasks import Task
 
@@ -71,7 +72,7 @@ def bc_rnn(task: Task, seed: int, folder: Path) -> dict[str, Any]:
             (seen, _), ends = env.reset(seed=_FIRST_SEED + episode), [False]
             policy.start_episode()
             while not any(ends):
-                seen, _, *ends, info = env.step(policy(standardised(recording.leaves(seen))))
+                seen, _, *ends, info = env.step(policy(standardised(leaves(seen, "observations"))))
             successes += info["is_success"]
     return figures | {"success": successes / task.episodes}
 

@@ -3,7 +3,9 @@
 import io
 import json
 import re
+import runpy
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -24,7 +26,7 @@ av, h5py, pa, pq = map(require, ("av", "h5py", "pyarrow", "pyarrow.parquet"))
 LENGTHS, FPS, FRAME = (3, 5, 4), 10, (96, 128, 3)
 STATE, WORLD, TOP = "observation.state", "observation.environment_state", "observation.images.top"
 SEEN = np.array([[n, t] for n, length in enumerate(LENGTHS) for t in range(length)], "f4")
-TINY = {"steps": 256, "eval_episodes": 0, "quiet": True}
+TINY = {"steps": 16, "batch_size": 4, "hidden": 8, "eval_episodes": 0, "quiet": True}
 
 
 def frame(episode, step):
@@ -301,6 +303,84 @@ def test_d4rls_time_limits_are_no_terminations(tmp_path):
     data = read(tmp_path / "maze.hdf5")
     assert (data.lengths.tolist(), data.terminated.tolist()) == ([2, 5, 3], [False, True, False])
     assert data.notes == ("These arrays are not used: infos/qpos.",)
+
+
+def test_a_policy_from_data_alone_takes_an_envs_names_and_its_whole_frames(tmp_path):
+    folder, keys = lerobot(tmp_path / "set"), [TOP, STATE]
+    own = {"observation_keys": keys, "chunk": 1, "network": "mlp", **TINY}
+    run = afterwit.train("bc", data=folder, out=tmp_path / "run", **own)
+    assert run.policy.info["image_size"] == 64
+    policy, top = afterwit.load(run.dir), frame(1, 2)
+    action = policy.act({TOP: top, STATE: SEEN[5]})
+    policy.reset()
+    assert (policy.act({"pixels": {"top": top}, "agent_pos": SEEN[5], "x": 0}) == action).all()
+    env = Sampled(Dict(agent_pos=numbers(2), pixels=Dict(top=image(), side=image())))
+    assert afterwit.evaluate(policy, env, episodes=1).lengths == (3,)
+    (tmp_path / "set").rename(tmp_path / "gone")
+    assert afterwit.resume(run.dir, steps=32, quiet=True).steps > run.steps
+
+    own |= {"demos": tmp_path / "gone", "out": tmp_path / "shown"}
+    assert afterwit.train("bc", env, **own).policy.info["image_size"] == 64
+    assert afterwit.resume(own["out"], env=env, steps=32, quiet=True).steps > run.steps
+
+
+def test_a_policy_from_joined_parts_is_scored_and_tuned_on_an_env_of_one_array(tmp_path):
+    own = {"data": robomimic(tmp_path / "lift.hdf5"), "observation_keys": ["object", "hand"]}
+    policy = afterwit.train("bc", out=tmp_path / "run", **own, **TINY).policy
+    action = policy.act({"hand": [[-3.0]], "object": [[3.0, 1.0]]})
+    policy.reset()
+    assert (policy.act([[3.0, 1.0, -3.0]]) == action).all()
+    env = Sampled(numbers(3))
+    assert afterwit.evaluate(policy, env, episodes=1).lengths == (3,)
+    tuned = afterwit.train("bc", env, init=tmp_path / "run", out=tmp_path / "more", **own, **TINY)
+    assert afterwit.evaluate(tuned.dir, env, episodes=1).lengths == (3,)
+
+
+def test_demos_without_rewards_succeed_at_their_end_only_where_nothing_else_pays(tmp_path):
+    settings = Settings([DemoSettings], {"demos": lerobot(tmp_path, camera=None)})
+    demos = Demonstrations.of(settings, Sampled(Dict(agent_pos=numbers(2))))
+    with pytest.raises(afterwit.InputError, match="the env pays for more than success"):
+        demos.with_rewards(None)
+    first = demos.with_rewards(None, pays_nothing=True)[0]
+    assert first.reward.tolist() == first.terminated.tolist() == [0, 0, 1]
+    assert not first.truncated.any() and "success pays 1" in demos.data.notes[-1]
+
+
+def test_data_of_another_rate_than_the_robots_is_refused(tmp_path):
+    env, folder = Sampled(numbers(2)), tmp_path / "set"
+    afterwit.record(
+        lambda _: [0, 0], env, out=folder, format="lerobot", episodes=1, control_rate=500
+    )
+    with pytest.raises(afterwit.InputError, match="500 steps a second, and control_rate is 400"):
+        afterwit.train("sac", env, demos=folder, control_rate=400, out=tmp_path / "run")
+
+
+def test_the_parts_of_an_action_are_joined_by_their_sorted_keys(tmp_path):
+    parts = {"grip": np.arange(12) % 2, "arm": SEEN}
+    np.savez(tmp_path / "a.npz", observations=SEEN, **names.leaves(parts, "actions"))
+    for source in (str(tmp_path), layouts.Arrays([{"observations": SEEN, "actions": parts}])):
+        data = layouts.read(source)
+        np.testing.assert_array_equal(data.columns["actions"], np.c_[SEEN, parts["grip"]])
+        assert not data.notes
+
+
+def test_a_robot_holds_when_the_controller_fails(tmp_path):
+    env, held = Sampled(numbers(2)), []
+    env.hold = lambda: held.append(env.t)
+    with pytest.raises(ZeroDivisionError):
+        afterwit.record(lambda _: [0, 1 / (2 - env.t)], env, out=tmp_path / "a.npz")
+    assert held == [2]
+
+
+def test_the_example_goes_from_a_folder_to_a_model_that_acts_as_the_policy(tmp_path):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/from_lerobot.py")
+    example["teleoperate"](folder := tmp_path / "set", episodes=2)
+    run = example["clone"](folder, out=tmp_path / "run", chunk=2, **TINY)
+    session = require("onnxruntime").InferenceSession(afterwit.export(run.dir, tmp_path / "a.onnx"))
+    exported, seen = example["Exported"](session), example["Robot"]().reset(seed=0)[0]
+    exported.reset()
+    for _ in range(3):
+        np.testing.assert_allclose(exported(seen), run.policy.act(seen), atol=1e-3)
 
 
 @pytest.mark.parametrize(

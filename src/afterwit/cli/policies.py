@@ -38,6 +38,7 @@ def record(parser: Parser) -> None:
     parser.add("--out PATH", "the .npz file to write, or the dataset's folder", required=True)
     parser.add("--format NAME", "npz, or lerobot for a LeRobotDataset [npz]")
     parser.add("--stochastic", "sample the actions from the policy")
+    parser.add("--control-rate HZ", "env steps a second, on the wall clock [the run's]")
     parser.add("--only-successes", "play on until --episodes have succeeded")
     options = parser.parse()
     print_score(afterwit.record(options.pop("model"), **options))

@@ -1,6 +1,7 @@
 """Reading and checking a dataset by the user's options, and its episodes as an env's steps."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -75,12 +76,18 @@ class DemoSettings:
             raise InputError(f"Could not use the data {source}: {fault}.")
         return data
 
-    def require_fit(self, data: Dataset, name: object, env: AnyEnv) -> None:
+    def require_fit(self, data: Dataset, name: object, env: AnyEnv, rate: float | None) -> None:
+        """`rate` is the run's control_rate."""
+        if rate and (fps := data.origins[0].fps) and not math.isclose(rate, fps, rel_tol=0.01):
+            raise InputError(
+                f"The data {name} has {fps:g} steps a second, and control_rate is {rate:g}, so "
+                "the robot would move at another speed than it was shown."
+            )
         for fault in faults.against(data, env, self.clip_demo_actions, self.check_demo_bounds):
             raise InputError(f"The data {name} does not fit the env: {fault}.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Demonstrations:
     data: Dataset
     spaces: Spaces  # With its images as small as the data has them.
@@ -105,7 +112,7 @@ class Demonstrations:
             env, values.get("observation_keys", ()), values.get("image_size") or 0, False
         )
         data = as_seen_in(env, own.read(own.demos, env, wanted, with_infos=True))
-        own.require_fit(data, own.demos, env)
+        own.require_fit(data, own.demos, env, values.get("control_rate"))
         if spaces.goal_shape is not None and not faults.has_real_goals(data):
             raise InputError(
                 f"The demos {own.demos} have no observations/desired_goal, so they show no task; "
@@ -118,17 +125,27 @@ class Demonstrations:
     def save(self, path: Path) -> None:
         self.data.save(path, compress=not self.data.shapes)  # A camera's noise does not shrink.
 
-    def with_rewards(self, goals: Goals | None) -> list[Steps]:
-        """Episodes to replay: every step has its reward and its true next observation."""
-        episodes = []
-        for episode, lacks_last in zip(self.episodes, self.data.lacks_last, strict=True):
+    def with_rewards(self, goals: Goals | None, pays_nothing: bool = False) -> list[Steps]:
+        """Episodes to replay: every step has its reward and its true next observation.
+
+        `pays_nothing` says that random play earned none, as in an env that pays only for success.
+        """
+        episodes, shown = [], self.episodes
+        if pays_nothing and not goals and REWARDS not in self.data.columns:
+            shown = list(map(_paid_for_success, shown))
+            note = "The demos have no rewards, so success pays 1: as flagged, or on each last step."
+            self.data = dataclasses.replace(self.data, notes=(*self.data.notes, note))
+        for episode, lacks_last in zip(shown, self.data.lacks_last, strict=True):
             if lacks_last and (goals or not episode.terminated[-1]):
                 episode = episode.at(slice(-1))
                 episode = episode._replace(truncated=_on_last(len(episode.reward), True))
             if goals and len(episode.reward):
                 episode = _paid_by(goals.original, episode)
             if np.isnan(episode.reward).any():
-                raise InputError("The demos have no rewards, which replay needs; try bc.")
+                raise InputError(
+                    "The demos have no rewards, and the env pays for more than success, so replay "
+                    "cannot use them; try bc."
+                )
             episodes += [episode] if len(episode.reward) else []
         if not episodes:
             raise InputError("The demos hold no step with the observation after it.")
@@ -140,6 +157,14 @@ def scales_frames(settings: Settings) -> bool:
     if isinstance(data := settings.values().get("data"), Dataset):
         return bool(data.shapes)
     return bool((demos := settings[DemoSettings].demos) and sources.scales_frames(demos))
+
+
+def _paid_for_success(episode: Steps) -> Steps:
+    if not np.isnan(episode.success).all():
+        return episode._replace(reward=np.asarray(episode.success == 1, float))
+    is_last = _on_last(len(episode.reward), True)
+    paid = is_last.astype(float)
+    return episode._replace(reward=paid, success=paid, terminated=is_last, truncated=paid < 0)
 
 
 def _paid_by(goals: Goals, episode: Steps) -> Steps:

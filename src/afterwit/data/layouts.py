@@ -134,9 +134,10 @@ def _episodes(
             reads = f"this release reads {recording.VERSION}; upgrade afterwit"
             raise InputError(f"it has format version {version}, and {reads}")
     every = list(filter(is_observed, log))
-    sources.require(log, *(every or [OBSERVATIONS]), ACTIONS)
+    acted = [name for name in log if name.startswith(f"{ACTIONS}/") and ACTIONS not in log]
+    sources.require(log, *(every or [OBSERVATIONS]), *(acted or [ACTIONS]))
     chosen = wanted.read(log, rows_in_all)
-    columns, parts = _columns(log, chosen.seen, with_infos), list(chosen.seen)
+    columns, parts = _columns(log, acted, chosen.seen, with_infos), list(chosen.seen)
     chosen.seen.clear()  # Or the arrays would stay when longer ones replace them.
     if kind == dataset.FORMAT:
         return _from_a_copy(log, chosen.renamed(columns), origin, chosen.shapes)
@@ -161,15 +162,18 @@ def _episodes(
                 is_reset = (endings == recording.TERMINATED) & ~np.isin(lasts, [*jumps, count - 1])
                 rows[is_reset] = values[lasts[is_reset]]
             columns[key] = np.insert(values, lasts + 1, rows, 0)
-    known = {ACTIONS, REWARDS, INFOS, "format", "version", *every, *ends.NAMES}
+    known = {ACTIONS, REWARDS, INFOS, "format", "version", *every, *acted, *ends.NAMES}
     unused = [key for key in log if (key.removeprefix(NEXT) if follows else key) not in known]
     origin = origin._replace(has_last_rows=seen > count)
     ended = sizes, endings, np.full(len(sizes), not has_last)
     return _Episodes(chosen.renamed(columns), *ended, origin, unused + chosen.unused, chosen.shapes)
 
 
-def _columns(log: Log, seen: dict[str, Array], with_infos: bool) -> dict[str, Array]:
-    columns = {name: numbers(name, log[name]) for name in (ACTIONS, REWARDS) if name in log} | seen
+def _columns(
+    log: Log, acted: list[str], seen: dict[str, Array], with_infos: bool
+) -> dict[str, Array]:
+    columns = {ACTIONS: _joined_actions(log, acted)} if acted else {}
+    columns |= {name: numbers(name, log[name]) for name in (ACTIONS, REWARDS) if name in log} | seen
     parts = list(seen)
     # Rows of no numbers take no room, so a small file could claim any count of them.
     for names in ([ACTIONS], parts):
@@ -188,6 +192,16 @@ def _columns(log: Log, seen: dict[str, Array], with_infos: bool) -> dict[str, Ar
         if len(values) != len(columns[like]):
             raise InputError(f"{name} has {len(values):,} rows, and {like} {len(columns[like]):,}")
     return columns
+
+
+def _joined_actions(log: Log, names: list[str]) -> Array:
+    """The parts of a Dict or Tuple action, in the order in which a run joins the env's."""
+    names = sorted(names, key=lambda n: [k.zfill(9) if k.isdigit() else k for k in n.split("/")])
+    first, *_ = parts = [numbers(name, log[name]) for name in names]
+    for name, values in zip(names, parts, strict=True):
+        if len(values) != len(first):
+            raise InputError(f"{name} has {len(values):,} rows, and {names[0]} {len(first):,}")
+    return np.concatenate([one.reshape(len(one), one[:1].size) for one in parts], axis=1)
 
 
 def _following(log: Log, columns: Log, parts: list[str]) -> tuple[Array, dict[str, Array]]:

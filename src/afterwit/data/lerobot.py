@@ -127,7 +127,10 @@ class _Rows:
     def arrays(self, with_infos: bool) -> dict[str, Any]:
         features, count = self._info["features"], len(self._rows)
         flags = {n: self.numbers(n) for n in (REWARD, DONE, SUCCESS, CUT) if n in features}
-        arrays: dict[str, Any] = {ACTIONS: self.numbers(ACTION), "lengths": [count]}
+        acted = [n for n in features if n.startswith(f"{ACTION}.") and ACTION not in features]
+        arrays: dict[str, Any] = {"lengths": [count]}
+        for name in acted or [ACTION]:
+            arrays[ACTIONS + name.removeprefix(ACTION).replace(".", "/")] = self.numbers(name)
         if (paid := flags.get(REWARD, flags.get(SUCCESS))) is not None:
             arrays[REWARDS] = paid.ravel().astype(np.float32)
         if with_infos and SUCCESS in flags:
@@ -140,7 +143,7 @@ class _Rows:
             if name.partition(".")[0] == OBSERVATION and feature["dtype"] != "string":
                 key = name.partition(".")[2].replace(".", "/")
                 arrays[recording.name_of([key if is_goal(key) else name])] = self._part(name)
-            elif name not in (ACTION, "timestamp", *flags, *INDICES):
+            elif name not in (ACTION, "timestamp", *acted, *flags, *INDICES):
                 arrays.setdefault(name, None)  # To be named as unused.
         if self._info.get("total_tasks", 1) > 1:
             arrays["task_index"] = None

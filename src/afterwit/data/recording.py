@@ -34,15 +34,10 @@ def part_of(name: str) -> str:
     return name.partition("/")[2]
 
 
-def leaves(observation: Any) -> dict[str, Any]:
-    """The arrays of a nested observation, or of a nest of sequences of them, by name."""
-    return names.leaves(observation, OBSERVATIONS)
-
-
-def columns(observations: Sequence[Any]) -> dict[str, list[Any]]:
+def columns(observations: Sequence[Any], name: str = OBSERVATIONS) -> dict[str, list[Any]]:
     """From an observation for each step to a list for each part."""
-    steps = [leaves(observation) for observation in observations]
-    return {name: [step.get(name) for step in steps] for name in (steps[0] if steps else ())}
+    steps = [names.leaves(observation, name) for observation in observations]
+    return {part: [step.get(part) for step in steps] for part in (steps[0] if steps else ())}
 
 
 def write(path: Path, episodes: Sequence[Recording]) -> None:

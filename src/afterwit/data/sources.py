@@ -19,6 +19,7 @@ from afterwit.data import hdf5, lerobot, recording
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS, SHAPES, is_observed
 from afterwit.data.recording import OBSERVATIONS
 from afterwit.data.stored import Episode, Unread, scaled_down
+from afterwit.envs.names import leaves
 
 Log = Mapping[str, Any]  # Arrays by name.
 NEXT = "next_"
@@ -105,13 +106,14 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _flattened(log: Log) -> Log:
-    """Observations may be dicts of arrays, or a list with a dict for each step."""
+    """Observations and actions may be dicts of arrays, or a list with a dict for each step."""
     arrays = {str(name): values for name, values in log.items()}
-    for prefix in ("", NEXT):
-        if (seen := arrays.pop(prefix + OBSERVATIONS, None)) is not None:
-            by_step = isinstance(seen, list) and seen and isinstance(seen[0], Mapping)
-            parts = recording.columns(seen) if by_step else recording.leaves(seen)
-            arrays |= {prefix + name: values for name, values in parts.items()}
+    for name in (OBSERVATIONS, NEXT + OBSERVATIONS, ACTIONS):
+        if (given := arrays.pop(name, None)) is not None:
+            by_step = isinstance(given, list) and given and isinstance(given[0], Mapping)
+            is_nested = name != ACTIONS or isinstance(given, Mapping)  # zip gives rows as a tuple.
+            parts = leaves(given, name) if is_nested else {name: given}
+            arrays |= recording.columns(given, name) if by_step else parts
     return arrays
 
 
@@ -175,6 +177,7 @@ def _from_minari(data: Path, with_infos: bool) -> Iterator[tuple[str, Log]]:
 
     for number, episode in enumerate(minari.MinariDataset(data).iterate_episodes()):
         log: dict[str, Any] = {n: getattr(episode, n) for n in (OBSERVATIONS, ACTIONS, REWARDS)}
+        log |= leaves(log.pop(ACTIONS), ACTIONS)
         log["endings"] = [int(episode.terminations[-1:].any())]
         if with_infos:
             log[INFOS] = [_row(episode.infos or {}, row) for row in range(-len(log[REWARDS]), 0)]

@@ -12,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from afterwit.config.run_settings import RunSettings
 from afterwit.core import infos
 from afterwit.core.errors import Error, InputError, unknown
-from afterwit.core.settings import whole_number
+from afterwit.core.settings import build, whole_number
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
 from afterwit.data import lerobot_writer, recording, stored
 from afterwit.data.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
+from afterwit.envs.robot import then_holding
 from afterwit.envs.step_results import instabilities_of, success_of
 from afterwit.envs.vectors import observation_moments
 from afterwit.envs.vectors.vector import GymVector, valid_action
@@ -47,6 +49,7 @@ def record(
     network: Any = None,
     stochastic: bool = False,
     only_successes: bool = False,
+    control_rate: float | str | None = None,
     trust: bool = False,
 ) -> Score:
     """Writes demonstrations to a file, and returns their score.
@@ -68,6 +71,7 @@ def record(
         network: Your own network, if the model was trained with one.
         stochastic: Sample the actions from the policy.
         only_successes: Write only successful episodes, and play on until there are enough.
+        control_rate: Env steps a second, on the wall clock; by default the run's, for its robot.
         trust: Import the env's module even if it came with the model file.
     """
     count, first = whole_number("episodes", episodes, least=1), models.first_seed(seed)
@@ -89,6 +93,10 @@ def record(
         source = models.source_of(policy, env, env_kwargs, trust=trust)
         own = dataclasses.replace(policy, _places=source.view.places)
         controller = _Acting(own, np.random.default_rng(first) if stochastic else None)
+    rate = (
+        build(RunSettings, {"control_rate": control_rate}).control_rate or source.view.control_rate
+    )
+    source = source.viewed(dataclasses.replace(source.view, control_rate=rate))
 
     unwritten: list[Recording] = []
     outcomes, blow_ups = list[Episode](), 0
@@ -97,7 +105,7 @@ def record(
         if isinstance(policy, Policy):
             require_fit(policy, Spaces.of(one))
             stack.enter_context(observation_moments.held_at(policy.info, GymVector([one], False)))
-        fps = beneath(one).metadata.get("render_fps") or _USUAL_FPS
+        fps = rate or beneath(one).metadata.get("render_fps") or _USUAL_FPS
         writer = lerobot_writer.Writer(path, fps, (source.id or "task").rpartition(":")[2])
 
         def write() -> None:
@@ -109,12 +117,13 @@ def record(
 
         try:
             for number in itertools.count(first):
-                episode, outcome = _play(controller, one, number)
+                with then_holding(one):
+                    episode, outcome = _play(controller, one, number)
                 blow_ups += outcome.broken
                 if outcome.broken:
                     fault = "with NaN or infinity"
-                elif _is_discarded(outcome.info):
-                    fault = "with rerecord_episode"
+                elif outcome.info.get(infos.RERECORD):
+                    fault = f"with {infos.RERECORD}"
                 else:
                     fault = "without success" * (only_successes and outcome.success != 1)
                 if not fault:
@@ -154,10 +163,6 @@ class _Acting:
         self.policy.reset()
 
 
-def _is_discarded(info: Mapping[str, Any]) -> bool:
-    return bool(info.get("rerecord_episode"))
-
-
 def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Episode]:
     view, holds = (viewed.view, viewed.holds) if isinstance(viewed, Viewed) else (View(), 1)
     spaces = Spaces.of(env := beneath(viewed))
@@ -184,9 +189,9 @@ def _play(controller: Controller, viewed: Env, seed: int) -> tuple[Recording, Ep
             actions[-1] = valid_action(infos.persons_action(notes[-1]), spaces, "A takeover")
         broken = not (spaces.flatten(observation).is_sane() and np.isfinite(rewards[-1]))
         broken |= bool(instabilities.any())
-        if over := terminated or truncated or broken or _is_discarded(info):
+        if over := terminated or truncated or broken or info.get(infos.RERECORD):
             break
-    if over and not (has_key or broken or _is_discarded(info)):
+    if over and not (has_key or broken or info.get(infos.RERECORD)):
         view.require_key(info)
     successes = [np.nan] if broken else list(map(success_of, notes))
     flags = successes[-1], 1 in successes, bool(terminated)

@@ -94,7 +94,8 @@ class LoggedData:
                 if not source.goal_in_info:
                     found["data_parts"] = {"shapes": shapes, "keys": wanted.keys}
                 source = _stand_in(own_data, source.goal_in_info, one_hot).viewed(source.view)
-            demos.require_fit(data, given, source.make() if env is None else source.with_goal(env))
+            tested = source.make() if env is None else source.with_goal(env)
+            demos.require_fit(data, given, tested, values["control_rate"])
         if about.get("data_checksum", checksum := data.checksum()) != checksum:
             raise InputError(
                 f"The data {given} is not what this run has learned from. Give the original as "
