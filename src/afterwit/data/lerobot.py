@@ -38,6 +38,7 @@ def logs(folder: Path, most: int | None, with_infos: bool) -> Iterator[tuple[str
             raise InputError(f"its version is {version}; {', '.join(_VERSIONS)} can be read")
         if not 0 < (fps := float(info["fps"])) < np.inf:
             raise InputError(f"fps is {fps:g}")
+        info |= {"fps": fps, "chunks_size": int(info.get("chunks_size", 1000))}
         kinds = {feature["dtype"] for feature in info["features"].values()}
     stored.require_packages("it", "pyarrow", *["av"] * ("video" in kinds))
     episodes = _episodes(folder, version)[:most]
@@ -68,7 +69,8 @@ def _episodes(folder: Path, version: str) -> list[dict[str, Any]]:
                 rows += file.read(needed).to_pylist()
         if not rows:
             raise InputError("it lists no episode; was the recording finished with finalize()?")
-        by_index = {int(row["episode_index"]): row | {"length": int(row["length"])} for row in rows}
+        rows = [row | {key: int(row[key]) for key in ("episode_index", "length")} for row in rows]
+        by_index = {row["episode_index"]: row for row in rows}
         if len(by_index) < len(rows):
             raise InputError("it lists an episode twice")
         return [by_index[index] for index in sorted(by_index)]
@@ -84,7 +86,7 @@ def _name(
     """Of the file that holds an episode's rows, or one camera's frames."""
     fields |= {key: episode.get(f"{group}/{key}") for key in ("chunk_index", "file_index")}
     fields["episode_index"] = index = episode["episode_index"]
-    fields["episode_chunk"] = index // info.get("chunks_size", 1000)
+    fields["episode_chunk"] = index // info["chunks_size"]
     with stored.blamed_on(f"{template} of {INFO}"):
         return _FIELD.sub(lambda field: format(fields[field[1]], field[2] or ""), info[template])
 
@@ -120,7 +122,7 @@ class _Rows:
         if len(own) != episode["length"]:
             raise InputError(f"it has {len(own):,} rows, and meta says {episode['length']:,}")
         frames = column("frame_index").to_numpy()[own]
-        for frame in np.setdiff1d(np.arange(len(own)) + frames.min(initial=len(own)), frames)[:1]:
+        for frame in np.setdiff1d(np.arange(len(own)) + min(frames, default=0), frames)[:1]:
             raise InputError(f"no row has the frame_index {frame}")
         self._rows = own[frames.argsort()]
 
@@ -145,7 +147,7 @@ class _Rows:
                 arrays[recording.name_of([key if is_goal(key) else name])] = self._part(name)
             elif name not in (ACTION, "timestamp", *acted, *flags, *INDICES):
                 arrays.setdefault(name, None)  # To be named as unused.
-        if self._info.get("total_tasks", 1) > 1:
+        if int(self._info.get("total_tasks", 1)) > 1:
             arrays["task_index"] = None
         return arrays
 

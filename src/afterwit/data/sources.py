@@ -74,6 +74,8 @@ def opened(log: Path | Log | Episode, unpickle: bool) -> Iterator[Log]:
     if not isinstance(log, Path):
         yield log.arrays if isinstance(log, Episode) else _flattened(log)
         return
+    if log.suffix in (".json", ".jsonl", ".parquet", ".mp4"):
+        raise InputError("it is only one file of a dataset; give the dataset's folder")
     if not zipfile.is_zipfile(log):
         raise InputError("it is empty, cut short or damaged: not a whole .npz file")
     with zipfile.ZipFile(log) as archive:
