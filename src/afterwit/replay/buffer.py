@@ -143,6 +143,7 @@ class ReplayBuffer:
         if self._shown:
             xp, theirs = lowest.__array_namespace__(), self._shown.value_scale()
             lowest, highest = xp.minimum(lowest, theirs.lowest), xp.maximum(highest, theirs.highest)
+            unit = unit if self.task else theirs.unit  # Its own would jump at a first, rare reward.
         return ValueScale(lowest, highest, unit)
 
     def _mix(self, batch_size: int) -> Array:
