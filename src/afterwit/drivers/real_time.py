@@ -36,6 +36,7 @@ class RealTime:
         self._playing: Future[None] | None = None
         self._pauses = self._halts = False
         self._actions_left, self._updates = 0, 1
+        driver.is_bottleneck = cores.available() > 2  # Sampling ahead must leave the robot a core.
 
     def serve(self, run: Callable[[], None]) -> None:
         """The env stays on this thread, as one with a window requires, and `run` gets another."""
