@@ -214,7 +214,9 @@ def storage(
 def _demonstrated(
     demos: Demonstrations, settings: Settings, inputs: Preprocessor, found: Probe
 ) -> Recorded:
-    episodes, signals = demos.with_rewards(found.goals), settings.get(SignalSettings)
+    assert found.played
+    episodes = demos.with_rewards(found.goals, pays_nothing=not found.played.steps.reward.any())
+    signals = settings.get(SignalSettings)
     for number, episode in enumerate(episodes):
         clipped = episode._replace(action=episode.action.clip(-1, 1))
         episodes[number] = inputs.compress_steps(
