@@ -35,10 +35,6 @@ def her(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         "MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=seed, **settings
     )
 
-    def seconds() -> float:
-        """It is not charged for time in which other programs kept it waiting."""
-        return round(min(time.perf_counter() - _START, time.process_time()), 1)
-
     def act(seen: Any) -> Any:
         return model.predict(env.normalize_obs(seen) if normalise else seen, deterministic=True)[0]
 
@@ -47,12 +43,25 @@ def her(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         if steps % task.options["test_interval"] == 0:
             if (rate := stock.success(act, task.env, 10, steps)) >= 0.8:
                 rate = (rate + 9 * stock.success(act, task.env, 90, steps + 10)) / 10
-            curve.append((seconds(), rate))
-        return rate < 0.9 and seconds() < task.options["seconds"]
+            curve.append((_seconds(), rate))
+        return rate < 0.9 and _seconds() < task.options["seconds"]
 
     model.learn(10**7, callback=carry_on)
-    figures = {"steps": model.num_timesteps, "seconds": seconds(), "curve": curve}
+    figures = {"steps": model.num_timesteps, "seconds": _seconds(), "curve": curve}
     return figures | {"success": stock.success(act, task.env, task.episodes)}
+
+
+def control(task: Task, seed: int, folder: Path) -> dict[str, Any]:
+    """Trains until its seconds are up, and then scores the last policy."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.monitor import Monitor
+
+    algorithm = pkgutil.resolve_name(task.algorithm)
+    model = algorithm("MlpPolicy", stock.make(task.env), seed=seed, **task.settings)
+    model.learn(10**7, callback=lambda *_: _seconds() < task.options["seconds"])
+    figures = {"steps": model.num_timesteps, "seconds": _seconds()}
+    mean, _ = evaluate_policy(model, Monitor(stock.make(task.env)), task.episodes)
+    return figures | {"return": round(float(mean), 2)}
 
 
 def speed(task: Task, seed: int, folder: Path) -> dict[str, Any]:
@@ -105,3 +114,8 @@ def rejax(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     start = time.perf_counter()
     jax.block_until_ready(train(key))
     return {"steps_per_second": round(task.steps / (time.perf_counter() - start))}
+
+
+def _seconds() -> float:
+    """A peer is not charged for time in which other programs kept it waiting."""
+    return round(min(time.perf_counter() - _START, time.process_time()), 1)

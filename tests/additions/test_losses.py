@@ -13,9 +13,10 @@ def test_the_logistic_critic_has_the_squared_errors_gradient_at_mid_range():
     ddpg, state = started("ddpg", logistic_critic=True)
     state, batch = with_constants(state, online=(0, [0])), batch_of([-4], [0])
     assert losses(ddpg, state, batch)["mean_Q"] == -10
-    gradients, _ = jax.grad(ddpg.critic_loss, has_aux=True)(state.critics, state, batch, CONTEXT)
+    regression = jax.grad(ddpg.regression_loss)
+    gradient = regression(np.zeros((1, 1, 1)), np.float32([-4]), state, batch, CONTEXT)
     slope = 20 / 4  # Of Q against the output.
-    assert gradients[0]["q"][1][0] == pytest.approx(2 * (-10 + 4) * slope)
+    assert gradient.item() == pytest.approx(2 * (-10 + 4) * slope)
 
 
 @pytest.mark.parametrize("pop_art", [True, False])
@@ -50,7 +51,8 @@ def test_a_normalised_critic_learns_standardised_targets(unit):
         batch_of([18 / unit], [0]),
     )
     context = CONTEXT._replace(scale=ValueScale(-20, 0, unit))
-    loss, metrics = ddpg.critic_loss(state.critics, state, batch, context)
+    outputs, targets = np.ones((1, 1, 1)), ddpg.targets(state, batch, context)
+    loss, metrics = ddpg.critic_loss(state.critics, outputs, targets, state, batch, context)
     assert (loss, metrics["td_errors"][0]) == (3**2, 6 / unit)
     assert ddpg.actor_loss(state.weights, state, batch, context)[1]["mean_Q"] == 12
 

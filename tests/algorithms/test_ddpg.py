@@ -64,9 +64,7 @@ def test_the_losses_by_hand():
     np.testing.assert_allclose(metrics.pop("td_errors"), [6, 3], rtol=1e-5)
     expected = {"critic_loss": (6**2 + 3**2) / 2, "actor_loss": 4 + 2 * 0.25, "mean_Q": -4000}
     assert {name: float(value) for name, value in metrics.items()} == pytest.approx(expected)
-    weighed, _ = ddpg.critic_loss(
-        state.critics, state, batch._replace(weight=np.float32([0.5, 1.5])), CONTEXT
-    )
+    weighed = losses(ddpg, state, batch._replace(weight=np.float32([0.5, 1.5])))["critic_loss"]
     assert weighed == pytest.approx((0.5 * 6**2 + 1.5 * 3**2) / 2)
 
 

@@ -1,14 +1,20 @@
 """SAC and TQC against numbers worked by hand, on networks whose outputs are set through biases."""
 
+import contextlib
+
+import gymnasium as gym
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
+import afterwit
 from afterwit.maths.distributions import SquashedGaussian
 from learners import CONTEXT, batch_of, losses, reached, started, with_constants
+from untrained import parts_of
 
 COLD = {"temperature": 1e-12, "critics": 2}
+XQC = {"batch_norm": True, "atoms": 25}
 sample_squashed = SquashedGaussian(2).sample_with_log_density
 
 
@@ -58,7 +64,83 @@ def test_the_quantile_loss_and_the_actors_value():
     assert metrics["mean_Q"] == pytest.approx(9.5 / 4)
 
 
-@pytest.mark.parametrize("algorithm", ["sac", "tqc"])
-def test_each_loss_reaches_only_its_own_weights(algorithm):
-    moved = reached(*started(algorithm, weight_decay=0, **COLD))
+@pytest.mark.parametrize(("algorithm", "more"), [("sac", {}), ("sac", {"atoms": 25}), ("tqc", {})])
+def test_each_loss_reaches_only_its_own_weights(algorithm, more):
+    moved = reached(*started(algorithm, weight_decay=0, **COLD, **more))
     assert moved == {"critic_loss": [False, True, True], "actor_loss": [True, False, False]}
+
+
+def test_a_histogram_widens_to_hold_any_target_and_keeps_its_mean():
+    sac, state = started("sac", **XQC)
+    form, targets = sac.q_form, np.float32([-700, -33.3, 0, 0.5, 640])
+    state = form.with_room_for(targets, sac, state)
+    assert form.with_room_for(targets / 2, sac, state).extras["largest_return"] == 700
+    # The cross-entropy's gradient is the critic's histogram less the target's.
+    slope = jax.grad(lambda outputs: form.errors(outputs, targets, state, CONTEXT).sum())
+    best = np.log(np.maximum(1 / 25 - slope(np.zeros((5, 25))), 1e-20))
+    np.testing.assert_allclose(form.q(best, state, CONTEXT), targets, atol=0.1)
+    assert form.q(99 * np.eye(25)[[0, -1]], state, CONTEXT).tolist() == [-700, 700]
+
+
+def test_a_calibrated_critic_rates_a_row_whatever_rows_are_beside_it():
+    (sac, state), batch = started("sac", **XQC), batch_of([0] * 9, [0] * 9)
+    outputs, calibrated = sac.critic.calibrated(state.critics[0], batch)
+    few = jax.tree.map(lambda values: values[:3], (batch.observation, batch.action))
+    np.testing.assert_allclose(sac.critic(calibrated, *few), outputs[:3], atol=1e-6)
+    assert not np.allclose(sac.critic(state.critics[0], *few), outputs[:3], atol=1e-2)
+
+
+def test_an_update_leaves_each_hidden_unit_weights_of_length_one():
+    sac, state = started("sac", **XQC)
+    after, _ = jax.jit(sac.update)(state, batch_of(range(9), [0] * 9), CONTEXT)
+    assert np.linalg.norm(after.critics[0]["critic_dense0"][0], axis=0) == pytest.approx(1)
+    assert after.extras["largest_return"] == 8
+
+
+def chosen(env, algorithm="sac", **settings):
+    with contextlib.ExitStack() as stack:
+        return parts_of(stack, algorithm, env, **settings).settings.values()
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "expected"),
+    [
+        ("Hopper-v5", {"steps": 20_000}, {"atoms": 64, "hidden": 96, "updates_per_step": 2}),
+        ("Walker2d-v5", {}, {"batch_norm": True, "hidden": 128, "magnify_inputs": False}),
+        ("Hopper-v5", {"hidden": 9, "learning_starts": 0}, {"hidden": 9, "learning_starts": 0}),
+        ("Hopper-v5", {"atoms": 0, "updates_per_step": 3}, {"atoms": 0, "updates_per_step": 3}),
+        ("Hopper-v5", {"batch_norm": False}, {"atoms": 0, "hidden": 64, "magnify_inputs": True}),
+        ("Hopper-v5", {"network": "lstm"}, {"batch_norm": False}),
+        ("Hopper-v5", {"batch_size": 16}, {"batch_norm": False}),
+        ("Pendulum-v1", {}, {"batch_norm": False}),
+        ("FetchReach-v4", {"hindsight": "future", "sizing": False}, {"batch_norm": False}),
+    ],
+)
+def test_the_recipe_follows_the_spaces_and_the_budget_and_yields_to_the_user(
+    env, settings, expected
+):
+    assert expected.items() <= chosen(env, **settings).items()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"atoms": 5}, "at least 8"), ({"batch_norm": True, "batch_size": 16}, "32 for each rank")],
+)
+def test_critics_that_could_not_learn_are_refused(settings, cause):
+    with pytest.raises(afterwit.InputError, match=cause):
+        chosen("Pendulum-v1", **settings)
+
+
+@pytest.mark.filterwarnings("ignore:This run had a callback")
+def test_the_recipe_resumes_exactly(tmp_path):
+    def env():
+        return gym.make("InvertedPendulum-v5")
+
+    options = {"hidden": 8, "layers": 1, "learning_starts": 100, "eval_episodes": 0, "quiet": True}
+    options |= {"steps": 400, "eval_interval": 200, "prioritised_replay": True}
+    whole = afterwit.train("sac", env, out=tmp_path / "whole", **options)
+    afterwit.train("sac", env, out=tmp_path / "cut", callback=lambda _: True, **options)
+    resumed = afterwit.resume(tmp_path / "cut", env=env, quiet=True)
+    assert resumed.policy.info["batch_norm"] and resumed.policy._extras["largest_return"] > 1
+    np.testing.assert_equal(resumed.policy._actor.weights, whole.policy._actor.weights)
+    np.testing.assert_equal(resumed.policy._extras, whole.policy._extras)

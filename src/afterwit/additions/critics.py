@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from afterwit.algorithms.ddpg import DDPG, PlainQ, State
 from afterwit.algorithms.learner import Context, ExtraLoss
 from afterwit.core.errors import InputError
@@ -15,6 +17,7 @@ from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.layers import Weights
 
 _LEAST_DEVIATION = 0.01  # Of returns.
+_BLUR, _MARGIN = 0.75, 2  # In gaps between atoms.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +98,40 @@ class NormalisedQ(PlainQ):
     def errors(self, outputs: Tensor, targets: Tensor, state: State, context: Context) -> Tensor:
         moments, returns = state.extras["return_moments"], targets * context.scale.unit
         return (outputs[..., 0] - moments.standardise(returns, _LEAST_DEVIATION)) ** 2
+
+
+@dataclasses.dataclass(frozen=True)
+class CategoricalQ(PlainQ):
+    """A histogram of the targets, each blurred by a Gaussian (Farebrother et al., 2403.03950).
+
+    Its atoms span the largest target so far, which does the work of scaling the rewards.
+    """
+
+    width: int
+
+    def init(self) -> dict[str, Any]:
+        return {"largest_return": np.ones((), "f4")}
+
+    def with_room_for(self, targets: Tensor, learner: DDPG, state: State) -> State:
+        largest = learner.allreduce.mean(jnp.abs(targets).max())
+        largest = jnp.maximum(state.extras["largest_return"], largest)
+        return state._replace(extras=state.extras | {"largest_return": largest})
+
+    def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
+        mean = jax.nn.softmax(outputs[..., : self.width]) @ self._atoms
+        # Or a guess in the margin would widen the span, and with it that guess, without end.
+        return state.extras["largest_return"] * mean.clip(-1, 1)
+
+    def errors(self, outputs: Tensor, targets: Tensor, state: State, context: Context) -> Tensor:
+        places, atoms = targets[:, None] / state.extras["largest_return"], self._atoms
+        blurred = jax.nn.softmax(-(((atoms - places) / (_BLUR * (atoms[1] - atoms[0]))) ** 2) / 2)
+        return optax.softmax_cross_entropy(outputs[..., : self.width], blurred)
+
+    @property
+    def _atoms(self) -> Tensor:
+        """From -1 to 1, with a margin that holds the blur's tails."""
+        last = (self.width - 1) / 2
+        return (np.arange(self.width, dtype="f4") - last) / (last - _MARGIN)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -139,6 +139,7 @@ def for_a_learner(learner: Learner, settings: Settings, spaces: Spaces) -> dict[
     q_forms = _on(
         (value("logistic_critic"), critics.LogisticQ()),
         (value("normalise_returns"), critics.NormalisedQ(value("pop_art", False))),
+        (value("atoms"), critics.CategoricalQ(value("atoms", 0))),
         (True, PlainQ()),
     )
     return {"_extra_losses": extra_losses} | ({"q_form": q_forms[0]} if has_critics else {})

@@ -90,10 +90,15 @@ class State(NamedTuple):
 class PlainQ:
     """How a critic holds Q: as its first output. additions/critics.py has other ways."""
 
+    width = 1  # The outputs that it takes.
+
     def init(self) -> dict[str, Any]:
         return {}
 
     def before_update(self, learner: "DDPG", state: State, batch: Batch, context: Context) -> State:
+        return state
+
+    def with_room_for(self, targets: Tensor, learner: "DDPG", state: State) -> State:
         return state
 
     def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
@@ -120,15 +125,22 @@ class DDPG(Learner):
     def update(self, state: State, batch: Batch, context: Context) -> tuple[State, Metrics]:
         own, rate = self.traced(ActorCriticSettings), context.learning_rate
         state = self.q_form.before_update(self, state, batch, context)
+        targets = self.targets(state, batch, context)
+        state = self.q_form.with_room_for(targets, self, state)
         rows = math.ceil(self.settings[ActorCriticSettings].actor_share * batch.size)
         few = map_arrays(lambda values: values[:rows], batch)
 
         def loss(both: tuple[Weights, list[Weights]]) -> tuple[Tensor, Metrics]:
             """Each part reaches only its own weights, so one gradient serves both."""
+            passes = [self.critic.calibrated(critic, batch) for critic in both[1]]
+            outputs, critics = zip(*passes, strict=True)
+            judging = state._replace(critics=jax.lax.stop_gradient(list(critics)))
             actor_loss, of_actor = self._with_policy_losses(
-                *self.actor_loss(both[0], state, few, context), both[0], few, state, context
+                *self.actor_loss(both[0], judging, few, context), both[0], few, judging, context
             )
-            critic_loss, of_critics = self.critic_loss(both[1], state, batch, context)
+            critic_loss, of_critics = self.critic_loss(
+                both[1], jnp.stack(outputs), targets, state, batch, context
+            )
             losses = {"critic_loss": critic_loss, "actor_loss": actor_loss}
             return critic_loss + actor_loss, losses | of_critics | of_actor
 
@@ -178,10 +190,14 @@ class DDPG(Learner):
         )
 
     def critic_loss(
-        self, critics: list[Weights], state: State, batch: Batch, context: Context
+        self,
+        critics: list[Weights],
+        outputs: Tensor,
+        targets: Tensor,
+        state: State,
+        batch: Batch,
+        context: Context,
     ) -> tuple[Tensor, Metrics]:
-        outputs = self.critic_outputs(critics, batch.observation, batch.action)
-        targets = self.targets(state, batch, context)
         # A target may be a whole distribution, as TQC's is.
         errors = self.q(outputs, state, context) - targets.reshape(batch.size, -1).mean(-1)
         loss = self.regression_loss(outputs, targets, state, batch, context)
@@ -228,12 +244,12 @@ class DDPG(Learner):
 
     @functools.cached_property
     def critic(self) -> Critic:
-        return self.network.critic(
-            self.critic_width() + sum(one.critic_outputs for one in self._extra_losses)
-        )
+        width = self.critic_width() + sum(one.critic_outputs for one in self._extra_losses)
+        batch_norm = self.settings.is_on("batch_norm")
+        return dataclasses.replace(self.network.critic(width), batch_norm=batch_norm)
 
     def critic_width(self) -> int:
-        return 1
+        return self.q_form.width
 
     def observe(self, state: State, batches: Batch) -> State:
         for one in self._extra_losses:

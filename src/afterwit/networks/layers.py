@@ -49,6 +49,7 @@ class Layers:
 
     def __init__(self, weights: Weights, modules: Modules) -> None:
         self.weights, self._modules = weights, modules
+        self.statistics: Weights = {}  # Of each batch normalisation that has run.
 
     def dense(
         self, name: str, x: Tensor, width: int, init: Initialiser, bias: bool = True
@@ -67,6 +68,15 @@ class Layers:
             return rms_norm(x)
         gain, shift = (self.vector(f"{name}_{part}", x, x.shape[-1]) for part in ("gain", "shift"))
         return rms_norm(x, 1e-5) * (1 + gain) + shift
+
+    def batch_norm(self, name: str, x: Tensor) -> Tensor:
+        """Ioffe and Szegedy, arXiv 1502.03167. The weights may hold another batch's statistics."""
+        self.statistics[name] = self.weights.get(name) or [x.mean(axis=0), (x * x).mean(axis=0)]
+        mean, square = self.statistics[name]
+        gain, shift = (self.vector(f"{name}_{n}", x[:1], x.shape[-1]) for n in ("gain", "shift"))
+        # In this form, it and its gradient pass over the batch the fewest times.
+        factor = (1 + gain) * jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + 1e-5)
+        return x * factor + (shift - mean * factor)
 
     def conv(
         self,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from afterwit.core.spaces import Spaces
-from afterwit.core.steps import Inputs
+from afterwit.core.steps import Batch, Inputs
 from afterwit.maths.arrays import is_traced
 from afterwit.maths.lazy import jax
 from afterwit.maths.moments import Tensor
@@ -209,6 +209,7 @@ class Critic:
     preprocessor: Preprocessor
     width: int
     action_width: int  # Of a whole chunk, or of a discrete action that is one-hot.
+    batch_norm: bool = False
     _modules: Modules = dataclasses.field(default_factory=dict)
 
     def init(self, rng: np.random.Generator) -> Weights:
@@ -224,6 +225,11 @@ class Critic:
         """The outputs as [row, width]."""
         return self._run(Layers(weights, self._modules), inputs, action)
 
+    def calibrated(self, weights: Weights, batch: Batch) -> tuple[Tensor, Weights]:
+        """The outputs for replayed steps, and weights that normalise any rows as they did these."""
+        layers = Layers(weights, self._modules)
+        return self._run(layers, batch.observation, batch.action), weights | layers.statistics
+
     @functools.cached_property
     def _view(self) -> View:
         return View(self.preprocessor, of_critic=True)
@@ -234,17 +240,26 @@ class Critic:
         x = x.__array_namespace__().concatenate([x, action], axis=-1)
         if settings.is_own and not settings.is_own_encoder:
             return layers.own("critic_own", x, self.width, settings.network)
-        x = mlp(settings, layers, "critic", x, normalised=settings.critic_norm)
+        x = mlp(settings, layers, "critic", x, settings.critic_norm, self.batch_norm)
         return layers.dense("q", x, self.width, heads.initialiser(settings, settings.output_scale))
 
 
 def mlp(
-    settings: NetworkSettings, layers: Layers, name: str, x: Tensor, normalised: bool = False
+    settings: NetworkSettings,
+    layers: Layers,
+    name: str,
+    x: Tensor,
+    normalised: bool = False,
+    batch_norm: bool = False,
 ) -> Tensor:
     xp = x.__array_namespace__()
     for index, width in enumerate(settings.widths):
-        x = layers.dense(f"{name}_dense{index}", x, width, heads.initialiser(settings))
-        if settings.layer_norm:
+        x = layers.dense(
+            f"{name}_dense{index}", x, width, heads.initialiser(settings), not batch_norm
+        )
+        if batch_norm:
+            x = layers.batch_norm(f"{name}_norm{index}", x)
+        elif settings.layer_norm:
             x = layers.layer_norm(f"{name}_norm{index}", x, settings.learned_norm)
         elif normalised:
             x = rms_norm(x)
