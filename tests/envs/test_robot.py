@@ -35,6 +35,16 @@ def test_an_env_that_waits_out_its_period_is_not_held_up(clock):
     assert (env.late_actions, env.longest_wait) == (0, pytest.approx(0.002))
 
 
+def test_an_env_with_a_clock_of_its_own_is_not_held_up_after_a_late_action(clock):
+    clock.now = 0.02
+    arm = Arm(lambda _: clock.sleep(0.1 - clock.now % 0.1), clock)
+    (env := robot.Robot(arm, 10)).reset()
+    for thinking in (0.001, 0.07, 0.001, 0.001):
+        clock.sleep(thinking)
+        env.step(STILL)
+    assert arm.times == pytest.approx([0.021, 0.17, 0.201, 0.301])
+
+
 def fails(_):
     raise RuntimeError("protective stop")
 

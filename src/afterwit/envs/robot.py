@@ -28,6 +28,7 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
         self._hold = _hold_of(env) or (lambda: None)
         self._is_moving = self._has_started = False
         self._due = self._free_since = 0.0  # When the next action is due, and the env was ready.
+        self._steps, self._seconds_in_steps = 0, 0.0
         self._failure: Exception | None = None
         self._failures, self.late_actions, self.longest_wait = 0, 0, 0.0
         self.on_failure: Callable[[str], None] = lambda _: None  # Comes before any wait.
@@ -57,7 +58,7 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
         if self._period:
             self._keep_time()
         interrupts.check()
-        self._is_moving = True
+        self._is_moving, start = True, time.monotonic()
         try:
             result = self.env.step(action)
         except BaseException as error:
@@ -65,15 +66,20 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
             self._fail(error)
             raise Stopped from error
         self._free_since, self._failures = time.monotonic(), 0
+        self._steps += 1
+        self._seconds_in_steps += self._free_since - start
         if len(result) == 5 and (result[2] or result[3]):
             self.hold()
         return result
 
     def _keep_time(self) -> None:
-        if (early := self._due - time.monotonic()) > 0:
+        # An env that keeps time has a phase of its own, so it may be up to a period ahead of ours.
+        keeps_time = self._seconds_in_steps > self._steps * self._period / 3
+        allowed = self._due - keeps_time * self._period
+        if (early := allowed - time.monotonic()) > 0:
             time.sleep(early)
         now = time.monotonic()
-        wait = now - max(self._due, self._free_since)
+        wait = now - max(allowed, self._free_since)
         self.longest_wait = max(self.longest_wait, wait)
         self.late_actions += wait > _LATE * self._period
         # Lost time is not made up for with a burst of actions.
