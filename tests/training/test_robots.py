@@ -18,7 +18,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 import afterwit
 from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.envs import robot
-from afterwit.replay.storage import TAKEOVERS
+from afterwit.replay.storage import IMITATED
 from extras import require
 from mock_robot import SMALL, Arm, Clock, limited
 from toy_envs import QUICK
@@ -198,7 +198,7 @@ def test_takeovers_are_replayed_as_demonstrations_and_a_rerecording_is_not(
     run = afterwit.train("her", limited(arm), out=tmp_path, **given | {"eval_interval": 999})
     (driver,) = drivers
     assert len(stored(driver)) == arm.steps - 10
-    theirs = stored(driver)[stored(driver, TAKEOVERS)]
+    theirs = stored(driver)[stored(driver, IMITATED)]
     batch = driver.buffer.sample(np.random.default_rng(0), 1, 32, 0)[0]
     shown = batch.action[batch.demonstrated > 0]
     assert (len(theirs), len(shown), set(shown[:, 0]) <= set(theirs[:, 0])) == (10, 8, True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from afterwit.core import infos
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Batch, Steps, ValueScale, map_arrays
 from afterwit.goals.new_steps import NewSteps
@@ -14,7 +15,7 @@ from afterwit.maths.arrays import Random, may_hold
 from afterwit.maths.moments import Tensor
 from afterwit.replay.episodes import EpisodeAssembler
 from afterwit.replay.sampler import Drawn, Sampler, Statistics
-from afterwit.replay.storage import TAKEOVERS
+from afterwit.replay.storage import IMITATED
 
 
 class Recorded(NamedTuple):
@@ -25,12 +26,16 @@ class Recorded(NamedTuple):
     are_imitated: bool  # Then the learner is told.
 
 
-class Takeovers(NamedTuple):
-    """A person's steps among a run's own, which are replayed as demonstrations too."""
+class Imitated(NamedTuple):
+    """Some of a run's own steps are replayed as demonstrations too: those that a person made."""
 
     sampler: Sampler
     rows: Callable[[int], Array]
     are_expected: bool  # Then batches have one form from the start, and nothing compiles later.
+    with_successes: bool  # And whole episodes that succeed, as in IBRL (Hu et al., 2311.02198).
+
+    def marks(self, steps: Steps) -> Array:
+        return infos.takeovers(steps.info) | (self.with_successes and steps.success[-1] == 1)
 
 
 @saved_as(
@@ -43,7 +48,7 @@ class ReplayBuffer:
     statistics: Statistics
     recorded: Recorded | None = None
     prepare: Callable[[Steps], Steps] = lambda piece: piece  # Before it is stored.
-    takeovers: Takeovers | None = None
+    imitated: Imitated | None = None
 
     def __post_init__(self) -> None:
         self.running, self.task = EpisodeAssembler(self.storage.frames - 1), self.sampler.task
@@ -91,7 +96,7 @@ class ReplayBuffer:
 
     @property
     def imitates(self) -> bool:
-        if self.takeovers and (self.takeovers.are_expected or self.storage.count(TAKEOVERS)):
+        if self.imitated and (self.imitated.are_expected or self.storage.count(IMITATED)):
             return True
         return bool(self.recorded and self.recorded.are_imitated)
 
@@ -109,13 +114,13 @@ class ReplayBuffer:
         return batch, steps.rows.reshape(updates, -1)
 
     def _recorded(self, rng: Any, updates: int, size: int, progress: float) -> Batch:
-        """Evenly from the demonstrations and the takeovers together."""
-        if not (self.takeovers and (taken := self.storage.count(TAKEOVERS))):
+        """Evenly from the demonstrations and the imitated steps together."""
+        if not (self.imitated and (taken := self.storage.count(IMITATED))):
             assert self._shown
             return self._shown.sample(rng, updates, size, progress)[0]
         own = math.ceil(size * taken / (taken + (self._shown.count() if self._shown else 0)))
-        steps = self.at(self.storage.draw(rng, updates * own, TAKEOVERS), progress)
-        batches = [_in_batches(self.takeovers.sampler.batch(steps, rng), updates)]
+        steps = self.at(self.storage.draw(rng, updates * own, IMITATED), progress)
+        batches = [_in_batches(self.imitated.sampler.batch(steps, rng), updates)]
         if self._shown and own < size:
             batches.append(self._shown.sample(rng, updates, size - own, progress)[0])
         return _joined(batches, rng.permutation(size))
@@ -149,14 +154,15 @@ class ReplayBuffer:
     def _mix(self, batch_size: int) -> Array:
         if self.recorded and not may_hold(self.storage.count() > 0):
             return np.ones(batch_size, bool)
-        has_takeovers = self.takeovers and self.storage.count(TAKEOVERS)
-        source = self.recorded or (self.takeovers if has_takeovers else None)
+        has_some = self.imitated and self.storage.count(IMITATED)
+        source = self.recorded or (self.imitated if has_some else None)
         return source.rows(batch_size) if source else np.zeros(batch_size, bool)
 
     def _store(self, piece: Steps, context: int) -> None:
         piece = self.prepare(piece)
         new = NewSteps.of_episode(piece.at(slice(context, None)))
         self.statistics, columns = self.sampler.describe(self.statistics, new)
+        columns |= {IMITATED: self.imitated.marks(new.steps)} if self.imitated else {}
         self.storage.store(piece, context, columns)
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from afterwit.core import infos
 from afterwit.core.steps import Array, Observation, Steps, map_arrays
 from afterwit.maths.arrays import Random
 from afterwit.maths.moments import Tensor
 from afterwit.replay.priorities import Priorities
 from afterwit.replay.ring import Layout, Ring, RowSet
 
-STEPS, MOVES, TAKEOVERS = "is_step", "moved", "assisted"  # The sets of rows to draw from.
+STEPS, MOVES, IMITATED = "is_step", "moved", "imitated"  # The sets of rows to draw from.
 PARTS = ("state", "achieved_goal", "desired_goal", "pixels")  # The columns of an observation.
 
 
@@ -76,7 +75,7 @@ class EpisodeStorage(Ring, Storage):
         columns: Mapping[str, Any],  # The types of further numbers for each step.
     ) -> None:
         self.frames, scalars = frames, {"reward": "f4", "terminated": bool, **columns}
-        scalars[TAKEOVERS] = bool
+        scalars[IMITATED] = bool
         # steps_left is 0 on the row of an episode's last observation.
         scalars |= {"steps_before": "i2", "steps_left": "i2"}
         scalars |= {"frames_before": "u1"} if frames > 1 else {}
@@ -84,7 +83,7 @@ class EpisodeStorage(Ring, Storage):
         layout |= {"action": ((action_width,), "f4")} | {n: ((), t) for n, t in scalars.items()}
         super().__init__(capacity, self.layout(layout))
         self._sets = {
-            name: RowSet(self) for name in (STEPS, MOVES, TAKEOVERS) if name in (STEPS, *scalars)
+            name: RowSet(self) for name in (STEPS, MOVES, IMITATED) if name in (STEPS, *scalars)
         }
 
     def layout(self, columns: Layout) -> Layout:
@@ -100,7 +99,7 @@ class EpisodeStorage(Ring, Storage):
         )
         own = {name: getattr(piece, name)[context:] for name in ("action", "reward", "terminated")}
         own |= {"info": piece.info[context:], "steps_left": np.arange(length, 0, -1), **columns}
-        own[TAKEOVERS] = infos.takeovers(own["info"])
+        own.setdefault(IMITATED, np.zeros(length, bool))
         rows = dict(zip(PARTS, seen, strict=True))
         for name, values in own.items():
             rows[name] = np.zeros_like(values, shape=(len(seen.state), *values.shape[1:]))
@@ -110,8 +109,8 @@ class EpisodeStorage(Ring, Storage):
         self.append(rows)
 
     def restore(self, rows: Array, exported: Mapping[str, Array]) -> None:
-        """Earlier releases did not mark takeovers."""
-        super().restore(rows, {TAKEOVERS: np.zeros(len(rows), bool), **exported})
+        """Earlier releases imitated none of a run's own steps."""
+        super().restore(rows, {IMITATED: np.zeros(len(rows), bool), **exported})
 
     def index(self, rows: Array) -> None:
         is_step = self.steps_left(rows) > 0

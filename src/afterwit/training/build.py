@@ -41,7 +41,7 @@ from afterwit.goals.task import Goals
 from afterwit.networks.chunks import ChunkSettings
 from afterwit.networks.inputs import Preprocessor
 from afterwit.ranks.group import Group
-from afterwit.replay.buffer import Recorded, ReplayBuffer, Takeovers
+from afterwit.replay.buffer import Imitated, Recorded, ReplayBuffer
 from afterwit.replay.episodes import LONGEST_PIECE
 from afterwit.replay.goal_images import GoalImages
 from afterwit.replay.priorities import Priorities, PrioritySettings
@@ -168,8 +168,11 @@ def _off_policy(
                 found.hides_goals and inputs.frames > 1,
                 for_demos=True,
             )
-            buffer.takeovers = Takeovers(
-                plain, _rows_of_demos(settings), settings.is_on("control_rate")
+            buffer.imitated = Imitated(
+                plain,
+                _rows_of_demos(settings),
+                are_expected=settings.is_on("control_rate"),
+                with_successes=bool(demos) and not settings.is_on("hindsight"),
             )
         kind = DiagnosedDriver if settings.is_on("diagnostics") else OffPolicyDriver
         driver = kind(learner, buffer, exploration, seed, group)
