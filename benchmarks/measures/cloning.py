@@ -80,7 +80,7 @@ def bc_rnn(task: Task, seed: int, folder: Path) -> dict[str, Any]:
 def _standardiser(columns: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
     moments = {name: (v.mean(axis=0), v.std(axis=0) + 1e-3) for name, v in columns.items()}
     return lambda seen: {
-        name.replace("/", "."): (seen[name] - mean) / deviation
+        name.replace("/", "_"): (seen[name] - mean) / deviation
         for name, (mean, deviation) in moments.items()
     }
 
