@@ -34,6 +34,7 @@ _OF_THE_POLICY = (
     *("network", "layers", "hidden", "activation", "layer_norm", "learned_norm", "convs"),
     *("lstm_width", "lstm_window", "forget_bias", "padded_convs", *names(InputSettings)),
 )
+_MAY_DIFFER = ("action_output", "action_repeat", "batch_norm", "atoms")
 _OF_Q_HEADS = ("dueling", "head_layers", "head_norm")
 _OF_VALUES = ("logistic_critic", "normalise_returns", "discriminator_rate")
 _HEADS_OWN = (
@@ -104,6 +105,8 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         values["action_output"] = of_head if output == "auto" else output
     values["action_repeat"] = policy.action_repeat  # Its actions were learned for that length.
     values |= limits.among(policy.info)
+    if policy.info.get("batch_norm"):  # So that sac can take over its critics.
+        values |= {name: policy.info[name] for name in ("batch_norm", "atoms")}
     values["scale_images"] = bool(values["scale_images"])
     features: Any = preprocessor.additions
     values |= vars(features.own) | {"goal_direction": bool(features.precision)}
@@ -131,7 +134,7 @@ def start_from(driver: Driver, policy: Policy, settings: Settings, notices: list
         is_shared = name not in unused and (
             name not in _OF_Q_HEADS or own.network.head == "q_values"
         )
-        is_shared &= name not in ("action_output", "action_repeat", *limits.among(policy.info))
+        is_shared &= name not in (*_MAY_DIFFER, *limits.among(policy.info))
         if is_shared and theirs is not None and values[name] != theirs:
             raise _unfit(f"its {name} is {theirs}, not {values[name]}")
     if "deviation" in saved.weights:
