@@ -35,7 +35,12 @@ def test_a_run_holds_each_action_for_two_steps_and_its_model_finds_the_task_agai
 
 def test_a_wrong_name_and_a_missing_package_are_named(monkeypatch):
     with pytest.raises(afterwit.InputError, match=CHEETAH):
-        EnvSource("dm_control/cheetah_run").make()
+        EnvSource("dm_control/cheetah-ran").make()
     monkeypatch.setitem(sys.modules, "shimmy", None)
     with pytest.raises(afterwit.InputError, match=r"pip install 'afterwit\[dm-control\]'"):
         EnvSource(CHEETAH).make()
+
+
+def test_hyphens_may_stand_for_underscores():
+    with EnvSource("dm_control/finger-turn-hard").opened() as env:
+        assert env.spec.name == "finger-turn_hard"

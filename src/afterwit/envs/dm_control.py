@@ -45,12 +45,15 @@ def make(name: str, kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
         raise InputError(
             f"{name} needs an extra ({describe(error)}); run: pip install 'afterwit[dm-control]'"
         ) from error
-    known = [f"{PREFIX}{domain}-{task}" for domain, task in suite.ALL_TASKS if domain != "lqr"]
-    if name not in known:  # The episodes of lqr have no time limit.
-        raise unknown("env", name, known)
+    # The episodes of lqr have no time limit.
+    tasks = [f"{PREFIX}{domain}-{task}" for domain, task in suite.ALL_TASKS if domain != "lqr"]
+    # Papers write finger-turn-hard for finger-turn_hard.
+    task = next((one for one in tasks if one.replace("_", "-") == name.replace("_", "-")), None)
+    if task is None:
+        raise unknown("env", name, tasks)
     following = {"render_kwargs": {"camera_id": 0}}  # The free camera is soon left behind.
     try:
-        env = gym.make(name + _SHIMMYS_VERSION, disable_env_checker=True, **{**following, **kwargs})
+        env = gym.make(task + _SHIMMYS_VERSION, disable_env_checker=True, **{**following, **kwargs})
     except Exception as error:
         raise InputError(f"Could not build {name} ({describe(error)}).") from error
     return Task(env, math.ceil(env.get_wrapper_attr("_step_limit")))
