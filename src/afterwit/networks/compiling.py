@@ -51,11 +51,18 @@ def jit(
     return Compiled(function, records, options(convolves=convolves))
 
 
-def options(*, convolves: bool, wide_vectors: bool = False) -> dict[str, Any]:
-    """Without `wide_vectors`, XLA leaves half of each AVX-512 register empty."""
+def options(
+    *, convolves: bool, wide_vectors: bool = False, is_large: bool = False
+) -> dict[str, Any]:
+    """Without `wide_vectors`, XLA leaves half of each AVX-512 register empty.
+
+    A program that `is_large` has many small kernels, on which LLVM's later passes gain nothing.
+    """
     if not on_cpu():  # XLA reads its flags once, and the user's code may have started it.
         return {n: v for n, v in _REPEATABLE.items() if _flag(n) in repeatable_flags().split()}
     chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if wide_vectors else {}
+    if is_large and not jax.config.values["jax_disable_most_optimizations"]:
+        chosen["xla_backend_optimization_level"] = 1
     return chosen | (_FOR_CONVOLUTIONS if convolves and _knows_the_option() else {})
 
 

@@ -58,10 +58,8 @@ def devices() -> list[Any]:
     return found if turn is None else [found[turn % len(found)]]
 
 
-def start_jax(threads: int, device: str | None = None, local_rank: int = 0) -> None:
+def start_jax(threads: int) -> None:
     """Turns the compilation cache on, sizes JAX's threads if it is new, and takes the device."""
-    if device and (choice := _choice.get()):
-        _choice.set(choice._replace(kind=device, turn=local_rank or choice.turn))
     # JAX otherwise takes most of a GPU's memory at once, and leaves none for a second rank.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if importlib.util.find_spec("jax_plugins"):  # As a GPU needs.
@@ -87,10 +85,6 @@ def start_jax(threads: int, device: str | None = None, local_rank: int = 0) -> N
     if (choice := _choice.get()) and choice != ("auto", None, None):
         jax.config.update(_DEVICE, devices()[0])  # type: ignore[no-untyped-call]
     jax.config.update(_PRECISION, compiling.precision())  # type: ignore[no-untyped-call]
-
-
-def keeping_the_device() -> contextlib.AbstractContextManager[None]:
-    return on_device("auto")
 
 
 def one_blas_thread() -> contextlib.AbstractContextManager[Any]:

@@ -69,7 +69,8 @@ class Program:
             ) from error
         self._place = place
         # The options for convolutions also suit the small products of an on-policy update.
-        options = compiling.options(convolves=not jax.tree.leaves(storage), wide_vectors=True)
+        replays = bool(jax.tree.leaves(storage))
+        options = compiling.options(convolves=not replays, wide_vectors=True, is_large=replays)
         self._require_room(compiled := lowered.compile(options))
         self._compiled = compiled
 
