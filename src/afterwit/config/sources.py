@@ -123,6 +123,7 @@ def preset_values(
         "games": games.preparation(env_id, kwargs, chosen.get("preprocess")),
         "networks": str(chosen.get("network")),
         "optimisers": str(chosen.get("optimiser")),
+        "demos": "given" if chosen.get("demos") else "",
     }
     known, called = algorithm.names, called if algorithm.presets is None else algorithm.presets
     if "preprocess" not in known:
