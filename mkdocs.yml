@@ -9,10 +9,12 @@ nav:  # A new page takes one line here. Until it has one, it is listed under Mor
   - Using afterwit:
       - usage.md
       - own-env.md
+      - real-robot.md
       - jax-envs.md
       - settings.md
       - networks.md
       - demonstrations.md
+      - teleoperation.md
       - meta-world.md
       - games.md
       - long-runs.md

@@ -1,5 +1,7 @@
 import dataclasses
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from afterwit.cli import main as commands
 from afterwit.config import algorithms, learner_fields
 from afterwit.config.algorithms import ALGORITHMS
 from afterwit.core.settings import rules_of
+from written_runs import write_run
 
 OWN = "own_off_policy:TwinDDPG"
 
@@ -81,3 +84,29 @@ def test_a_flag_reaches_a_users_learner_and_resume_restores_it(help_of, tmp_path
     assert commands.main(["resume", str(tmp_path), "--steps", "24"]) == 0
     info = afterwit.load(tmp_path).info
     assert (info["steps"], info["learner_fields"]) == (24, {"baseline_weight": 0.25})
+
+
+LIGHT = """
+import contextlib, sys
+from afterwit.cli.main import _COMMANDS, main
+from afterwit.config.algorithms import ALGORITHMS
+
+def imports_none(commands, *heavy):
+    for command in commands:
+        with contextlib.suppress(SystemExit):
+            assert main(command.split()) == 0
+        found = sys.modules.keys() & {"jax", "mujoco", "scipy", *heavy}
+        assert not found, (command, found)
+
+helps = [*(f"{name} --help" for name in _COMMANDS), *(f"train {a} --help-all" for a in ALGORITHMS)]
+imports_none(["--help", *helps, "bench --list"], "pandas", "matplotlib")
+imports_none(["table ."], "matplotlib")
+imports_none(["plot ."])
+"""
+
+
+def test_help_and_the_commands_that_only_read_logs_import_nothing_heavy(tmp_path):
+    for seed in range(2):
+        write_run(tmp_path / str(seed), [0, seed], seed=seed)
+    done = subprocess.run([sys.executable, "-c", LIGHT], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()

@@ -184,3 +184,13 @@ def test_runs_with_nothing_to_show_are_named(tmp_path):
     write_run(tmp_path / "goals", [1])
     with pytest.warns(UserWarning, match="Left out .*plain"):
         afterwit.plot(tmp_path, y="success")
+
+
+def test_many_panels_keep_their_labels_apart_and_on_the_page(tmp_path):
+    for task in range(13):
+        write_run(tmp_path / str(task), [0, -2500], f"Task{task}-v0")
+    figure = afterwit.plot(tmp_path, y="return", title="All")
+    figure.draw_without_rendering()
+    boxes = [one.get_tightbbox() for one in (*figure.axes, *figure.legends, *figure.texts)]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 15
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import filelock
-
 from afterwit.core.errors import InputError
 from afterwit.core.files import write_whole
 
@@ -70,6 +68,7 @@ def _wandb(folder: Path, params: Mapping[str, Any], steps: int) -> Iterator[Log]
 
 @contextlib.contextmanager
 def _mlflow(folder: Path, params: Mapping[str, Any], steps: int) -> Iterator[Log]:
+    import filelock
     import mlflow
     from mlflow.entities import Metric
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -34,6 +33,7 @@ _TIME_UNITS = {"Hours": 3600, "Minutes": 60, "Seconds": 1}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
+_MOST_FITTED = 12  # Panels. Fitting the margins of more would take as long as drawing them.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A dollar in a folder's name is no formula.
     "text.usetex": False,
@@ -41,6 +41,7 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # Or each panel is measured to place its title.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -142,19 +143,23 @@ def _draw(panels: Sequence[_Panel], average: str, smooth: float, title: str | No
     entries = [textwrap.fill(label + _runs(counts[label]), letters - 8) for label in styles]
     across = max(1, min(len(entries), letters // (max(map(len, entries)) + 6)))
     lines = math.ceil(sum(entry.count("\n") + 1 for entry in entries) / across)
-    figure = Figure(figsize=(width, height + 0.3 + 0.2 * lines), layout="constrained")
+    is_fitted, below = len(panels) <= _MOST_FITTED, 0.3 + 0.2 * lines
+    figure = Figure(figsize=(width, height + below), layout="constrained" if is_fitted else None)
+    if not is_fitted:
+        left, top, bottom = 0.9 / width, *(y / (height + below) for y in (0.6, below + 0.6))
+        figure.subplots_adjust(left, bottom, 1 - left / 4, 1 - top, wspace=0.4, hspace=0.45)
     for index, panel in enumerate(panels, 1):
         _draw_panel(figure.add_subplot(rows, columns, index), panel, styles, average, smooth)
     has_bands = max(map(max, counts.values())) > 1
     figure.legend(
         [Line2D([], [], **style) for style in styles.values()],  # type: ignore[arg-type]
         entries,
-        loc="outside lower center",
+        loc="outside " * is_fitted + "lower center",
         ncols=across,
         title=_AVERAGES[average] if has_bands else None,
     )
     if title:
-        figure.suptitle(printable(title))
+        figure.suptitle(printable(title), y=None if is_fitted else 1 - top / 6)
     return figure
 
 
@@ -168,11 +173,11 @@ def _draw_panel(
         x_label, unit = next(units, ("Seconds", 1))
     for label, curves in sorted(panel.groups.items()):
         grid, values = aligned([one.smoothed(smooth) for one in curves])
+        runs = pd.DataFrame(values)
         if average == "median":
-            low, middle, high = np.nanpercentile(values, [25, 50, 75], axis=0)
+            low, middle, high = runs.quantile([0.25, 0.5, 0.75]).to_numpy()
             bands = [(low, high)]
         else:
-            runs = pd.DataFrame(values)
             middle, deviation, error = runs.mean(), runs.std(), runs.sem()
             bands = [(middle - spread, middle + spread) for spread in (deviation, error)]
         style = styles[label]
