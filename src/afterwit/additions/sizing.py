@@ -105,6 +105,14 @@ def sized(
     return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
 
 
+def with_tip(settings: Settings, found: Survey) -> Settings:
+    """For learning from logs, which takes the inputs and nothing else."""
+    choices: dict[str, Any] = {"repeated_state": found.repeated}
+    if found.tip and found.objects.count == 1:
+        choices |= {"tip_offset": True, "approach_from": found.tip, "approach_to": found.target}
+    return settings.replace(**{n: v for n, v in choices.items() if n in settings.defaulted})
+
+
 def _may_take_turns(values: dict[str, Any], is_open: Set[str], found: Objects) -> bool:
     is_wanted = "goal_objects" in is_open or values["goal_objects"] == found.count
     return is_wanted and not objects.obstacle(values)

@@ -115,17 +115,17 @@ def probe(
         found.goals = goals_of(played, task, said, settings[FeatureSettings].goal_quaternions)
     if data:
         found.goals = _for_logs(found, played, task, data, relabels or not own, notices)
-    elif found.goals and own:
-        if own.sparse_reward or (own.sparse_reward is None and additions):
-            before = len(notices)
-            found.goals = sparse.learned_form(found.goals, played.steps, own.first_threshold)
-            found.about_goals = notices[before:]
-        # A resumed run, or one from a params.json, has all its settings.
-        is_new = "measured" in settings.defaulted and value("sizing")
-        if is_new and found.goals.tolerance is not None:
-            more = survey.play(env, found.is_robot) if group.leads else None
-            found.survey = group.gather(survey.survey(more, found.goals) if more else None)[0]
-            found.episodes += more.episodes if more else []
+    elif found.goals and own and (own.sparse_reward or (own.sparse_reward is None and additions)):
+        before = len(notices)
+        found.goals = sparse.learned_form(found.goals, played.steps, own.first_threshold)
+        found.about_goals = notices[before:]
+    # A resumed run, or one from a params.json, has all its settings. Logs need only the tip.
+    is_wanted = bool("measured" in settings.defaulted and value("sizing"))
+    is_wanted |= bool(data and "tip_offset" in settings.defaulted and not found.is_robot)
+    if own and is_wanted and found.goals and found.goals.tolerance is not None:
+        more = survey.play(env, found.is_robot) if group.leads else None
+        found.survey = group.gather(survey.survey(more, found.goals) if more else None)[0]
+        found.episodes += more.episodes if more else []
     return found
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from afterwit.additions.features import FeatureSettings
-from afterwit.additions.sizing import sized
+from afterwit.additions.sizing import sized, with_tip
 from afterwit.algorithms.bc import BC, BC_SAMPLES, BCSettings
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
@@ -92,7 +92,9 @@ def _for_goals(settings: Settings, found: Probe, notices: list[str]) -> Settings
     elif own:
         settings = settings.replace(tolerance=own.declared().tolerance)
     lines: list[str] = []
-    if found.survey and goals:
+    if found.survey and settings.is_on("data"):
+        settings = with_tip(settings, found.survey)
+    elif found.survey and goals:
         limit, run = found.time_limit or _USUAL_TIME_LIMIT, settings[RunSettings]
         least_envs = max(run.ranks or 1, run.workers)
         settings, lines = sized(settings, found.survey, found.spaces.goal_width, limit, least_envs)
