@@ -36,6 +36,16 @@ _FOR_A_MAZE = _NOTHING_TO_FIND | {
     "hidden": 96,
     "weight_decay": 0.05,
 }
+_AMPLE_LOGS = 100_000  # Steps.
+_FOR_AMPLE_LOGS = {
+    "layers": 5,
+    "hidden": 96,
+    "activation": "relu",
+    "updates": 40_000,
+    "learning_rate": 2e-3,
+    "schedule": "linear",
+    "weight_decay": 0.01,
+}
 _UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
 _LEAST_UPDATES = 32_000  # Handling an object takes these, which a tiny budget gets two at a step.
 _HANDLING_HORIZON = 25  # Its bonuses lead the way, and a longer look blurs the values.
@@ -103,6 +113,14 @@ def sized(
         measured += f" A quaternion starts at number {first} of a goal."
     chosen = ", ".join(f"{name}={in_words(value)}" for name, value in changes.items())
     return settings.replace(**changes, measured=measured), [measured, f"Sizing chose {chosen}."]
+
+
+def for_logs(settings: Settings, steps: int, has_tolerance: bool) -> Settings:
+    """With data to spare, depth tells apart places that are near and yet far to go between."""
+    if steps < _AMPLE_LOGS:
+        return settings
+    choices = _FOR_AMPLE_LOGS | ({} if has_tolerance else {"relative_goals": False})
+    return settings.replace(**{n: v for n, v in choices.items() if n in settings.defaulted})
 
 
 def with_tip(settings: Settings, found: Survey) -> Settings:

@@ -12,7 +12,7 @@ import numpy as np
 from afterwit.algorithms.learner import OptimiserSettings
 from afterwit.config.algorithms import Algorithm
 from afterwit.config.run_settings import RunSettings
-from afterwit.core import sharing
+from afterwit.core import code, sharing
 from afterwit.core.errors import Error, InputError, describe
 from afterwit.core.remarks import Remark
 from afterwit.core.settings import Settings
@@ -234,7 +234,9 @@ class Job:
         own = {
             n: v for n, v in parts.settings.savable().items() if n not in self.algorithm.excluded
         }
-        own |= vars(self.settings[DemoSettings]) | {"schedule": self.settings.savable()["schedule"]}
+        own |= vars(self.settings[DemoSettings])
+        if own["schedule"] == code.UNSAVED:
+            own["schedule"] = self.settings.savable()["schedule"]
         if demos := parts.driver.demonstrations:
             own["demos_checksum"] = demos.data.checksum()
         if places := parts.source.view.places:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from afterwit.additions.features import FeatureSettings
-from afterwit.additions.sizing import sized, with_tip
+from afterwit.additions.sizing import for_logs, sized, with_tip
 from afterwit.algorithms.bc import BC, BC_SAMPLES, BCSettings
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
@@ -50,6 +50,9 @@ def resolve(learner: Learner, settings: Settings, found: Probe, notices: list[st
         has_critics=learner.head in heads.BOUNDED,
         only_clones=type(learner) is BC,
     )
+    if not learner.on_policy and (data := settings.values().get("data")):
+        is_sparse = bool(found.goals and found.goals.tolerance is not None)
+        settings = for_logs(settings, data.lengths.sum(), is_sparse)
     settings = networks.resolve(settings, learner, found, notices)
     if learner.on_policy:
         settings = _for_goals(_on_policy(learner, settings, found, notices), found, notices)
