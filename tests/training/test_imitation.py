@@ -8,6 +8,8 @@ import pytest
 
 import afterwit
 from afterwit.core import sharing
+from afterwit.envs import trial
+from afterwit.replay.storage import IMITATED
 from on_policy import driver_for, rng
 from toy_envs import point, steer
 
@@ -113,3 +115,22 @@ def test_off_policy_learners_clone_and_resume_without_the_file(algorithm, env, d
     run = afterwit.resume(tmp_path / "run", env=env, steps=640, quiet=True)
     assert float(last_row(run)["train/cloning_loss"]) > 0
     assert sharing.restored(run.policy.info["demos"]) == str(copy)
+
+
+def test_demonstrated_steps_get_the_same_sign_of_progress_as_the_runs_own(tmp_path):
+    afterwit.record(steer, point, out=tmp_path / "demos.npz", episodes=2)
+    given = {"demos": tmp_path / "demos.npz", "progress_bonus": 0.5, "sizing": False}
+    buffer = driver_for("her", point, **given).buffer
+    samplers = buffer.sampler, buffer.recorded.buffer.sampler, buffer.imitated.sampler
+    assert [one.trackers["progress"].is_signed for one in samplers] == [True] * 3
+
+
+@pytest.mark.parametrize(("algorithm", "imitated"), [("td3", 4), ("her", 0)])
+def test_without_hindsight_a_runs_own_successes_are_imitated(tmp_path, algorithm, imitated):
+    afterwit.record(steer, point, out=tmp_path / "demos.npz", episodes=2)
+    buffer = driver_for(algorithm, point, demos=tmp_path / "demos.npz", sizing=False).buffer
+    episode = trial.play(point(), 0, 1, 4).episodes[0].at((slice(None), None))
+    for success in (0, 1):
+        buffer.add(episode._replace(success=episode.success * 0 + success))
+        buffer.flush()
+    assert buffer.storage.count(IMITATED) == imitated
