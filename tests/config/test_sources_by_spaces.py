@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import afterwit
 from afterwit.config.algorithms import find
 from afterwit.config.sources import for_spaces, resolve
 from afterwit.envs.make import EnvSource
@@ -50,6 +51,12 @@ def test_the_user_a_network_and_a_saved_run_outrank_the_spaces():
     assert (own["gamma"], own["entropy_weight"], own["eval_episodes"]) == (0.99, 0.01, 5)
     saved = values("ppo", "Pendulum-v1")
     assert values("ppo", robot, None, {"versions": {}, "algorithm": "ppo", **saved}) == saved
+
+
+def test_a_run_on_an_env_with_no_id_gets_them(tmp_path):
+    options = {"steps": 8, "num_envs": 1, "hidden": 4, "out": tmp_path, "quiet": True}
+    info = afterwit.train("a2c", lambda: gym.make("InvertedPendulum-v5"), **options).policy.info
+    assert (info["eval_interval"], info["eval_episodes"]) == (50_000, 5)
 
 
 def test_baselines_presets_go_by_the_package_as_baselines_did(monkeypatch):

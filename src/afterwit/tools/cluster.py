@@ -213,7 +213,7 @@ def _checked(given: Any) -> dict[str, Any]:
             name, value = "mem", f"{round(1024 * checked(key, value, float, least=0))}M"
         elif name in ("array_parallelism", "cpus_per_task", "signal_delay_s"):
             value = checked(key, value, int, least=1)
-        kind = {"setup": list, "additional_parameters": dict}.get(name, str | int)
+        kind: Any = {"setup": list, "additional_parameters": dict}.get(name, str | int)
         if not isinstance(value, kind) or (kind is list and set(map(type, value)) - {str}):
             wanted = {list: "a list of shell commands", dict: "sbatch's flags with their values"}
             raise InputError(f"{key} must be {wanted.get(kind, 'text or a whole number')}.")

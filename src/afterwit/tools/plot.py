@@ -154,7 +154,7 @@ def _draw(panels: Sequence[_Panel], average: str, smooth: float, title: str | No
     figure.legend(
         [Line2D([], [], **style) for style in styles.values()],  # type: ignore[arg-type]
         entries,
-        loc="outside " * is_fitted + "lower center",
+        loc="outside lower center" if is_fitted else "lower center",
         ncols=across,
         title=_AVERAGES[average] if has_bands else None,
     )
