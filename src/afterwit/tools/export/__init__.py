@@ -63,7 +63,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
     inputs = [(part.label, part.shape) for part in parts] + acting.inputs[len(spaces.parts) :]
     model = to_onnx(from_raw, inputs, acting.outputs)
     low, high = ([v if math.isfinite(v) else None for v in side] for side in spaces.action_bounds)
-    about = {"inputs": dict(inputs), "action_low": low, "action_high": high}
+    about: dict[str, Any] = {"inputs": dict(inputs), "action_low": low, "action_high": high}
     about |= {name: policy.info.get(name) for name in ("control_rate", "max_action_change")}
     for key, value in (about | {"action_repeat": policy.action_repeat}).items():
         model.metadata_props.add(key=key, value=json.dumps(value))
