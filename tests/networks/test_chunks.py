@@ -11,18 +11,19 @@ from extras import require
 def test_a_plan_hands_out_its_chunk_and_each_row_chooses_anew_when_it_is_due():
     chunks, asked = Chunks(length=4, executed=3, action_width=1), []
 
-    def choose(noise):
+    def choose(features, noise):
         asked.append(noise)
         return 10 * len(asked) + np.tile(np.arange(4, dtype="f4"), (2, 1))
 
+    seen = iter(np.float32([[[1], [1]], [[1], [1]], [[1], [1]], [[1], [2]]]))
     plan, actions = np.zeros((2, chunks.plan_width), "f4"), []
     for step in range(5):
         plan[1] *= step != 1  # Its episode starts again.
-        action, plan = chunks.next_action(plan, choose, None)
+        action, plan = chunks.next_action(plan, lambda: next(seen), choose, None)
         actions.append(action[:, 0].tolist())
     assert actions == [[10, 10], [11, 20], [12, 21], [30, 22], [31, 40]]
-    assert (asked[0][0] == asked[1][1]).all()
-    assert (asked[0][0] != asked[2][0]).all()
+    used = asked[0][0], asked[1][1], asked[2][0], asked[3][1]
+    assert [noise.any() for noise in used] == [False, False, True, False]  # Only where it stalls.
 
 
 def test_a_chunk_is_executed_for_as_long_as_a_hidden_intention_outweighs_staleness():

@@ -91,6 +91,36 @@ def test_check_moves_an_instance_gently():
     assert arm.is_never_left_moving()
 
 
+def test_check_builds_a_robot_once_and_starts_from_its_rest(clock):
+    arms = []
+
+    def make():
+        arms.append(Arm(clock=clock))
+        return limited(arms[-1])
+
+    afterwit.check(make, control_rate=10, max_action_change=0.1, rest_action=[1, 3])
+    (arm,) = arms
+    assert all(abs(one[0] - [1, 3]).max() <= 0.10001 for one in arm.episodes if one)
+    assert np.diff(arm.times).max() == pytest.approx(0.1)
+
+
+def test_a_rest_that_is_no_action_is_refused(tmp_path):
+    with pytest.raises(afterwit.InputError, match="rest_action must be an action"):
+        afterwit.train("her", limited(arm := Arm()), out=tmp_path, rest_action=(90, 45))
+    assert not arm.steps
+
+
+def test_to_rerecord_the_failures_of_a_test_confirms_nothing(tmp_path):
+    def on_step(_):
+        has_failed = len(arm.episodes) % 2 and len(arm.episodes[-1]) == 19
+        return {"is_success": not has_failed, "rerecord_episode": has_failed}
+
+    arm, given = Arm(on_step), SHORT | {"steps": 900, "learning_starts": 1000, "sizing": False}
+    with pytest.warns(UserWarning):
+        run = afterwit.train("her", limited(arm), out=tmp_path, until_success=0.9, **given)
+    assert not run.solved
+
+
 def test_the_limit_starts_where_demonstrations_do_and_allows_their_changes(tmp_path, drivers):
     moves = itertools.cycle(np.float32([[1.5, 3], [1.5, -3]]))
     afterwit.record(lambda _: next(moves), limited(Arm()), out=tmp_path / "d.npz", episodes=2)

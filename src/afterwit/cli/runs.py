@@ -68,6 +68,9 @@ def check(parser: Parser) -> int:
     for name in ("achieved-goal", "desired-goal", "tip"):
         parser.add(f"--{name} PLACE", "a key, a slice or a function, as for train")
     parser.add("--success-key KEY", "key of the env's success flag in its info")
+    parser.add("--control-rate HZ", "steps a second; the env is then built once, as a robot")
+    parser.add("--max-action-change X", "most that an action may differ from the last")
+    parser.add("--rest-action A,B", "the action that the checks start from and stay near")
     options = parser.parse()
     checkup = afterwit.check(**options)
     warned = any(finding.verdict == "warning" for finding in checkup.findings)

@@ -165,8 +165,7 @@ class Collector:
             self._assisted += is_persons
             self._ended = outcome.terminated | outcome.truncated | outcome.broken
             for env in self._ended.nonzero()[0]:
-                if (info := outcome.info[env] or {}).get(infos.RERECORD):
-                    continue
+                info = outcome.info[env] or {}
                 if not outcome.broken[env]:
                     self._blow_ups_in_a_row = 0
                     elapsed = info.get(infos.ELAPSED, self._lengths[env].item())
@@ -176,11 +175,14 @@ class Collector:
                     ending = bool(outcome.terminated[env]), info
                     assisted = (self._assisted[env] / self._lengths[env]).item()
                     episode = Episode(*totals, *successes, *ending, assisted)
+                    episode = episode._replace(cut=bool(self.test and self.is_endless()[env]))
                     episodes.append(episode.as_the_policys())
                     continue
                 if self.test:  # There it is a failure.
                     episodes.append(Episode(0.0, self._lengths[env].item(), np.nan, broken=True))
-                if not (self.vector.resets_late or infos.STOPPED in info):
+                if not (
+                    self.vector.resets_late or infos.STOPPED in info or info.get(infos.RERECORD)
+                ):
                     self._drop()
         steps = Steps.join(rows, np.array)
         if not self.vector.borrowed:

@@ -22,6 +22,7 @@ from afterwit.ranks.group import Group
 Act = Callable[[Array, Array], Array]  # A learner's.
 Behaviour = Callable[[Inputs, Array], Array]  # From inputs and episode starts to actions.
 
+_SINGLE = Need(lambda _, run: run["chunk"] == 1, "a policy with chunks explores by its own draws")
 _NOISY = (
     COLLECTING,
     Need(
@@ -42,7 +43,7 @@ class NoiseSettings:
         "Standard deviation of the exploration noise. It is in half action ranges, and is the "
         "sigma of an Ornstein-Uhlenbeck process.",
         least=0,
-        needs=[COLLECTING],
+        needs=[COLLECTING, _SINGLE],
     )
     noise_correlation: float = setting(
         0.7,
@@ -56,7 +57,7 @@ class NoiseSettings:
         "Chance of a uniformly random action while exploring.",
         least=0,
         most=1,
-        needs=[COLLECTING],
+        needs=[COLLECTING, _SINGLE],
     )
     warm_up_noise: float = setting(
         0.7,

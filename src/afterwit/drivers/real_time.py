@@ -3,6 +3,7 @@
 import collections
 import contextvars
 import gc
+import math
 import queue
 import threading
 import time
@@ -64,7 +65,8 @@ class RealTime:
 
     def cycle(self, run: Cycle) -> Done:
         driver, start = self._driver, time.monotonic()
-        self._explore = driver.explorer(run.counters.cycles)
+        with run.stop.learning(math.inf if self._playing else 0):  # The first may clone demos.
+            self._explore = driver.explorer(run.counters.cycles)
         if not self._playing:
             driver.wait_until_compiled()
             gc.collect()

@@ -51,7 +51,9 @@ class FailFast:
     def warning(self, least_failures: int = _ENOUGH_FAILURES) -> str | None:
         """The cause and its fix, if failing pays."""
         # One at the greatest length may be a time limit, and saves no cost.
-        failures = suspects = [one for one in self._terminations if one.length < self._longest]
+        failures = suspects = [
+            one for one in list(self._terminations) if one.length < self._longest
+        ]
         if self._has_goals and not self._reports_success:  # Meeting a goal raises the reward.
             failures = suspects = [one for one in failures if one.last <= one.usual]
         elif not self._reports_success:

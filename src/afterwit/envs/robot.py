@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,19 +25,24 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], rate: float | None, recovers: bool = False) -> None:
         super().__init__(env)
-        self._period, self._recovers = 1 / rate if rate else 0.0, recovers
+        self.period, self._recovers = 1 / rate if rate else 0.0, recovers
         self._hold = _hold_of(env) or (lambda: None)
         self._is_moving = self._has_started = False
         self._due = self._free_since = 0.0  # When the next action is due, and the env was ready.
         self._steps, self._seconds_in_steps = 0, 0.0
         self._failure: Exception | None = None
         self._failures, self.late_actions, self.longest_wait = 0, 0, 0.0
-        self.on_failure: Callable[[str], None] = lambda _: None  # Comes before any wait.
+        self.on_failure: Callable[[str], None] = warnings.warn  # Comes before any wait.
 
     def hold(self) -> None:
         if self._is_moving:
             self._is_moving = False
-            self._hold()
+            try:
+                self._hold()
+            except Exception as error:  # A robot that has stopped itself may refuse.
+                if not self._recovers or isinstance(error, Error):
+                    raise
+                self._failure = error
 
     def reset(self, **options: Any) -> Any:
         self.hold()
@@ -55,7 +61,7 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
     def step(self, action: Any) -> Any:
-        if self._period:
+        if self.period:
             self._keep_time()
         interrupts.check()
         self._is_moving, start = True, time.monotonic()
@@ -74,21 +80,21 @@ class Robot(gym.Wrapper[Any, Any, Any, Any]):
 
     def _keep_time(self) -> None:
         # An env that keeps time has a phase of its own, so it may be up to a period ahead of ours.
-        keeps_time = self._seconds_in_steps > self._steps * self._period / 3
-        allowed = self._due - keeps_time * self._period
+        keeps_time = self._seconds_in_steps > self._steps * self.period / 3
+        allowed = self._due - keeps_time * self.period
         if (early := allowed - time.monotonic()) > 0:
             time.sleep(early)
         now = time.monotonic()
         wait = now - max(allowed, self._free_since)
         self.longest_wait = max(self.longest_wait, wait)
-        self.late_actions += wait > _LATE * self._period
+        self.late_actions += wait > _LATE * self.period
         # Lost time is not made up for with a burst of actions.
-        self._due = (now if now - self._due > _LATE * self._period else self._due) + self._period
+        self._due = (now if now - self._due > _LATE * self.period else self._due) + self.period
 
     def _fail(self, error: BaseException) -> None:
         """Raises the error again, unless the run can go on after it."""
         self._is_moving = True
-        with contextlib.suppress(Exception):  # A robot that has stopped itself may refuse.
+        with contextlib.suppress(Exception):  # The first error says more.
             self.hold()
         goes_on = self._recovers and self._has_started and self._failures <= _FAILURES_IN_A_ROW
         if not (goes_on and isinstance(error, Exception)) or isinstance(
@@ -113,7 +119,10 @@ def robot_in(env: Any) -> Robot | None:
 
 def as_robot(env: Any, rate: float | None, recovers: bool = False) -> Any:
     """An env that has neither a rate nor `hold` stays as it is."""
-    if not isinstance(env, gym.Env) or robot_in(env):
+    if not isinstance(env, gym.Env):
+        return env
+    if robot := robot_in(env):
+        robot.period = 1 / rate if rate else robot.period
         return env
     return Robot(env, rate, recovers) if rate or _hold_of(env) else env
 

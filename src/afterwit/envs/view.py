@@ -125,7 +125,11 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
                 takeovers += [infos.plain_copy({k: info.get(k) for k in infos.TAKEOVER_KEYS})]
             self._has_seen_key |= self.view.success_key in info
             is_last = (is_over := terminated or truncated) or count == self.holds
-            if is_last or not self._spaces.flatten(observation).is_sane():
+            if (
+                is_last
+                or info.get(infos.RERECORD)
+                or not self._spaces.flatten(observation).is_sane()
+            ):
                 break
             self._has_succeeded |= success_of(self.view.with_flag(info)) == 1
         if is_over and not self._has_seen_key:
@@ -158,7 +162,8 @@ class Viewed(gym.Wrapper[Any, Any, Any, Any]):
         with contextlib.suppress(TypeError, ValueError):  # What stores an action refuses a bad one.
             if infos.is_takeover(info):
                 theirs = np.array(infos.persons_action(info), float).reshape(self._last.shape)
-                self._last = theirs.clip(*self._spaces.action_bounds)
+                theirs = theirs.clip(*self._spaces.action_bounds)
+                self._last = theirs if np.isfinite(theirs).all() else self._last
 
     def _start_actions(self) -> None:
         spaces = self._spaces

@@ -20,6 +20,7 @@ from afterwit.envs.adapters import to_numpy
 from afterwit.envs.games import frames
 from afterwit.envs.places import Places
 from afterwit.envs.vectors import observation_moments
+from afterwit.envs.vectors.vector import valid_action
 from afterwit.formats import model
 from afterwit.networks.actor import Actor, Memory
 
@@ -107,8 +108,7 @@ class Policy:
             goes_on = self._last is not None and len(self._last) == rows
             last: Any = self._last if goes_on else limit.rest
             if rows == 1 and isinstance(info, Mapping) and infos.is_takeover(info):
-                last = np.ravel(actions.joined(spaces.action_parts, infos.persons_action(info)))
-                last = last.clip(*spaces.action_bounds)
+                last = valid_action(infos.persons_action(info), spaces, "A takeover").ravel()
             self._last = limit(valid.reshape(rows, -1), last)
             valid = self._last.reshape(valid.shape).copy()
         if spaces.action_parts:

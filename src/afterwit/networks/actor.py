@@ -13,7 +13,7 @@ from afterwit.core.steps import Array, Inputs, Observation
 from afterwit.maths.allreduce import AllReduce
 from afterwit.maths.distributions import Deterministic
 from afterwit.maths.lazy import in_numpy, jax
-from afterwit.maths.moments import Moments
+from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.chunks import Chunks
 from afterwit.networks.inputs import Scales
 from afterwit.networks.layers import Layers, Weights
@@ -125,12 +125,12 @@ class Actor:
     ) -> tuple[Array, Memory]:
         """The next action of the chunk under way, or else the first of a new one."""
 
-        def choose(noise: Array) -> Array:
-            features = self.network.features(self._placed_weights, self.normalise(inputs))
-            return chunks.flow(Layers(self._weights_in_numpy, {}), features, noise)  # type: ignore[no-any-return]
+        def observe() -> Tensor:
+            return self.network.features(self._placed_weights, self.normalise(inputs))
 
+        flow = functools.partial(chunks.flow, Layers(self._weights_in_numpy, {}))
         inputs, plan = self.stack(seen, memory), memory.rnn_state * ~memory.episode_start[:, None]
-        action, plan = chunks.next_action(plan, choose, rng)
+        action, plan = chunks.next_action(plan, observe, flow, rng)
         return action, Memory(np.zeros(len(action), bool), *inputs, plan)
 
     @property

@@ -17,12 +17,14 @@ from afterwit.maths.arrays import may_hold
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Layers, Xavier, rms_norm
 
+Flow = Callable[[Tensor, Tensor], Tensor]  # From features and noise to a chunk.
 USUAL_LENGTH = 8
 # Where Euler's steps start. They close in on 1, so that ways which lie near each other stay apart.
 TIMES = np.array([0, 0.3, 0.5, 0.7, 0.85], "f4")
 _WIDTH, _LAYERS = 256, 3
-_STALENESS = 4
-_NOISE = 0.5  # Less than in training, for the likelier chunks.
+_STALENESS = 4  # The error that a plan may gain, in units of the hidden intention's.
+# The features are remembered by so many random sums. If these change less, nothing has happened.
+_SUMS, _LEAST_CHANGE = 4, 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +67,8 @@ class Chunks:
 
     @property
     def plan_width(self) -> int:
-        """A plan is the chunk's rest, a 1 for each action left in it, and a count of chunks."""
-        return 0 if self.executed == 1 else self.width + self.executed + 1
+        """A plan is the chunk's rest, a 1 for each action left in it, and what `_stalls` keeps."""
+        return 0 if self.executed == 1 else self.width + self.executed + 1 + _SUMS
 
     def context(self, layers: Layers, features: Tensor) -> Tensor:
         """The observation's part of the first layer, which all steps of the flow share."""
@@ -116,23 +118,41 @@ class Chunks:
         return x
 
     def next_action(
-        self, plan: Tensor, choose: Callable[[Tensor], Tensor], rng: np.random.Generator | None
+        self,
+        plan: Tensor,
+        observe: Callable[[], Tensor],
+        flow: Flow,
+        rng: np.random.Generator | None,
     ) -> tuple[Tensor, Tensor]:
-        """And the plan after it. A plan of zeros is due; `choose` gives a chunk for some noise."""
+        """And the plan after it. A plan of zeros is due. `observe` gives the features.
+
+        Without `rng` the flow starts from no noise, which leads to a likely chunk. A policy that
+        has learned a pause would then stay in it, so while it stalls, it tries other chunks.
+        """
         xp, width, step = plan.__array_namespace__(), self.width, self.action_width
         drawn = rng and rng.standard_normal((len(plan), width), "f")
         if not self.plan_width:
-            return choose(drawn if rng else xp.zeros((len(plan), width), "f4"))[:, :step], plan
-        is_due, count = plan[:, width : width + 1] == 0, plan[:, -1:] + 1
+            return flow(observe(), drawn if rng else xp.zeros((len(plan), width), "f4"))[
+                :, :step
+            ], plan
+        is_due, end = plan[:, width : width + 1] == 0, width + self.executed
         if may_hold(is_due):
-            # It differs from chunk to chunk, or a policy that has learned a pause would stay in it.
+            kept = _stalls(features := observe(), plan[:, end:])
             turns = np.random.default_rng(0).uniform(1, 2 * np.pi - 1, width).astype("f4")
-            chunk = choose(drawn if rng else np.float32(_NOISE * 2**0.5) * xp.sin(count * turns))
-            new = [chunk, xp.ones_like(plan[:, width:-1]), count]
+            chunk = flow(features, drawn if rng else 2**0.5 * xp.sin((kept[:, :1] - 1) * turns))
+            new = [chunk, xp.ones_like(plan[:, width:end]), kept]
             plan = xp.where(is_due, xp.concatenate(new, axis=-1), plan)
         none = xp.zeros_like(plan[:, :step])
-        rest = [plan[:, step:width], none, plan[:, width + 1 : -1], none[:, :1], plan[:, -1:]]
+        rest = [plan[:, step:width], none, plan[:, width + 1 : end], none[:, :1], plan[:, end:]]
         return plan[:, :step], xp.concatenate(rest, axis=-1)
+
+
+def _stalls(features: Tensor, kept: Tensor) -> Tensor:
+    """How many chunks in a row have started from features like these, and their sums."""
+    xp, width = features.__array_namespace__(), features.shape[1]
+    sums = features @ np.random.default_rng(0).normal(0, width**-0.5, (width, _SUMS)).astype("f4")
+    is_same = abs(sums - kept[:, 1:]).max(axis=-1, keepdims=True) < _LEAST_CHANGE
+    return xp.concatenate([1 + kept[:, :1] * is_same, sums], axis=-1)
 
 
 def _active(x: Tensor) -> Tensor:

@@ -84,8 +84,14 @@ def source(
     repeat, keys = params.get("action_repeat") or 1, tuple(params.get("observation_keys") or ())
     parts: Params = {"observation_keys": keys, "data_parts": params.get("data_parts")}
     view = View(repeat, params.get("success_key"), limit=limits.among(params), **parts)
-    if made.is_instance or (made.id and is_same(made.id, trained[0])):  # Others are simulations.
-        view = dataclasses.replace(view, control_rate=params.get("control_rate"))
+    if rate := params.get("control_rate"):
+        is_own = (
+            is_same(made.id, trained[0])
+            if made.id
+            else code.identity(env) == params.get("env_function")
+        )
+        if made.is_instance or is_own:  # Others are simulations.
+            view = dataclasses.replace(view, control_rate=rate)
     made = made.viewed(view)
     if not made.id or params.get("preprocess", "none") == "none":
         return made

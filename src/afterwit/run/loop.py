@@ -123,6 +123,7 @@ class Loop:
         if kept:
             driver.cut_episodes()
             self._save()
+        self.saver.step_log.clear()  # It may end in half an entry.
 
         def on_failure(message: str) -> None:
             self.notices.append(message)
@@ -157,8 +158,7 @@ class Loop:
         The row comes last, so that whatever is abandoned before it can be done again on resuming.
         """
         counters, own = self.counters, self.settings
-        if self.recorder and counters.has_passed(own.save_interval):
-            self.recorder.save_policy(self.policy())
+        self._keep_the_policy()
         if counters.has_passed(own.video_interval):
             with self._stop.playing_together():
                 if self.recorder:
@@ -182,6 +182,10 @@ class Loop:
         if is_snapshot_due and not is_stopped:
             self._save() if is_save_due else self.saver.take_snapshot(self.policy())
         return not is_stopped
+
+    def _keep_the_policy(self) -> None:
+        if self.recorder and self.counters.has_passed(self.settings.save_interval):
+            self.recorder.save_policy(self.policy())
 
     def _finish(self) -> None:
         counters = self.counters
@@ -215,12 +219,19 @@ class Loop:
         if not self._has_noted_masks and (
             said := masks.notices(self.collector.vector.spaces, episodes)
         ):
-            self.notices[:], self._has_noted_masks = self.notices + said, True
-        own = episodes, self.notices[:], steps, self.collector.started, self.collector.dropped
+            self.notices += said
+            self._has_noted_masks = True
+        own = (
+            episodes,
+            (taken := self.notices[:]),
+            steps,
+            self.collector.started,
+            self.collector.dropped,
+        )
         each_episodes, notices, *counts = zip(*self.group.gather(own), strict=True)
         steps, self.counters.episodes_started, self.counters.episodes_dropped = map(sum, counts)
         episodes = self._with_info_keys([one for theirs in each_episodes for one in theirs])
-        self.notices[:] = []
+        del self.notices[: len(taken)]  # A robot may have added one meanwhile.
         self.counters.seconds = time.monotonic() - self._start
         if self.is_tested_in_training:  # A test may run on past the budget.
             steps = min(steps, self.settings.steps - self.counters.steps)
@@ -280,10 +291,11 @@ class Loop:
         """The policy stays as it is, while the learner goes on with its steps."""
 
         def play(seeds: Iterator[int], count: int) -> list[Episode]:
-            while len(test.episodes) < count:
+            while len(test.episodes) < count and not any(one.cut for one in test.episodes):
                 if self._stop.is_asked():
                     raise interrupts.Abandoned
                 self._cycle()
+                self._keep_the_policy()
                 if self.saver.is_due(self.settings.checkpoint_seconds):
                     self._save()
                 elif not self.real_time:

@@ -34,7 +34,7 @@ _OF_THE_POLICY = (
     *("network", "layers", "hidden", "activation", "layer_norm", "learned_norm", "convs"),
     *("lstm_width", "lstm_window", "forget_bias", "padded_convs", *names(InputSettings)),
 )
-_MAY_DIFFER = ("action_output", "action_repeat", "batch_norm", "atoms")
+_MAY_DIFFER = ("action_output", "action_repeat", "batch_norm", "atoms", "chunk")
 _OF_Q_HEADS = ("dueling", "head_layers", "head_norm")
 _OF_VALUES = ("logistic_critic", "normalise_returns", "discriminator_rate")
 _HEADS_OWN = (
@@ -104,6 +104,7 @@ def network_settings(policy: Policy) -> dict[str, Any]:
         output = network.settings.action_output
         values["action_output"] = of_head if output == "auto" else output
     values["action_repeat"] = policy.action_repeat  # Its actions were learned for that length.
+    values["chunk"] = network.chunks.length if network.chunks else 1
     values |= limits.among(policy.info)
     if policy.info.get("batch_norm"):  # So that sac can take over its critics.
         values |= {name: policy.info[name] for name in ("batch_norm", "atoms")}

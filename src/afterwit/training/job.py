@@ -208,6 +208,10 @@ class Job:
         def opened(one: EnvSource, rate: float | None) -> EnvSource:
             return fine_tuning.within_bounds(robots.opened(stack, one, rate).viewed(), self.about)
 
+        if rate and self.eval_source and env_choice.is_same(self.eval_source.id, self.source.id):
+            raise InputError(
+                "With control_rate the env is built once, so tests cannot have another."
+            )
         source, tested = opened(self.source, rate), self.eval_source
         tested = tested and opened(tested, rate if tested.is_instance else None)
         if logged := LoggedData.of(settings, source, self.about, data):

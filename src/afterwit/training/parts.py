@@ -14,6 +14,8 @@ from afterwit.config.run_settings import RunSettings
 from afterwit.config.sources import for_spaces
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
+from afterwit.core.remarks import Remark
+from afterwit.core.rules import in_words
 from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Steps
@@ -24,6 +26,7 @@ from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.envs import masks
 from afterwit.envs.adapters import NumPyVector
 from afterwit.envs.make import AnyEnv, EnvSource, single
+from afterwit.envs.robot import then_holding
 from afterwit.envs.vectors import make_vector
 from afterwit.envs.vectors.training_envs import TrainingEnvs
 from afterwit.envs.vectors.users_vector import UsersVector
@@ -69,6 +72,11 @@ class Parts:
             raise InputError("until_success needs tests, so eval_episodes must be at least 1.")
         if eval_source and not own.eval_episodes:
             raise InputError("eval_env needs tests, so eval_episodes must be at least 1.")
+        if own.control_rate and (own.action_delay or own.observation_noise or own.video_interval):
+            raise InputError(
+                "action_delay, observation_noise and video_interval are for simulators, so they do "
+                "not go with control_rate."
+            )
         if eval_source and eval_source.is_instance and group.size > 1:
             raise InputError("ranks need copies of eval_env; pass a function that returns one.")
         notices: list[str] = []
@@ -82,17 +90,22 @@ class Parts:
         tip = _declared_tip(settings, first)
         settings = settings.replace(**tip)
         collects = own.steps > 0 and not isinstance(chosen.learner, BC)
-        mask = masks.find(
-            first,
-            settings[masks.MaskSettings].action_mask,
-            may_step=collects or not source.is_instance,
-        )
+        with then_holding(first):
+            asked = settings[masks.MaskSettings].action_mask
+            mask = masks.find(first, asked, may_step=collects or not source.is_instance)
         settings = settings.replace(action_mask=mask)
         demos = None if settings.is_on("data") else Demonstrations.of(settings, first)
         shown = demos.data if demos else settings.values().get("data")
         settings = with_cloning_budget(settings, shown)
-        is_for_a_robot = source.is_instance or bool(eval_source and eval_source.is_instance)
+        is_for_a_robot = source.is_instance or bool(
+            eval_source and isinstance(eval_source.env, gym.Env)
+        )
         source, settings = robots.with_limit(source, first, settings, shown, is_for_a_robot)
+        if source.view.limit and own.max_action_change is None:
+            most = in_words(settings[RunSettings].max_action_change)
+            notices.append(
+                Remark(f"An env instance may be a robot, so max_action_change is {most}.")
+            )
         first = source.make() if source.is_instance and source.view.limit else first
         eval_source = eval_source and eval_source.viewed(source.view)
         late = source.viewed(dataclasses.replace(source.view, action_delay=own.action_delay))
@@ -136,7 +149,7 @@ class Parts:
         envs = users or vector(size, late, keep_info=keep_info)
         replays = found.is_robot and collects and isinstance(driver, OffPolicyDriver)
         is_tested_in_training = replays and bool(own.control_rate or own.until_success)
-        is_tested_in_training &= not (eval_source or driver.offline_updates)
+        is_tested_in_training &= not (eval_source or driver.offline_updates or own.action_delay)
         if own.control_rate and collects and not replays:
             notices.append("An on-policy learner takes turns with the robot, which then holds.")
         if test_size and not is_tested_in_training:

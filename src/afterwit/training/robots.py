@@ -16,14 +16,16 @@ from afterwit.envs.make import AnyEnv, EnvSource, single
 from afterwit.envs.robot import as_robot, then_holding
 
 
-def opened(stack: contextlib.ExitStack, source: EnvSource, rate: float | None) -> EnvSource:
+def opened(
+    stack: contextlib.ExitStack, source: EnvSource, rate: float | None, recovers: bool = True
+) -> EnvSource:
     """With a rate, an id or a function is built once, and is then an instance like any other."""
     if not (rate or source.is_instance):
         return source
     env: Any = source.env if source.is_instance else source.build()
     if not source.is_instance:
         stack.callback(env.close)
-    env = as_robot(single(env, "control_rate") if rate else env, rate, recovers=True)
+    env = as_robot(single(env, "control_rate") if rate else env, rate, recovers)
     stack.enter_context(then_holding(env))
     return dataclasses.replace(source, env=env, kwargs={}, game=None)
 

@@ -31,8 +31,12 @@ class ActionLimit:
         if change.size not in (1, width):
             raise InputError(f"max_action_change has {change.size} numbers, an action {width}.")
         is_free = (change == 0) | (choices(spaces.action_parts) if spaces.action_parts else False)
-        rest = np.array(values.get("rest_action") or resting(spaces), float).reshape(width)
-        return cls(np.where(is_free, np.inf, change) * np.ones(width), rest)
+        rest = np.array(values.get("rest_action") or resting(spaces), float)
+        if rest.shape != (width,) or not np.allclose(rest, rest.clip(*spaces.action_bounds)):
+            bounds = f"from {spaces.action_low} to {spaces.action_high}"
+            raise InputError(f"rest_action must be an action, {bounds}, not {rest.tolist()}.")
+        change = np.where(is_free, np.inf, change) * np.ones(width)
+        return cls(change, rest.clip(*spaces.action_bounds))
 
     def __call__(self, action: Any, last: Any) -> Any:
         """For flat actions, in NumPy or JAX."""
@@ -49,8 +53,8 @@ def for_a_robot(spaces: Spaces, shown: Sequence[Array] = ()) -> dict[str, Any]:
     if not _is_continuous(spaces):
         return {}
     change, rest = _USUAL_SHARE * np.subtract(spaces.action_high, spaces.action_low), None
-    if shown:
-        rest = np.mean([actions[0] for actions in shown], axis=0)
+    if shown and shown[0].shape[1] == spaces.action_width:
+        rest = np.mean([actions[0] for actions in shown], axis=0).clip(*spaces.action_bounds)
         steps = np.concatenate([np.diff(actions, axis=0, prepend=rest[None]) for actions in shown])
         change = np.maximum(change, np.quantile(abs(steps), _DEMONSTRATED, 0, method="higher"))
     return {

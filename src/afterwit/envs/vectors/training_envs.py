@@ -15,6 +15,7 @@ import numpy as np
 from afterwit.core import sharing
 from afterwit.core.errors import InputError, describe
 from afterwit.envs.adapters import adapted
+from afterwit.envs.robot import Robot
 from afterwit.envs.vectors.vector import GymVector, Vector
 
 # A method, a name, and the arguments and keywords as JSON. Those are None if it cannot hold them.
@@ -55,12 +56,19 @@ class TrainingEnvs:
             self._note("call", name, args, kwargs)
             return answers
         # It may move a robot, so `resume` sets the attributes that it changed, and calls nothing.
-        (before,) = self._vector.apply(_attributes)
-        answers = self._ask("call", name, args, kwargs)
-        for key, value in self._vector.apply(_attributes)[0].items():
+
+        def around() -> tuple[Any, ...]:
+            (before,), answers = (
+                self._vector.apply(_attributes),
+                self._ask_here("call", name, args, kwargs),
+            )
+            return before, answers, self._vector.apply(_attributes)[0]
+
+        before, answers, after = self._with_env(around)
+        for key, value in after.items():
             if repr(value) != repr(before.get(key)):
                 self._note("set_attr", key, ([_from_json(value)],), {})
-        return answers
+        return tuple(answers)
 
     def set_attr(self, name: str, values: Any) -> None:
         """Sets an attribute that the envs have. A list or a tuple holds a value for each env."""
@@ -119,11 +127,12 @@ class TrainingEnvs:
         return self._vector.apply(lambda env, _: getattr(env.unwrapped, "venv", env.unwrapped))
 
     def _ask(self, *request: Any) -> tuple[Any, ...]:
+        return tuple(self._with_env(lambda: self._ask_here(*request)))
+
+    def _ask_here(self, *request: Any) -> tuple[Any, ...]:
         if self._changes is None:
             raise InputError("report.envs works only while the callback runs.")
-        answers: tuple[Any, ...] = self._with_env(
-            lambda: self._serve(self._gather(cloudpickle.dumps(request))[0])
-        )
+        answers = self._serve(self._gather(cloudpickle.dumps(request))[0])
         for failure in (one for one in answers if isinstance(one, InputError)):
             raise failure
         if not answers:
@@ -163,7 +172,7 @@ def _answers(request: bytes, is_new: bool, first: int, env: Any, index: int) -> 
 def _attributes(env: Any, index: int) -> dict[str, Any]:
     """Those of an env and its wrappers that JSON can hold."""
     found = _attributes(env.env, index) if isinstance(env, gym.Wrapper) else {}
-    for name, value in list(vars(env).items()):
+    for name, value in () if isinstance(env, Robot) else list(vars(env).items()):
         with contextlib.suppress(TypeError, RecursionError):
             found[name] = _to_json(value)
     return found

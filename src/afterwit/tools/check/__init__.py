@@ -38,6 +38,7 @@ from afterwit.tools.check.goals import (
     suggest_goals,
 )
 from afterwit.tools.check.observations import check_inputs, check_observations, check_spaces
+from afterwit.training import robots
 
 _EPISODES, _EPISODES_OF_AN_INSTANCE = 40, 2
 _SECONDS = 3.0
@@ -55,6 +56,9 @@ def check(
     tip: Any = None,
     success_key: str | None = None,
     observation_keys: Sequence[str] | str = (),
+    control_rate: float | None = None,
+    max_action_change: float | Sequence[float] | None = None,
+    rest_action: Sequence[float] | str = (),
 ) -> Checkup:
     """Plays an env at random for a few seconds. An instance gets no copy and no action twice.
 
@@ -70,23 +74,33 @@ def check(
         tip: Where the observation has the robot's tip.
         success_key: The key of the env's success flag in its info.
         observation_keys: The only parts of the observation to use, as for `train`.
+        control_rate: Steps a second. An id or a function is then built once, as a robot.
+        max_action_change: The most that an action may differ from the last, as for `train`.
+        rest_action: The action that the checks start from and stay near.
     """
     given = {"achieved_goal": achieved_goal, "desired_goal": desired_goal, "tip": tip}
     declared = build(GoalSettings, given | {"task": task, "tolerance": tolerance}).declared()
     if data is not None and declared != GoalTask():
         raise InputError("task and tolerance are checked on an env; leave data out.")
-    keys = build(RunSettings, {"observation_keys": observation_keys}).observation_keys
+    moving = {"max_action_change": max_action_change, "rest_action": rest_action}
+    own = build(
+        RunSettings, moving | {"observation_keys": observation_keys, "control_rate": control_rate}
+    )
+    keys = own.observation_keys
     if env is None:
         if data is None or env_kwargs:
             raise InputError("check needs an env, or data and no env_kwargs.")
         return Checkup(tuple(check_data(DataSettings(data).data, None, keys)))
     source = EnvSource(env, env_kwargs or {})
     if data is None:
-        view = View(1, success_key, source.places(declared), observation_keys=keys)
-        if isinstance(source.env, gym.Env):
-            with contextlib.suppress(InputError):  # The check of its spaces says why.
-                view = dataclasses.replace(view, limit=limits.for_a_robot(Spaces.of(source.make())))
-        return _check_env(source.viewed(view), declared)
+        with contextlib.ExitStack() as stack:
+            source = robots.opened(stack, source, own.control_rate, recovers=False)
+            limit = limits.among(vars(own))
+            if isinstance(source.env, gym.Env) and own.max_action_change != 0:
+                with contextlib.suppress(InputError):  # The check of its spaces says why.
+                    limit = limits.for_a_robot(Spaces.of(source.make())) | limit
+            view = View(1, success_key, source.places(declared), observation_keys=keys, limit=limit)
+            return _check_env(source.viewed(view), declared)
     with source.opened() as one:
         return Checkup(tuple(check_data(DataSettings(data).data, one, keys)))
 
