@@ -132,7 +132,7 @@ def test_critics_that_could_not_learn_are_refused(settings, cause):
 
 
 @pytest.mark.filterwarnings("ignore:This run had a callback")
-def test_the_recipe_resumes_exactly(tmp_path):
+def test_the_recipe_resumes_exactly_and_hands_on_its_critics(tmp_path):
     def env():
         return gym.make("InvertedPendulum-v5")
 
@@ -144,3 +144,7 @@ def test_the_recipe_resumes_exactly(tmp_path):
     assert resumed.policy.info["batch_norm"] and resumed.policy._extras["largest_return"] > 1
     np.testing.assert_equal(resumed.policy._actor.weights, whole.policy._actor.weights)
     np.testing.assert_equal(resumed.policy._extras, whole.policy._extras)
+
+    again = afterwit.train("sac", env, init=whole.dir, out=tmp_path / "again", **options)
+    assert again.policy.info["atoms"] == 64
+    assert "only its policy" not in (again.dir / "log.txt").read_text()
