@@ -15,7 +15,6 @@ from afterwit.drivers.driver import Driver
 from afterwit.formats import folder, model, trees
 from afterwit.formats.checkpoint import Checkpoint
 from afterwit.formats.policy import Policy
-from afterwit.formats.step_log import StepLog
 from afterwit.ranks.group import Group
 from afterwit.run.counters import Counters
 
@@ -52,10 +51,6 @@ class Saver:
     path: Path
     checkpoint: Checkpoint
     is_wanted: bool = False  # A save, as soon as can be.
-
-    @property
-    def step_log(self) -> StepLog:
-        return StepLog(self.path / folder.CHECKPOINT / "steps.log")
 
     def take_snapshot(self, policy: Policy) -> None:
         self.snapshot = Snapshot(self.driver, self.collector, self.counters, policy)

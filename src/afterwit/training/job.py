@@ -20,7 +20,6 @@ from afterwit.core.spaces import Spaces
 from afterwit.data.demonstrations import DemoSettings
 from afterwit.drivers.host import HostDriver
 from afterwit.drivers.off_policy import OffPolicyDriver
-from afterwit.drivers.real_time import RealTime
 from afterwit.envs.make import EnvSource, register_again, versions
 from afterwit.formats import folder, headers, trees, version_1, version_2
 from afterwit.formats.checkpoint import Checkpoint
@@ -33,6 +32,7 @@ from afterwit.run.counters import Counters
 from afterwit.run.loop import Loop
 from afterwit.run.recorder import Recorder
 from afterwit.run.report import Callback
+from afterwit.run.robot_loops import RealTimeLoop, RobotLoop
 from afterwit.run.saving import Saver
 from afterwit.run.scoring import Score
 from afterwit.training import changes, fine_tuning, logged_data, robots, schedules, views
@@ -166,7 +166,7 @@ class Job:
                 path, params, own, counters, source, self.callback, self.quiet, hidden
             )
         playing = parts.driver, parts.collector, parts.test_envs, group
-        loop = Loop(
+        loop = _loop_for(parts)(
             *playing,
             own,
             params,
@@ -178,13 +178,8 @@ class Job:
             recorder,
             parts.training_envs,
             parts.settings[OptimiserSettings].rate,
-            parts.is_tested_in_training,
         )
-        if own.control_rate and own.steps and isinstance(parts.driver, OffPolicyDriver):
-            loop.real_time = RealTime(parts.driver, parts.collector)
-            loop.real_time.serve(loop.run)
-        else:
-            loop.run()
+        loop.run()
         solved = None if own.until_success is None else counters.solved
         ending = solved, group.leads, counters.confirmed, loop.stop_reason()
         return Run(loop.policy(), path, counters.steps, *ending)
@@ -268,6 +263,13 @@ class Job:
             if counters.is_out_of_time:
                 counters.is_out_of_time, settings = False, settings.replace(max_seconds=None)
         return settings
+
+
+def _loop_for(parts: Parts) -> type[Loop]:
+    own, envs = parts.settings[RunSettings], parts.collector.vector
+    if own.control_rate and own.steps and isinstance(parts.driver, OffPolicyDriver):
+        return RealTimeLoop
+    return RobotLoop if envs.borrowed and envs.size == 1 else Loop
 
 
 def _restore(

@@ -54,7 +54,6 @@ class Parts:
     training_envs: TrainingEnvs
     source: EnvSource
     played: list[Steps]  # What a robot has done in probing, for a new run to learn from.
-    is_tested_in_training: bool  # Then the robot's tests are learned from too.
 
     @staticmethod
     @interrupts.exit_as_error()
@@ -179,8 +178,7 @@ class Parts:
         if own.observation_noise:
             collector.noise = SensorNoise(own.observation_noise, envs.spaces)
         played = found.episodes if replays and not signals.end_on_life_loss else []
-        robot = played, is_tested_in_training
-        return Parts(settings, driver, collector, test_envs, notices, handle, source, *robot)
+        return Parts(settings, driver, collector, test_envs, notices, handle, source, played)
 
 
 def _declared_tip(settings: Settings, env: AnyEnv) -> dict[str, Any]:
