@@ -33,7 +33,10 @@ def test_the_paper_preset_runs_the_plain_classes():
     assert (type(learner), type(learner.q_form), type(sampler)) == (DDPG, PlainQ, Hindsight)
     assert sampler.goal_choosers == [Strategy("future")]
     lists = sampler.bonuses, sampler.row_choosers, sampler.trackers, sampler.edits
-    assert not any((*lists, learner._extra_losses))
+    assert not any(lists)
+    # Cloning waits for a takeover, and adds nothing before one.
+    (cloning,) = learner._extra_losses
+    assert cloning.of_policy(learner, None, driver.buffer.blank(1, 2)) == (0, {})
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ ACTIONS = {
     "multi-binary": spaces.MultiBinary([2, 2]),
 }
 TAKES = {
-    **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc", "iql"], ("box", "lone number")),
+    **dict.fromkeys(["her", "ddpg", "td3", "sac", "tqc"], ("box", "lone number")),
+    "iql": ("box", "multi-discrete"),
     **dict.fromkeys(["acer", "dqn"], ("discrete",)),
 }
 # Names that share a recipe share its code, and each compilation costs seconds.

@@ -12,7 +12,7 @@ import numpy as np
 
 from afterwit.algorithms.learner import Context, Metrics, compiled
 from afterwit.algorithms.on_policy import OnPolicyLearner, State
-from afterwit.core.rules import equal, on
+from afterwit.core.rules import on
 from afterwit.core.settings import setting
 from afterwit.core.steps import Inputs, Rollout
 from afterwit.maths.lazy import jax
@@ -34,9 +34,10 @@ class BCSettings:
     )
     patience: int = setting(
         20,
-        "Stop after this many validations with no gain. With 0 it never stops early.",
+        "Stop after this many validations with no gain. With 0, the default for chunks, "
+        "it never stops early.",
         least=0,
-        needs=[on("validation_share"), equal("chunk", 1)],
+        needs=[on("validation_share")],
         main=True,
     )
 

@@ -62,8 +62,8 @@ class XQCSettings:
 
     batch_norm: bool | None = setting(
         False,
-        "Batch-normalise the critics, and fit to them the settings that you left open. Auto does "
-        "so for control from states, without goals or demos.",
+        "Batch-normalise the critics. The settings that you left open are then fitted to them. "
+        "Auto does so for control from states, without goals or demos.",
         fixed=True,
         before=False,
     )

@@ -146,9 +146,10 @@ class CloningDriver(Driver):
             metrics["validation_loss"] = self._validate(state.weights)
         require_finite(metrics, state.weights)
         self.state, self._waited = state, self._waited + 1
-        # A flow goes on gaining long after its held-out loss has stopped falling.
-        if (loss := metrics.get("validation_loss", -math.inf)) <= self._lowest or self._executed:
+        if (loss := metrics.get("validation_loss", -math.inf)) <= self._lowest:
             self._best, self._lowest, self._waited = state.weights, loss, 0
+        if self._executed:  # A flow goes on gaining long after this loss has stopped falling.
+            self._best = state.weights
         return metrics
 
     def test_actor(self) -> Actor:

@@ -234,6 +234,8 @@ def _on_policy(learner: Learner, settings: Settings, found: Probe, notices: list
             name = "gail" if gail else "bc"
             raise InputError(f"{name} needs demos; afterwit record makes them from a policy.")
     elif is_bc:
+        if settings.values()["chunk"] != 1 and "patience" in settings.defaulted:
+            settings = settings.replace(patience=0)
         if settings.is_on("data") and not faults.has_real_goals(settings.values()["data"]):
             settings.ignore("the data has no goals of its own", "hindsight_ratio")
     elif not settings.is_on("pretrain_steps"):
