@@ -1,6 +1,8 @@
 import os
+import sys
 from pathlib import Path
 
+import absl.logging
 import jax
 import pytest
 
@@ -16,6 +18,9 @@ CACHE = os.environ.get("AFTERWIT_TEST_CACHE") or Path(__file__).parents[1] / ".t
 os.environ.update(XDG_CACHE_HOME=str(CACHE), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.config.update("jax_compilation_cache_dir", f"{CACHE}/afterwit/jax")
+# A library that sets up logging as it is imported closes every handler. absl's would then close
+# the file in which pytest captures output, and all later tests would fail.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 # The files whose runs are long enough to repay optimised code.
 LEARNING = ("learning", "imitation", "own_code")
 

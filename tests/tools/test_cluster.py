@@ -22,12 +22,14 @@ from runs import logged, weights
 SMALL = {"hidden": 4, "layers": 1, "num_envs": 4, "rollout_length": 5, "eval_episodes": 1}
 A2C = ["a2c", "slurm:Held-v0", *(f"--{name}={value}" for name, value in SMALL.items())]
 SWEEP = f"""
-import afterwit, sys
+import afterwit, logging, sys
+logging.basicConfig(filename="own.log", filemode="w")
 found = afterwit.sweep(
     "a2c", "slurm:Held-v0", {{"gamma": {{"low": 0.5, "high": 1}}, "max_gradient_norm": [1, 2]}},
     int(sys.argv[1]), out="out", seeds=1, steps=40, cluster="slurm", **{SMALL}
 )
 print([trial.state.name for trial in found.study.trials], found.table.runs[0])
+logging.warning("still open")
 """
 
 
@@ -142,6 +144,7 @@ def test_a_sweep_from_python_has_a_job_for_each_trial_and_rerun(slurm):
     )
     assert done.stdout == "['COMPLETE', 'COMPLETE'] 1\n", done.stderr
     assert "Trial 1 scored" in done.stderr
+    assert "still open" in Path("own.log").read_text()
     assert len(slurm.states()) == 3
     gammas = {run.params["gamma"] for run in afterwit.load_results("out")}
     assert len(gammas) == 2

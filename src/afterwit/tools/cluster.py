@@ -145,6 +145,8 @@ class Cluster:
         jobs.say(f"Jobs submitted: {len(missing)}. Already in the queue: {kept}.", self.quiet)
 
     def _submit(self, array: Path, members: Sequence[jobs.Job]) -> None:
+        # Or its import would close the log handlers of the user's program.
+        os.environ.setdefault("SUBMITIT_LOG_LEVEL", "NOCONFIG")
         import submitit
 
         packed, options = [jobs.pack(job) for job in members], self.options
