@@ -3,11 +3,13 @@
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 
 import afterwit
+from afterwit.drivers.off_policy import OffPolicyDriver
 from benchmarks.envs import clock
 from benchmarks.tasks import Task
 
@@ -29,21 +31,28 @@ def train(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         afterwit.record(clock.Picker(rng), env, out=settings["demos"], episodes=count, seed=seed)
         env = clock.Operator(env, rng)
     robot = clock.OnTheClock(env, settings["control_rate"], task.options["reset_seconds"])
-    policies = []
+    policies, handed_over, own = [], [], OffPolicyDriver.explorer
+
+    def explorer(driver: OffPolicyDriver, cycle: int) -> Any:
+        if robot.started and driver.updates:
+            handed_over.append(time.monotonic())
+        return own(driver, cycle)
 
     def keep(report: afterwit.Report) -> None:
         policies.append((time.monotonic() - robot.started, report.policy))
 
     out = folder / "run"
-    run = afterwit.train(
-        task.algorithm, robot, seed=seed, out=out, quiet=True, callback=keep, **settings
-    )
+    with mock.patch.object(OffPolicyDriver, "explorer", explorer):
+        run = afterwit.train(
+            task.algorithm, robot, seed=seed, out=out, quiet=True, callback=keep, **settings
+        )
     logs = afterwit.load_results(out)[0].progress
     figures = {
         "steps": run.steps,
         "seconds": round(time.monotonic() - robot.started, 1),
         "longest_wait_ms": round(1000 * max(robot.waits), 1),
         "usual_wait_ms": round(1000 * float(np.quantile(robot.waits, 0.99)), 1),
+        "oldest_weights_ms": round(1000 * np.diff(handed_over).max()),
         "robot_steps": len(robot.waits),
         "updates_per_step": round(logs["train/updates_per_step"].iloc[-1], 1),
     }

@@ -18,6 +18,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 import afterwit
 from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.envs import robot
+from afterwit.formats.step_log import StepLog
 from afterwit.replay.storage import IMITATED
 from extras import require
 from mock_robot import SMALL, Arm, Clock, limited
@@ -194,19 +195,32 @@ def test_in_real_time_the_robot_goes_on_while_the_run_is_held_up(tmp_path, clock
     assert (row["train/late_actions"], "train/updates_per_step" in row) == (0, True)
 
 
-def test_a_kill_in_real_time_loses_no_step_that_the_learner_has_had(tmp_path, drivers):
+def test_a_kill_in_real_time_loses_no_step_even_while_the_run_is_held_up(tmp_path, drivers):
+    last, has_stopped, is_killed = [np.inf], threading.Event(), threading.Event()
+
+    def on_step(number):
+        if number > last[0]:
+            has_stopped.set()
+            is_killed.wait(60)
+
     def callback(report):
+        last[0] = arm.steps + 50
+        assert has_stopped.wait(60)
+        last[0] = arm.steps
+        log = StepLog(report.dir / "checkpoint/steps.log")
+        assert any(list(log.since(arm.steps - 87)) or is_killed.wait(0.05) for _ in range(1000))
         shutil.copytree(report.dir, tmp_path / "killed")  # As a kill would leave it.
-        counts.append(report.steps)
+        is_killed.set()
         return True
 
-    counts, given = [], SHORT | {"steps": 10**7, "eval_interval": 200, "eval_episodes": 0}
-    env = limited(Arm())
+    given = SHORT | {"steps": 10**7, "eval_interval": 200, "eval_episodes": 0}
+    env = limited(arm := Arm(on_step))
     afterwit.train("her", env, out=tmp_path / "a", control_rate=50, callback=callback, **given)
     with (tmp_path / "killed/checkpoint/steps.log").open("ab") as log:
-        log.write((900).to_bytes(8) + b"cut short")
-    run = afterwit.resume(tmp_path / "killed", env=env, steps=counts[0], quiet=True)
-    assert (run.steps, len(stored(drivers[1]))) == (counts[0], counts[0] + 86)
+        log.write(2 * (10**6).to_bytes(8) + b"cut short")
+    steps = last[0] - 86  # The checks' are replayed, and are not counted.
+    run = afterwit.resume(tmp_path / "killed", env=env, steps=steps, quiet=True)
+    assert (run.steps, len(stored(drivers[1]))) == (steps, last[0])
 
 
 def test_tests_and_their_confirmation_are_learned_from(tmp_path, drivers):

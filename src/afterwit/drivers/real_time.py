@@ -2,7 +2,9 @@
 
 import collections
 import contextvars
+import functools
 import gc
+import itertools
 import math
 import queue
 import threading
@@ -21,6 +23,7 @@ from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.envs.robot import then_holding
 
 T = TypeVar("T")
+Keep = Callable[[int, Steps, list[Episode]], None]  # Gets each step at once, with its number.
 
 _CYCLE_SECONDS = 0.2  # Between new weights for the robot, and new steps for the learner.
 
@@ -28,9 +31,8 @@ _CYCLE_SECONDS = 0.2  # Between new weights for the robot, and new steps for the
 class RealTime:
     """`serve` and `_play` are the robot's thread. All else is called by the run's."""
 
-    def __init__(self, driver: OffPolicyDriver, collector: Collector) -> None:
-        self._driver, self._collector = driver, collector
-        self.keep: Callable[[Steps, list[Episode]], None] = lambda *_: None  # Gets new steps first.
+    def __init__(self, driver: OffPolicyDriver, collector: Collector, keep: Keep) -> None:
+        self._driver, self._collector, self._keep = driver, collector, keep
         self._jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
         # Each step, with any episode that it ends and the test that it is of. None cuts an episode.
         self._made = collections.deque[tuple[Steps, list[Episode], RobotTest | None] | None]()
@@ -75,11 +77,10 @@ class RealTime:
             if self._playing:
                 self._playing.result()
             self._pauses, self._actions_left = False, run.actions_left(run.counters.steps)
-            self._playing = self._submit(lambda: self._play(run))
+            self._playing = self._submit(functools.partial(self._play, run, driver.steps))
         # It takes as many updates as fit into a cycle, and is never abandoned halfway.
         before, driver.updates_due = driver.updates, self._updates * driver.is_learning
-        rate = {"learning_rate": float(str(run.learning_rate(run.progress)))}
-        metrics = rate | dict(driver.learn(run.counters.cycles, run.progress))
+        metrics = run.learning(driver.learn, run.progress, math.inf)
         if driver.updates > before:
             speed = min(2.0, _CYCLE_SECONDS / (time.monotonic() - start))
             self._updates = driver.in_whole_calls(self._updates * speed)
@@ -102,16 +103,15 @@ class RealTime:
                 rows, ended = [*rows, made[0]], ended + made[1]
                 (made[2].episodes if made[2] else own).extend(made[1])
             if rows:
-                self.keep(steps := Steps.join(rows, np.concatenate), own)
-                driver.observe(steps)
+                driver.observe(steps := Steps.join(rows, np.concatenate))
                 count += self._collector.count(steps, ended, run.settings.action_repeat)
             if made is None:
                 driver.cut_episodes()
             episodes += own
         return episodes, count
 
-    def _play(self, run: Cycle) -> None:
-        collector, test = self._collector, None
+    def _play(self, run: Cycle, first: int) -> None:
+        collector, test, numbers = self._collector, None, itertools.count(first)
         with run.stop.playing(unless=lambda: self._halts), then_holding(collector.vector):
             try:
                 while True:
@@ -125,7 +125,9 @@ class RealTime:
                     gives_up = (
                         collector.is_endless if run.test or self._pauses else self._driver.gives_up
                     )
-                    self._made.append((*collector.collect(explore, 1, gives_up=gives_up), test))
+                    step, ended = collector.collect(explore, 1, gives_up=gives_up)
+                    self._made.append((step, ended, test))
+                    self._keep(next(numbers), step, [] if test else ended)
                     self._actions_left -= 1
             finally:
                 collector.abandon_episodes()

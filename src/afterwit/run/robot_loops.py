@@ -1,13 +1,17 @@
 """The loop for a robot, whose every step is dear, and for one that is on the clock."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from afterwit.core import interrupts
 from afterwit.core.errors import InputError
-from afterwit.core.steps import Episode
+from afterwit.core.steps import Episode, Steps
 from afterwit.drivers.collection import RobotTest
 from afterwit.drivers.driver import Done
+from afterwit.drivers.off_policy import OffPolicyDriver
 from afterwit.drivers.real_time import RealTime
 from afterwit.envs.robot import Robot
 from afterwit.formats import folder
@@ -36,17 +40,26 @@ class RobotLoop(Loop):
 
     def _begin(self) -> None:
         super()._begin()
-        self._log = StepLog(self.saver.path / folder.CHECKPOINT / "steps.log")
-        if kept := list(self._log.since(self.counters.cycles)):  # Of a run that was killed.
-            for steps, episodes in kept:
-                self.driver.observe(steps)
-                count = self.collector.count(steps, episodes, self.settings.action_repeat or 1)
-                self._record(episodes, count, {})
-            self.driver.cut_episodes()
-            self._save()
-        self._log.clear()  # It may end in half an entry.
+        if isinstance(self.driver, OffPolicyDriver):
+            self._take_logged_steps()
         if self._robot:
             self._robot.on_failure = self._on_failure
+
+    @functools.cached_property
+    def _log(self) -> StepLog:
+        return StepLog(self.saver.path / folder.CHECKPOINT / "steps.log")
+
+    def _take_logged_steps(self) -> None:
+        """Those that a run in real time made between its last save and a kill."""
+        if kept := list(self._log.since(self.driver.steps)):
+            steps = Steps.join([step for step, _ in kept], np.concatenate)
+            episodes = [one for _, ended in kept for one in ended]
+            self.driver.observe(steps)
+            self.driver.cut_episodes()
+            count = self.collector.count(steps, episodes, self.settings.action_repeat or 1)
+            self._record(episodes, count, {})
+            self._save()
+        self._log.drop_before(self.driver.steps)
 
     def _on_failure(self, message: str) -> None:
         """The robot's thread is about to wait, so this cannot be left to the cycle's end."""
@@ -116,8 +129,7 @@ class RealTimeLoop(RobotLoop):
     """It runs on a thread of its own, and the robot goes on whatever it does."""
 
     def run(self) -> None:
-        self._clock = RealTime(self.driver, self.collector)
-        self._clock.keep = lambda *made: self._log.append(self.counters.cycles, *made)
+        self._clock = RealTime(self.driver, self.collector, self._log.append)
         self.training_envs._with_env = self._clock.call
         self._clock.serve(super().run)
 
@@ -128,7 +140,7 @@ class RealTimeLoop(RobotLoop):
 
     def _save(self) -> None:
         super()._save()
-        self._log.clear()
+        self._log.drop_before(self.driver.steps)
 
     def _on_failure(self, message: str) -> None:
         self.notices.append(message)
@@ -153,4 +165,4 @@ class RealTimeLoop(RobotLoop):
             self._record(*done)
             self.counters.steps_before = before
         super()._finish()
-        self._log.clear()
+        self._log.drop_before(self.driver.steps)
