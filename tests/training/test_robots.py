@@ -333,6 +333,16 @@ def test_a_dense_policy_loads_and_acts_without_jax(short_run):
     assert subprocess.run([sys.executable, "-c", program, short_run.dir]).returncode == 0
 
 
+def test_a_camera_policy_does_too():
+    program = (
+        "import sys, afterwit; policy = afterwit.load(sys.argv[1]); actor = policy._actor;"
+        "actor.choose(actor.spaces.zeros(1, dtype=float), actor.blank_memory(1), None);"
+        "sys.exit('jax' in sys.modules or not actor.network.preprocessor.pictures)"
+    )
+    run = Path(__file__).parents[1] / "version-2/her-camera"
+    assert subprocess.run([sys.executable, "-c", program, run]).returncode == 0
+
+
 @pytest.mark.learning
 def test_the_example_goes_from_a_class_to_a_policy_on_the_robot(tmp_path, clock):
     example = runpy.run_path(Path(__file__).parents[2] / "examples/real_robot.py")

@@ -1,6 +1,6 @@
 """JAX and its libraries, each imported when it is first used.
 
-So help reads the settings without them, and a dense policy loads and acts in NumPy alone.
+So help reads the settings without them, and a policy loads and acts in NumPy alone.
 """
 
 import importlib

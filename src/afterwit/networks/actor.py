@@ -84,7 +84,7 @@ class Actor:
         rows = len(inputs.vector)
         blank = np.zeros(rows, bool), np.zeros((rows, 0), "f4")
         carried = blank if memory is None else (memory.episode_start, memory.rnn_state)
-        return self.network.step(self._placed_weights, inputs, carried, values)
+        return self.network.step(self._weights_for(inputs), inputs, carried, values)
 
     def features(self, observation: Observation) -> Inputs:
         preprocessor = self.network.preprocessor
@@ -126,7 +126,7 @@ class Actor:
         """The next action of the chunk under way, or else the first of a new one."""
 
         def observe() -> Tensor:
-            return self.network.features(self._placed_weights, self.normalise(inputs))
+            return self.network.features(self._weights_for(inputs), self.normalise(inputs))
 
         flow = functools.partial(chunks.flow, Layers(self._weights_in_numpy, {}))
         inputs, plan = self.stack(seen, memory), memory.rnn_state * ~memory.episode_start[:, None]
@@ -144,10 +144,12 @@ class Actor:
 
     @functools.cached_property
     def _placed_weights(self) -> Weights:
-        """Convolutions act through JAX, and all else in NumPy."""
-        convolves = self.network.preprocessor.pictures
-        weights: Weights = jax.device_put(self.weights) if convolves else self._weights_in_numpy
+        weights: Weights = jax.device_put(self.weights)
         return weights
+
+    def _weights_for(self, inputs: Inputs) -> Weights:
+        is_compiled = self.network.is_compiled_for(inputs)
+        return self._placed_weights if is_compiled else self._weights_in_numpy
 
     @functools.cached_property
     def _scales(self) -> Scales:

@@ -15,7 +15,7 @@ from afterwit.core.settings import setting
 from afterwit.core.steps import Array
 from afterwit.maths.arrays import may_hold
 from afterwit.maths.moments import Tensor
-from afterwit.networks.layers import Layers, Xavier, rms_norm
+from afterwit.networks.layers import Layers, Xavier, hard_swish, rms_norm
 
 Flow = Callable[[Tensor, Tensor], Tensor]  # From features and noise to a chunk.
 USUAL_LENGTH = 8
@@ -156,5 +156,4 @@ def _stalls(features: Tensor, kept: Tensor) -> Tensor:
 
 
 def _active(x: Tensor) -> Tensor:
-    x = rms_norm(x)
-    return x * (x / 4 + 0.5).clip(0, 1)
+    return hard_swish(rms_norm(x))

@@ -6,10 +6,11 @@ import numpy as np
 
 from afterwit.core.steps import Array, Inputs
 from afterwit.core.tracing import traced
+from afterwit.maths.arrays import is_traced
 from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.networks.inputs import InputSettings
-from afterwit.networks.layers import Layers, Orthogonal, Xavier
+from afterwit.networks.layers import Layers, Orthogonal, Xavier, relu, windows
 from afterwit.networks.settings import NetworkSettings
 from afterwit.networks.views import View
 
@@ -28,7 +29,6 @@ def cnn(
     settings: NetworkSettings, layers: Layers, name: str, x: Tensor, mixing: Array | None = None
 ) -> Tensor:
     """From [row, height, width, channel] to [row, feature]. It reads `x @ mixing`, if given."""
-    relu = jax.nn.relu
     if settings.convolutions == "keypoints":
         return _keypoints(layers, name, x, mixing)
     if settings.convolutions == "impala_cnn":
@@ -114,10 +114,14 @@ def _keypoints(layers: Layers, name: str, x: Tensor, mixing: Array | None) -> Te
         return x * ((x * x).mean(axis=(1, 2), keepdims=True) + 1e-3) ** -0.5
 
     side = max(1, min(x.shape[1:3]) // _PATCHES)
-    x = conv(1, jax.nn.relu(conv(0, x, side, side, mixing)), 4, 2, None)
+    x = conv(1, relu(conv(0, x, side, side, mixing)), 4, 2, None)
     rows, height, width, _ = x.shape
     grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
-    weights = jax.nn.softmax(_SHARPNESS * x.reshape(rows, height * width, -1), axis=1)
+    logits = _SHARPNESS * x.reshape(rows, height * width, -1)
+    if is_traced(x):
+        weights = jax.nn.softmax(logits, axis=1)
+    else:
+        weights = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
     points = weights.transpose(0, 2, 1) @ np.reshape(grid, (2, -1)).T.astype("f4")
     return 2 * points.reshape(rows, -1)
 
@@ -130,12 +134,14 @@ def _impala_stage(
 
     x = max_pool(conv("in", x, mixing))
     for block in ("first", "second"):
-        x = x + conv(f"{block}_b", jax.nn.relu(conv(f"{block}_a", jax.nn.relu(x))))
+        x = x + conv(f"{block}_b", relu(conv(f"{block}_a", relu(x))))
     return x
 
 
 def max_pool(images: Tensor) -> Tensor:
     """Over 3 x 3 pixels, at every other one. XLA's own gradient has no repeatable GPU kernel."""
+    if not is_traced(images):
+        return windows(images, 3, 2, "SAME", -np.inf).max(axis=(4, 5))
     window, strides = (1, 3, 3, 1), (1, 2, 2, 1)
     padding = jax.lax.padtype_to_pads(images.shape, window, strides, "SAME")
 
@@ -204,7 +210,8 @@ def _seen(view: View, layers: Layers, name: str, inputs: Inputs) -> list[Tensor]
     seen: list[Tensor] = []
     for index, part in enumerate(view.pictures):
         first = 2 + image_axis(part.shape)
-        image = jax.numpy.moveaxis(view.part(part, inputs), (first, first + 1), (1, 2))
+        image = view.part(part, inputs)
+        image = image.__array_namespace__().moveaxis(image, (first, first + 1), (1, 2))
         alike = [i for i, other in enumerate(view.pictures[:index]) if other.shape == part.shape]
         twin = alike[-1] if alike and part.path == ("desired_goal",) else index
         image = image.reshape(*image.shape[:3], -1)

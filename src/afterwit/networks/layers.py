@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array
+from afterwit.maths.arrays import is_traced
 from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, custom
@@ -43,7 +45,7 @@ Initialiser = Orthogonal | Xavier
 
 
 class Layers:
-    """Runs layers on [row, ...], in NumPy or JAX alike but for convolutions."""
+    """Runs layers on [row, ...], in NumPy or JAX alike."""
 
     is_tapped = False  # Whether it records what passes through each layer.
 
@@ -101,6 +103,11 @@ class Layers:
         kernel = matrix.reshape(channels, size, size, filters).transpose(1, 2, 0, 3)
         if mixing is not None:  # The kernel is far smaller than the images.
             kernel = mixing @ kernel
+        if not (is_traced(x) or is_traced(kernel)):
+            return (
+                np.tensordot(windows(x, size, stride, padding), kernel, ((4, 5, 3), (0, 1, 2)))
+                + bias
+            )
         layout: dict[str, Any] = {"window_strides": (stride, stride), "padding": padding}
         layout["dimension_numbers"] = _AXES
         if stride > 1 and padding == "VALID" and size % stride == 0:
@@ -210,6 +217,24 @@ class TappedLayers(Layers):
 
 def rms_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
     return x * ((x * x).mean(axis=-1, keepdims=True) + epsilon) ** -0.5
+
+
+def relu(x: Tensor) -> Tensor:
+    return jax.nn.relu(x) if is_traced(x) else np.maximum(x, 0)
+
+
+def hard_swish(x: Tensor) -> Tensor:
+    """Close to SiLU, without its exponential."""
+    return x * (x / 4 + 0.5).clip(0, 1)
+
+
+def windows(images: Array, size: int, stride: int, padding: str, fill: float = 0) -> Array:
+    """What a kernel covers at each place, as [row, height, width, channel, size, size]."""
+    if padding == "SAME":
+        lacking = [max(0, size - 1 - (side - 1) % stride) for side in images.shape[1:3]]
+        sides = [(0, 0), *((one // 2, one - one // 2) for one in lacking), (0, 0)]
+        images = np.pad(images, sides, constant_values=fill)
+    return sliding_window_view(images, (size, size), (1, 2))[:, ::stride, ::stride]
 
 
 def _unstrided_conv(x: Tensor, kernel: Tensor) -> Tensor:

@@ -16,7 +16,15 @@ from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling, encoders, heads
 from afterwit.networks.chunks import Chunks
 from afterwit.networks.inputs import Preprocessor
-from afterwit.networks.layers import Layers, Modules, NewLayers, RecordedLayers, Weights, rms_norm
+from afterwit.networks.layers import (
+    Layers,
+    Modules,
+    NewLayers,
+    RecordedLayers,
+    Weights,
+    hard_swish,
+    rms_norm,
+)
 from afterwit.networks.settings import NetworkSettings
 from afterwit.networks.views import View
 
@@ -49,7 +57,7 @@ class Network:
             if self.chunks:
                 self.chunks.mean(layers, self._encoded(layers, Inputs._make(v[0] for v in inputs)))
 
-        if self.preprocessor.pictures or self.settings.is_own:
+        if self.settings.is_own:
             jax.eval_shape(run, *blank)
         else:
             run(*blank)
@@ -121,16 +129,21 @@ class Network:
         self, weights: Weights, inputs: Inputs, memory: tuple[Tensor, Tensor], values: bool
     ) -> Outputs:
         """One step of [env, ...] in NumPy, from episode starts and the recurrent state."""
-        if not self.preprocessor.pictures:
+        if not self.is_compiled_for(inputs):
             return self._step(weights, inputs, *memory, values=values)
         outputs: Outputs = jax.device_get(self._compiled_step(weights, inputs, *memory))
         return outputs
 
     def features(self, weights: Weights, inputs: Inputs) -> Tensor:
         """The encoder's outputs for [row, ...], which `chunks` reads."""
-        if self.preprocessor.pictures and not is_traced(inputs.pixels):
+        if self.is_compiled_for(inputs):
             return np.asarray(self._compiled_features(weights, inputs))
         return self._encoded(Layers(weights, self._modules), inputs)
+
+    def is_compiled_for(self, inputs: Inputs) -> bool:
+        """Convolutions are, but for one row. A robot's action would queue behind JAX's updates."""
+        is_heavy = len(inputs.pixels) > 1 or self.settings.is_own
+        return bool(self.preprocessor.pictures) and is_heavy and not is_traced(inputs.pixels)
 
     def owns(self, weights: Any) -> bool:
         """Whether these are the policy's weights, and not a critic's or several networks'."""
@@ -264,7 +277,7 @@ def mlp(
         elif normalised:
             x = rms_norm(x)
         if settings.activation == "hard_swish":
-            x = x * (x / 4 + 0.5).clip(0, 1)  # Close to SiLU, without its exponential.
+            x = hard_swish(x)
         else:
             x = xp.tanh(x) if settings.activation == "tanh" else xp.maximum(x, 0)
     return x
