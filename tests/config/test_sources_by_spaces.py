@@ -63,3 +63,10 @@ def test_baselines_presets_go_by_the_package_as_baselines_did(monkeypatch):
     monkeypatch.setitem(gym.registry, "Leg-v0", gym.spec("Hopper-v5"))
     envs = "Hopper-v5", "Leg-v0", like(box(11), box(3))
     assert [values("ppo", env, "ppo2")["minibatches"] for env in envs] == [32, 32, 4]
+
+
+def test_demos_change_our_defaults_and_not_a_papers():
+    ours, theirs = (values("sac", "Pendulum-v1", one, demos="d.npz") for one in (None, "paper"))
+    assert (ours["cloning_weight"], ours["input_clip"]) == (100, 10)
+    plain = values("sac", "Pendulum-v1", "paper")
+    assert {name for name in plain if plain[name] != theirs[name]} == {"demos", "learning_starts"}

@@ -37,7 +37,7 @@ def test_a_wrong_name_and_a_missing_package_are_named(monkeypatch):
     with pytest.raises(afterwit.InputError, match=CHEETAH):
         EnvSource("dm_control/cheetah-ran").make()
     monkeypatch.setitem(sys.modules, "shimmy", None)
-    with pytest.raises(afterwit.InputError, match=r"pip install 'afterwit\[dm-control\]'"):
+    with pytest.raises(afterwit.InputError, match="pip install shimmy dm-control"):
         EnvSource(CHEETAH).make()
 
 

@@ -135,7 +135,13 @@ def preset_values(
             relabels = (chosen.get("hindsight") or values["hindsight"]) != "none"
             base = base["with_hindsight" if relabels else "without"]
         file, name = base.split(".")
-        inherited = _read_preset(file, name, about, for_games)
+        # A preset that stands for a paper takes none of our changes for demonstrations.
+        inherited = _read_preset(
+            file,
+            name,
+            about | ({"demos": ""} if preset not in (None, "default") else {}),
+            for_games,
+        )
         # The base's own values for games outrank those for all, which `values` holds too.
         own = _read_preset(called, preset, about, {})
         values = inherited | {n: v for n, v in own.items() if n not in for_games}

@@ -39,6 +39,7 @@ class PretrainingSettings:
         least=0,
         needs=[DEMOS],
         fixed=True,
+        before=0,
     )
 
 

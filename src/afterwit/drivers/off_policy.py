@@ -245,8 +245,10 @@ class OffPolicyDriver(HostDriver):
         self.buffer.running.abandon()
 
     def _start_compiling(self) -> None:
-        arguments = self.state, self.moments, self._blank, self._context(0)
-        self._compiled.start_compiling(*arguments, self.buffer.imitates)
+        if not self._compiled.has_program(imitates := self.buffer.imitates):
+            blank = self.buffer.blank(self._compiled.size, self._batch_size)
+            arguments = self.state, self.moments, blank, self._context(0)
+            self._compiled.start_compiling(*arguments, imitates)
 
     def _pretrain(self) -> None:
         """The policy starts as a clone, and its critic knows what the demonstrations are worth."""
@@ -264,9 +266,6 @@ class OffPolicyDriver(HostDriver):
             self.own.context(scale, float(progress), rate, self.updates + done, seed)
         )
         return context
-
-    def _blank(self, updates: int) -> Batch:
-        return self.buffer.blank(updates, self._batch_size)
 
     @property
     def _batch_size(self) -> int:

@@ -113,7 +113,6 @@ class OfflineDriver(OffPolicyDriver):
         return [], 0, metrics
 
     def pretrain(self, updates: int, cycle: int, progress: float) -> Mapping[str, float]:
-        self._start_compiling()
         with self._replaying(self._logged, updates):
             metrics = self.learn(cycle, progress)
         return {**metrics, **self._validate(progress)}

@@ -1,7 +1,6 @@
 """Many off-policy updates in one compiled call, so that Python's overhead is paid once."""
 
 import math
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -41,25 +40,21 @@ class CompiledUpdates:
     def moments_from(self) -> str | None:
         return None if self._first_policy else self._moments_from
 
+    def has_program(self, imitates: bool) -> bool:
+        """A run needs another one from its first takeover on."""
+        return self._function is not None and imitates == self._imitates
+
     def start_compiling(
-        self,
-        state: Any,
-        moments: Moments,
-        blank: Callable[[int], Batch],
-        context: Context,
-        imitates: bool = False,
+        self, state: Any, moments: Moments, blank: Batch, context: Context, imitates: bool = False
     ) -> None:
         """Beside the first steps, and ahead of time, so that no new shape recompiles unnoticed."""
-        if self._function is None or imitates != self._imitates:  # From the first takeover on.
-            self._imitates = imitates
-            options = compiling.options(
-                wide_vectors=True, convolves=self._preprocessor.may_convolve
-            )
-            arguments = state, _in_float32(moments), blank(self.size), np.int32(0), context
-            background = ThreadPoolExecutor(1, "afterwit-compile")
-            compiled = compiling.Compiled(self.run, self._learner.settings, options)
-            self._function = background.submit(compiled.ahead_of_time, *arguments)
-            background.shutdown(wait=False)
+        self._imitates = imitates
+        options = compiling.options(wide_vectors=True, convolves=self._preprocessor.may_convolve)
+        arguments = state, _in_float32(moments), blank, np.int32(0), context
+        background = ThreadPoolExecutor(1, "afterwit-compile")
+        compiled = compiling.Compiled(self.run, self._learner.settings, options)
+        self._function = background.submit(compiled.ahead_of_time, *arguments)
+        background.shutdown(wait=False)
 
     def wait(self) -> None:
         assert self._function is not None

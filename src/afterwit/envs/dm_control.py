@@ -43,7 +43,7 @@ def make(name: str, kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
             from dm_control import suite
     except ImportError as error:
         raise InputError(
-            f"{name} needs an extra ({describe(error)}); run: pip install 'afterwit[dm-control]'"
+            f"{name} needs an extra ({describe(error)}); run: pip install shimmy dm-control"
         ) from error
     # The episodes of lqr have no time limit.
     tasks = [f"{PREFIX}{domain}-{task}" for domain, task in suite.ALL_TASKS if domain != "lqr"]

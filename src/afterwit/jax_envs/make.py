@@ -75,13 +75,13 @@ def _make(name: str, kwargs: dict[str, Any]) -> Any:
     return package.registry.load(task, config_overrides={"impl": "jax"} | kwargs)
 
 
-def needing_extra(module: str, extra: str) -> Any:
+def needing_extra(module: str, wanted: str) -> Any:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # MJX prints that it has no Warp.
             return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"Could not import {module} ({describe(error)}); run: pip install 'afterwit[{extra}]'"
+            f"Could not import {module} ({describe(error)}); run: pip install {wanted}"
         ) from None
 
 

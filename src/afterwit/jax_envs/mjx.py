@@ -35,8 +35,8 @@ class Physics:
         if backend == "auto":
             backend = "warp" if "cuda" in device.client.platform_version.lower() else "jax"
         if backend == "warp":
-            needing_extra("warp", "mjx")
-        self._mjx = needing_extra("mujoco.mjx", "mjx")
+            needing_extra("warp", "'mujoco-mjx[warp]'")
+        self._mjx = needing_extra("mujoco.mjx", "'mujoco-mjx[warp]'")
         self._source, self._model = model, self._mjx.put_model(model, device, backend)
         self._device = device
         self.backend, self._substeps, self._contacts = backend, substeps, contacts

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from afterwit.core.errors import InputError
+from afterwit.core.spaces.parts import leaf_spaces
 from afterwit.core.steps import Array
 
 _NO_BOUND = 1e30  # Envs also write the largest float where they mean infinity.
@@ -71,7 +72,7 @@ def joined_space(nested: gym.Space[Any]) -> gym.Space[Any]:
 
     Beside continuous parts, a choice is one more real number, which is rounded.
     """
-    leaves = list(_leaves(nested))
+    leaves = list(leaf_spaces(nested))
     own = [action_fields(space) for _, space in leaves]
     parts = tuple(
         ActionPart(path, one["action_shape"], one["action_dtype"])
@@ -135,14 +136,3 @@ def joined(parts: Sequence[ActionPart], action: Any) -> Any:
     except (LookupError, TypeError, ValueError):
         names = ", ".join(part.label for part in parts)
         raise InputError(f"An action of this env has {names}, and {action!r} does not.") from None
-
-
-def _leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Any, Any]]:
-    if isinstance(space, gym.spaces.Dict):
-        for key in sorted(space.keys()):
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, gym.spaces.Tuple):
-        for index, member in enumerate(space.spaces):
-            yield from _leaves(member, (*path, index))
-    else:
-        yield path, space

@@ -77,29 +77,35 @@ def places(parts: Iterable[Part], start: int = 0) -> dict[Part, slice]:
     return found
 
 
+def leaf_spaces(space: Any, *path: str | int) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """Each with the keys that lead to it."""
+    if isinstance(space, gym.spaces.Dict):
+        for key in sorted(space.keys()):
+            yield from leaf_spaces(space[key], *path, key)
+    elif isinstance(space, gym.spaces.Tuple):
+        for index, member in enumerate(space.spaces):
+            yield from leaf_spaces(member, *path, index)
+    else:
+        yield path, space
+
+
 def parts_of(
     space: gym.Space[Any], path: tuple[str | int, ...] = ()
 ) -> Iterator[tuple[Part, gym.Space[Any]]]:
-    if isinstance(space, gym.spaces.Dict):
-        for key in sorted(space.keys()):
-            yield from parts_of(space[key], (*path, key))
-    elif isinstance(space, gym.spaces.Tuple):
-        for index, member in enumerate(space.spaces):
-            yield from parts_of(member, (*path, index))
-    elif isinstance(space, gym.spaces.Discrete):
-        yield Part(path, (), int(space.n), int(space.start)), space
-    elif isinstance(space, gym.spaces.MultiDiscrete) and space.nvec.sum() <= _MOST_CLASSES:
+    return ((_part(keys, leaf), leaf) for keys, leaf in leaf_spaces(space, *path))
+
+
+def _part(path: tuple[str | int, ...], space: gym.Space[Any]) -> Part:
+    if isinstance(space, gym.spaces.Discrete):
+        return Part(path, (), int(space.n), int(space.start))
+    if isinstance(space, gym.spaces.MultiDiscrete) and space.nvec.sum() <= _MOST_CLASSES:
         classes, starts = (tuple(v.ravel().tolist()) for v in (space.nvec, space.start))
-        yield Part(path, space.shape, classes, starts), space
-    elif isinstance(space, gym.spaces.Box) and is_image(space):
-        yield (
-            Part(path, space.shape, byte_range=(int(space.low.min()), int(space.high.max()))),
-            space,
-        )
-    elif isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
-        yield Part(path, space.shape), space
-    else:
-        raise InputError(f"Observations of the kind {type(space).__name__} are not supported.")
+        return Part(path, space.shape, classes, starts)
+    if isinstance(space, gym.spaces.Box) and is_image(space):
+        return Part(path, space.shape, byte_range=(int(space.low.min()), int(space.high.max())))
+    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
+        return Part(path, space.shape)
+    raise InputError(f"Observations of the kind {type(space).__name__} are not supported.")
 
 
 def is_image(space: gym.Space[Any]) -> bool:
