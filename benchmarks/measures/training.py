@@ -65,7 +65,8 @@ def example(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     """Trains as a file of examples/ does."""
     own = importlib.import_module(f"examples.{task.options['file']}")
     run = own.train(seed=seed, out=folder, quiet=True, **task.arguments)
-    return {"steps": run.steps} | _score(task, run.policy, getattr(own, "lift", None))
+    figures = {"steps": run.steps, "curve": _curve(afterwit.load_results(folder)[0], task.curve)}
+    return figures | _score(task, run.policy, getattr(own, "lift", None))
 
 
 def until_return(task: Task, seed: int, folder: Path) -> dict[str, Any]:

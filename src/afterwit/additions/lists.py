@@ -19,6 +19,7 @@ from afterwit.additions import (
     prediction,
     progress,
     routes,
+    wrist,
 )
 from afterwit.additions.features import FeatureSettings
 from afterwit.additions.sensor_noise import SensorNoise
@@ -134,6 +135,7 @@ def for_a_learner(learner: Learner, settings: Settings, spaces: Spaces) -> dict[
             predicts,
             prediction.StatePrediction(own(prediction.PredictionSettings), spaces.state_width),
         ),
+        (value("wrist_actions"), wrist.SteadyWrist(value("wrist_actions", ()))),
         (value("critic_l2"), critics.CriticL2(own(critics.CriticSettings))),
     )
     q_forms = _on(

@@ -87,6 +87,8 @@ def sized(
     else:
         if not _may_take_turns(values | {"goal_periods": found.periods}, is_open, found.objects):
             found = dataclasses.replace(found, objects=Objects())
+        if goal_width > 3 * found.objects.count or values["demos"]:  # Either may call for a turn.
+            found = dataclasses.replace(found, wrist=())
         finding, choices = _for_an_object(found, horizon, limit)
     repeat = values["action_repeat"] or 1
     choices["steps"] *= repeat
@@ -209,4 +211,7 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             f"{'tip' if found.target else 'offset from it'}."
         )
         choices |= {"approach_bonus": 0.7, "approach_from": found.tip, "approach_to": found.target}
+    if found.wrist:
+        finding += f" Numbers {in_words(found.wrist)} of an action turn a wrist."
+        choices["wrist_actions"] = found.wrist
     return finding, choices

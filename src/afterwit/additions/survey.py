@@ -6,6 +6,8 @@ import math
 
 import numpy as np
 
+from afterwit.additions import wrist
+from afterwit.additions.features import FeatureSettings
 from afterwit.additions.movement import LEAST_MOVE
 from afterwit.core.errors import InputError
 from afterwit.core.steps import Array, Steps
@@ -33,6 +35,7 @@ class Survey:
     periods: tuple[float, ...] = ()  # For each number of a goal; empty if none wraps.
     tip: tuple[int, ...] = ()  # As `approach_from`.
     target: tuple[int, ...] = ()  # As `approach_to`.
+    wrist: tuple[int, ...] = ()  # As `wrist_actions`.
     repeated: tuple[int, ...] = ()  # As `repeated_state`.
     settling: int = 0  # The steps at the start of most episodes in which an object drops.
     objects: Objects = dataclasses.field(default_factory=Objects)
@@ -42,7 +45,8 @@ def play(env: AnyEnv, is_instance: bool) -> trial.Trial:
     return trial.play(env, _SEED, *(_PLAY_OF_AN_INSTANCE if is_instance else _PLAY))
 
 
-def survey(played: trial.Trial, goals: Goals) -> Survey:
+def survey(played: trial.Trial, goals: Goals, given: FeatureSettings) -> Survey:
+    """A tip that is `given` is not guessed."""
     assert goals.tolerance is not None
     episodes, periods = played.episodes, _periods(goals)
     geometry = dataclasses.replace(goals.geometry, periods=periods)
@@ -69,11 +73,18 @@ def survey(played: trial.Trial, goals: Goals) -> Survey:
         crossing = float(np.average(way / pace, weights=way**2 + 1e-12))
         return Survey(len(paces), distance, speed, crossing, periods, repeated=repeated)
 
-    tip, target = find_tip(episodes, repeated)
+    tip, target = given.approach_from, given.approach_to
+    if not tip:
+        tip, target = find_tip(episodes, repeated)
     seen = played.steps.next_observation
     objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
     settling = settling_steps([_norm(moves(episode)) for episode in episodes])
     found = Survey(len(paces), distance, 0.0, periods=periods, tip=tip, target=target)
+    if tip:
+        features = FeatureSettings(approach_from=tip, approach_to=target)
+        after = [episode.next_observation for episode in episodes]
+        tips = [features.from_the_object(one.state, one.achieved_goal) for one in after]
+        found = dataclasses.replace(found, wrist=wrist.find([e.action for e in episodes], tips))
     return dataclasses.replace(found, settling=settling, repeated=repeated, objects=objects)
 
 

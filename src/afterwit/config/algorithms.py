@@ -169,7 +169,7 @@ _IQL = Algorithm(
         *(HindsightSettings, LoggedGoalSettings, GoalSettings),
     ),
     _NOT_FOR_ACTORS
-    | {"warm_up_noise", "reward_scale", "scale_values"}
+    | {"warm_up_noise", "wrist_actions", "reward_scale", "scale_values"}
     | {"moments_from", "sparse_reward", "first_threshold"},
     _CONTINUOUS_DEFAULTS | _OFFLINE_DEFAULTS,
 )

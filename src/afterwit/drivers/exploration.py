@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from afterwit.additions import wrist
 from afterwit.core.errors import InputError
 from afterwit.core.rules import COLLECTING, Need, equal, on
 from afterwit.core.settings import setting
@@ -95,13 +96,19 @@ class NoiseSettings:
         above=1,
         needs=[on("parameter_noise")],
     )
-
     noise_bursts: float = setting(
         0.0,
         "Chance that one number of an action is also pushed by half its range. It frees a stuck "
         "joint while the others stay precise.",
         least=0,
         below=1,
+        needs=[COLLECTING],
+    )
+    wrist_actions: tuple[int, ...] = setting(
+        (),
+        "Indices of the numbers of an action that turn a wrist. They get a fifth of the "
+        "exploration, and the actor pays for using them.",
+        least=0,
         needs=[COLLECTING],
     )
 
@@ -119,14 +126,21 @@ class NoiseSettings:
         return decay * noise + (1 - decay**2) ** 0.5 * normal
 
     def warming_up(self, noise: Tensor) -> Tensor:
-        return (self.warm_up_noise * noise).clip(-1, 1)
+        return self._steadied((self.warm_up_noise * noise).clip(-1, 1))
 
     def exploring(self, action: Tensor, noise: Tensor, chance: Tensor, uniform: Tensor) -> Tensor:
-        xp, action = noise.__array_namespace__(), action + self.action_noise * noise
+        xp, action = noise.__array_namespace__(), action + self.action_noise * self._steadied(noise)
         if self.noise_bursts:  # From the noise's tails, so that a burst lasts as noise does.
             least = statistics.NormalDist().inv_cdf(1 - self.noise_bursts / 2)
             action += xp.sign(noise) * (abs(noise) > least)
-        return xp.where(chance < self.random_actions, 2 * uniform - 1, action.clip(-1, 1))
+        random = self._steadied(2 * uniform - 1)
+        return xp.where(chance < self.random_actions, random, action.clip(-1, 1))
+
+    def _steadied(self, noise: Tensor) -> Tensor:
+        if not self.wrist_actions:
+            return noise
+        is_wrist = np.isin(np.arange(noise.shape[-1]), self.wrist_actions)
+        return noise * np.where(is_wrist, wrist.NOISE_SHARE, 1).astype("f4")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -86,8 +86,7 @@ class Parts:
         source = source.viewed(source.view.resolved(first))
         if not settings[RunSettings].action_repeat:
             settings = settings.replace(action_repeat=source.view.action_repeat)
-        tip = _declared_tip(settings, first)
-        settings = settings.replace(**tip)
+        settings = settings.replace(**_declared_tip(settings, first))
         collects = own.steps > 0 and not isinstance(chosen.learner, BC)
         with then_holding(first):
             asked = settings[masks.MaskSettings].action_mask
@@ -129,10 +128,6 @@ class Parts:
             users = UsersVector(first, borrowed=source.is_instance, closes=False, mask=mask)
             test_envs = vector(test_size, eval_source or source) if test_size else None
         found = probe(first, source.is_instance, chosen.learner, settings, group, notices)
-        if tip and found.survey:
-            found.survey = dataclasses.replace(
-                found.survey, tip=tip["approach_from"], target=tip["approach_to"]
-            )
         settings = resolve(chosen.learner, settings, found, notices)
         driver, settings = build(chosen.learner, settings, found, group, notices, demos)
         stack.enter_context(runtime.one_blas_thread())

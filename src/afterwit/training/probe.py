@@ -124,7 +124,8 @@ def probe(
     is_wanted |= bool(data and "tip_offset" in settings.defaulted and not found.is_robot)
     if own and is_wanted and found.goals and found.goals.tolerance is not None:
         more = survey.play(env, found.is_robot) if group.leads else None
-        found.survey = group.gather(survey.survey(more, found.goals) if more else None)[0]
+        surveyed = more and survey.survey(more, found.goals, settings[FeatureSettings])
+        found.survey = group.gather(surveyed)[0]
         found.episodes += more.episodes if more else []
     return found
 

@@ -181,6 +181,8 @@ def _for_inputs(settings: Settings, found: Probe) -> Settings:
 
 def _for_replay(settings: Settings, found: Probe, notices: list[str]) -> Settings:
     own, spaces = settings[OffPolicySettings], found.spaces
+    if max(settings.values().get("wrist_actions", ()), default=0) >= spaces.action_width:
+        raise InputError(f"wrist_actions must be indices from 0 to {spaces.action_width - 1}.")
     if found.goals and settings.get(SignalSettings) not in (None, SignalSettings()):
         raise InputError("Hindsight needs the env's own rewards and endings, unclipped.")
     if spaces.has_open_bounds:
