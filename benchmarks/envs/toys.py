@@ -40,6 +40,26 @@ class FirstStepGoal(Point):
         return super().observe(is_first) | {"desired_goal": self.goal * is_first}
 
 
+class Wired(Point):
+    """Its motors run forwards or backwards, which only an episode's first observation tells."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observation_space["observation"] = Box(-1, 1, (3,), np.float64)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        gym.Env.reset(self, seed=seed)
+        self.wiring = self.np_random.choice([-1, 1])
+        return super().reset()
+
+    def step(self, action: Any) -> Any:
+        return super().step(self.wiring * action)
+
+    def observe(self, is_first: bool) -> dict[str, Any]:
+        state = np.r_[self.position, self.wiring * is_first]
+        return super().observe(is_first) | {"observation": state}
+
+
 def steer(observation: dict[str, Any]) -> Any:
     """An expert for `Point`."""
     offset = observation["desired_goal"] - observation["achieved_goal"]
@@ -99,7 +119,7 @@ class FixedSequence(gym.Env):
         return 0, reward, self._t == len(self._SEQUENCE), False, {}
 
 
-for kind in (Point, FirstStepGoal):
+for kind in (Point, FirstStepGoal, Wired):
     gym.register(f"toy/{kind.__name__}-v0", kind, max_episode_steps=20, disable_env_checker=True)
 for kind in (Recall, Identity, FixedSequence):
     gym.register(f"toy/{kind.__name__}-v0", kind, disable_env_checker=True)

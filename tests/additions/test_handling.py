@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from afterwit.additions.features import Features, FeatureSettings
-from afterwit.additions.sizing import sized
+from afterwit.additions.sizing import for_a_flow, for_logs, sized
 from afterwit.additions.survey import Survey
 from afterwit.config.algorithms import find
 from afterwit.config.sources import resolve
@@ -76,3 +76,12 @@ def test_sizing_gives_an_object_a_short_horizon_and_the_tips_additions_if_it_fin
 )
 def test_a_small_budget_of_actions_buys_more_updates_for_each(steps, repeat, updates):
     assert chosen(steps=steps, action_repeat=repeat)["updates_per_step"] == updates
+
+
+@pytest.mark.parametrize(
+    ("steps", "given", "updates"),
+    [(100_000, {}, 120_000), (99_999, {}, 50_000), (100_000, {"updates": 7}, 7)],
+)
+def test_a_flow_gets_more_updates_on_ample_logs(steps, given, updates):
+    settings = resolve("iql", find("iql"), EnvSource(point), None, {}, given)
+    assert for_a_flow(for_logs(settings, steps, True), steps).values()["updates"] == updates

@@ -90,8 +90,9 @@ def test_a_calibrated_critic_rates_a_row_whatever_rows_are_beside_it():
     assert not np.allclose(sac.critic(state.critics[0], *few), outputs[:3], atol=1e-2)
 
 
-def test_an_update_leaves_each_hidden_unit_weights_of_length_one():
-    sac, state = started("sac", **XQC)
+@pytest.mark.parametrize(("algorithm", "more"), [("sac", {}), ("td3", {"clip_targets": False})])
+def test_an_update_leaves_each_hidden_unit_weights_of_length_one(algorithm, more):
+    sac, state = started(algorithm, **XQC, **more)
     after, _ = jax.jit(sac.update)(state, batch_of(range(9), [0] * 9), CONTEXT)
     assert np.linalg.norm(after.critics[0]["critic_dense0"][0], axis=0) == pytest.approx(1)
     assert after.extras["largest_return"] == 8
@@ -123,6 +124,21 @@ def test_the_recipe_follows_the_spaces_and_the_budget_and_yields_to_the_user(
 
 
 @pytest.mark.parametrize(
+    ("algorithm", "settings", "expected"),
+    [
+        ("ddpg", {}, (True, 64)),
+        ("td3", {}, (True, 64)),
+        ("tqc", {}, (True, 0)),
+        ("ddpg", {"diagnostics": True}, (False, 0)),
+        ("td3", {"normalise_returns": True}, (False, 0)),
+    ],
+)
+def test_the_other_actor_critics_get_it_too(algorithm, settings, expected):
+    values = chosen("Hopper-v5", algorithm, **settings)
+    assert (values["batch_norm"], values["atoms"]) == expected
+
+
+@pytest.mark.parametrize(
     ("settings", "cause"),
     [({"atoms": 5}, "at least 8"), ({"batch_norm": True, "batch_size": 16}, "32 for each rank")],
 )
@@ -132,19 +148,20 @@ def test_critics_that_could_not_learn_are_refused(settings, cause):
 
 
 @pytest.mark.filterwarnings("ignore:This run had a callback")
-def test_the_recipe_resumes_exactly_and_hands_on_its_critics(tmp_path):
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_the_recipe_resumes_exactly_and_hands_on_its_critics(tmp_path, algorithm):
     def env():
         return gym.make("InvertedPendulum-v5")
 
     options = {"hidden": 8, "layers": 1, "learning_starts": 100, "eval_episodes": 0, "quiet": True}
     options |= {"steps": 400, "eval_interval": 200, "prioritised_replay": True}
-    whole = afterwit.train("sac", env, out=tmp_path / "whole", **options)
-    afterwit.train("sac", env, out=tmp_path / "cut", callback=lambda _: True, **options)
+    whole = afterwit.train(algorithm, env, out=tmp_path / "whole", **options)
+    afterwit.train(algorithm, env, out=tmp_path / "cut", callback=lambda _: True, **options)
     resumed = afterwit.resume(tmp_path / "cut", env=env, quiet=True)
     assert resumed.policy.info["batch_norm"] and resumed.policy._extras["largest_return"] > 1
     np.testing.assert_equal(resumed.policy._actor.weights, whole.policy._actor.weights)
     np.testing.assert_equal(resumed.policy._extras, whole.policy._extras)
 
-    again = afterwit.train("sac", env, init=whole.dir, out=tmp_path / "again", **options)
+    again = afterwit.train(algorithm, env, init=whole.dir, out=tmp_path / "again", **options)
     assert again.policy.info["atoms"] == 64
     assert "only its policy" not in (again.dir / "log.txt").read_text()

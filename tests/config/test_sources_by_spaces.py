@@ -70,3 +70,8 @@ def test_demos_change_our_defaults_and_not_a_papers():
     assert (ours["cloning_weight"], ours["input_clip"]) == (100, 10)
     plain = values("sac", "Pendulum-v1", "paper")
     assert {name for name in plain if plain[name] != theirs[name]} == {"demos", "learning_starts"}
+
+
+@pytest.mark.parametrize(("name", "preset"), [("ddpg", "baselines"), ("sac", "paper")])
+def test_a_papers_critics_are_never_batch_normalised(name, preset):
+    assert values(name, like(box(11), box(3)), preset)["batch_norm"] is False

@@ -234,6 +234,16 @@ def test_goal_images_are_stored_once_and_come_back_whole_after_the_ring_wraps():
     assert {n.split("_")[1] for n in driver.state.weights if "conv" in n} == {"image0"}
 
 
+@pytest.mark.parametrize(("kind", "window"), [(FirstStepGoal, 101), (Point, 16)])
+def test_the_window_covers_a_long_episode_only_if_its_start_has_a_cue(kind, window):
+    def env():
+        return gym.wrappers.TimeLimit(kind(), 100)
+
+    with contextlib.ExitStack() as stack:
+        parts = parts_of(stack, "her", env, network="lstm", sizing=False)
+    assert parts.settings.values()["lstm_window"] == window
+
+
 def test_a_goal_of_the_first_step_is_relabelled_there_and_paid_for_throughout():
     driver, played, parts = filled("her", limited(FirstStepGoal), 20, network="lstm", n_step=1)
     buffer, rows = driver.buffer, step_rows(driver.buffer)[:20]

@@ -14,7 +14,6 @@ from afterwit.core.steps import Inputs, Observation
 from afterwit.maths.moments import Moments
 from afterwit.networks.inputs import InputSettings, Preprocessor
 from afterwit.networks.settings import NetworkSettings
-from extras import require
 from learners import batch_of, started
 from on_policy import driver_for
 from toy_envs import Point
@@ -174,7 +173,5 @@ def test_the_shipped_policies_do_their_tasks(env, episodes, least):
     assert afterwit.evaluate(env, episodes=episodes).success_rate >= least
 
 
-@pytest.mark.parametrize("env", ["PandaStack-v3", "panda_gym:PandaStack-v3"])
-def test_a_shipped_policy_is_found_with_or_without_its_envs_module(env):
-    require("panda_gym")
-    assert afterwit.evaluate(env, episodes=16).success_rate >= 0.6
+def test_a_shipped_policy_is_found_with_its_envs_module_too():
+    assert afterwit.evaluate("gymnasium_robotics:FetchReach-v4", episodes=4).success_rate == 1

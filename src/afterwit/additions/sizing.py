@@ -125,6 +125,13 @@ def for_logs(settings: Settings, steps: int, has_tolerance: bool) -> Settings:
     return settings.replace(**{n: v for n, v in choices.items() if n in settings.defaulted})
 
 
+def for_a_flow(settings: Settings, steps: int) -> Settings:
+    """On ample logs, chunks go on gaining for three times as long as single actions."""
+    if steps < _AMPLE_LOGS or "updates" not in settings.defaulted:
+        return settings
+    return settings.replace(updates=3 * settings.values()["updates"])
+
+
 def with_tip(settings: Settings, found: Survey) -> Settings:
     """For learning from logs, which takes the inputs and nothing else."""
     choices: dict[str, Any] = {"repeated_state": found.repeated}

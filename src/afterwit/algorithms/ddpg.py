@@ -163,7 +163,7 @@ class DDPG(Learner):
             )
         return state._replace(
             weights=actor,
-            critics=critics,
+            critics=list(map(self.critic.constrained, critics)),
             target_weights=optax.incremental_update(actor, state.target_weights, tau),
             target_critics=optax.incremental_update(critics, state.target_critics, tau),
             actor_optimiser=actor_optimiser,
@@ -180,8 +180,7 @@ class DDPG(Learner):
             action = (action + noise.clip(-own.target_noise_clip, own.target_noise_clip)).clip(
                 -1, 1
             )
-        action = self.reachable(action, batch)
-        outputs = self.critic_outputs(state.target_critics, batch.next_observation, action)
+        outputs = self.target_outputs(state, batch, action)
         targets = batch.reward + batch.discount * self.q(outputs, state, context).min(0)
         return (
             targets.clip(context.scale.lowest, context.scale.highest)
@@ -230,6 +229,11 @@ class DDPG(Learner):
     def critic_outputs(self, critics: list[Weights], inputs: Inputs, action: Tensor) -> Tensor:
         """As [critic, row, output]."""
         return jnp.stack([self.critic(weights, inputs, action) for weights in critics])
+
+    def target_outputs(self, state: State, batch: Batch, action: Tensor) -> Tensor:
+        # By the statistics of the rows that the online critics see, so that their noise cancels.
+        critics = [self.critic.calibrated(one, batch)[1] for one in state.target_critics]
+        return self.critic_outputs(critics, batch.next_observation, self.reachable(action, batch))
 
     def q(self, outputs: Tensor, state: State, context: Context) -> Tensor:
         return self.q_form.q(outputs, state, context)

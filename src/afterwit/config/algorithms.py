@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from afterwit.additions.approach import ApproachSettings
+from afterwit.additions.batch_norm import XQCSettings
 from afterwit.additions.cameras import CameraSettings
 from afterwit.additions.closeness import ClosenessSettings
 from afterwit.additions.critics import CriticSettings
@@ -152,13 +153,16 @@ def describe(learner: Learner, *more: type) -> Algorithm:
         return Algorithm(learner, (*shared, *own), excluded, {})
     if learner.head in heads.BOUNDED:
         if isinstance(learner, DDPG):
-            own += (PredictionSettings, *(() if isinstance(learner, SAC) else _OF_PLAIN_CRITICS))
+            own += (PredictionSettings, XQCSettings)
+            own += () if isinstance(learner, SAC) else _OF_PLAIN_CRITICS
         records = (*_REPLAY, NoiseSettings, *_FOR_ROBOTS, *own)
-        return Algorithm(learner, records, _NOT_FOR_ACTORS, _CONTINUOUS_DEFAULTS)
+        excluded = _NOT_FOR_ACTORS | ({"atoms"} if isinstance(learner, TQC) else set())
+        return Algorithm(learner, records, excluded, _CONTINUOUS_DEFAULTS)
     records = (*_REPLAY, EpsilonSettings, GameSettings, SignalSettings, *own)
     return Algorithm(learner, records, frozenset({"critic_norm"}), _DISCRETE_DEFAULTS)
 
 
+_DDPG = describe(DDPG())
 _BC = describe(BC(), ChunkSettings, DataSettings, HindsightSettings)
 _IQL = Algorithm(
     IQL(),
@@ -176,7 +180,9 @@ _IQL = Algorithm(
 _GAIL = {"trpo": describe(TRPO(), GAILSettings), "ppo": describe(PPO(), GAILSettings)}
 # Names that share an algorithm differ in their presets.
 ALGORITHMS = {
-    **dict.fromkeys(["her", "ddpg", "td3"], describe(DDPG())),
+    # With hindsight, the critics for control from states gain nothing.
+    "her": dataclasses.replace(_DDPG, excluded=_DDPG.excluded | set(names(XQCSettings))),
+    **dict.fromkeys(["ddpg", "td3"], _DDPG),
     "sac": describe(SAC()),
     "tqc": describe(TQC()),
     "dqn": describe(DQN()),

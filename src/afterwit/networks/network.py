@@ -243,6 +243,13 @@ class Critic:
         layers = Layers(weights, self._modules)
         return self._run(layers, batch.observation, batch.action), weights | layers.statistics
 
+    def constrained(self, weights: Weights) -> Weights:
+        """Under batch normalisation, weights that grow only lower their own learning rate."""
+        if not self.batch_norm:
+            return weights
+        hidden = {n: layer[0] for n, layer in weights.items() if n.startswith("critic_dense")}
+        return weights | {n: [w * ((w * w).sum(0) + 1e-12) ** -0.5] for n, w in hidden.items()}
+
     @functools.cached_property
     def _view(self) -> View:
         return View(self.preprocessor, of_critic=True)

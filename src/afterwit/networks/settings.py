@@ -120,7 +120,7 @@ class NetworkSettings:
         None,
         "Latest observations that an LSTM reads anew for each action; with 0 it carries its state "
         "through the episode. Auto is 0 for ppo, a2c and acer; else "
-        "it is the whole episode, or 16 if that may last 64 steps.",
+        "it is the whole episode, or 16 if that may last 64 steps and starts with no cue.",
         least=0,
         most=250,
         needs=[_RECURRENT],

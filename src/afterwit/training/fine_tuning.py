@@ -106,7 +106,7 @@ def network_settings(policy: Policy) -> dict[str, Any]:
     values["action_repeat"] = policy.action_repeat  # Its actions were learned for that length.
     values["chunk"] = network.chunks.length if network.chunks else 1
     values |= limits.among(policy.info)
-    if policy.info.get("batch_norm"):  # So that sac can take over its critics.
+    if policy.info.get("batch_norm"):  # So that its critics can be taken over.
         values |= {name: policy.info[name] for name in ("batch_norm", "atoms")}
     values["scale_images"] = bool(values["scale_images"])
     features: Any = preprocessor.additions

@@ -32,7 +32,8 @@ def for_env(settings: Settings, learner: Learner, found: Probe) -> Settings:
     network, inputs, spaces = settings[NetworkSettings], settings[InputSettings], found.spaces
     limit, shape = found.time_limit, spaces.goal_shape or ()
     if network.is_recurrent and not (learner.on_policy and learner.carries_rnn_state):
-        if network.lstm_window is None and limit and limit < _LONGEST_WHOLE_WINDOW:
+        longest = MOST_FRAMES if found.starts_with_a_cue else _LONGEST_WHOLE_WINDOW
+        if network.lstm_window is None and limit and limit < longest:
             settings = settings.replace(
                 lstm_window=min(limit + 1, MOST_FRAMES // inputs.frame_stack)
             )

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from afterwit.additions import hidden_goals, survey
 from afterwit.additions.features import FeatureSettings
@@ -59,6 +60,15 @@ class Probe:
             "is_robot": self.is_robot,
             "is_retro": is_retro(self.env),
         }
+
+    @property
+    def starts_with_a_cue(self) -> bool:
+        """Whether some number of the observation is blank, but for an episode's first."""
+        if not self.played:
+            return False
+        steps = self.played.steps
+        now, then = (np.hstack(seen[:3]) for seen in (steps.observation, steps.next_observation))
+        return bool(((np.ptp(then, axis=0) == 0) & (np.ptp(now, axis=0) > 0)).any())
 
     @property
     def hides_goals(self) -> bool:

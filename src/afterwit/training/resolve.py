@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from afterwit.additions import batch_norm
 from afterwit.additions.features import FeatureSettings
-from afterwit.additions.sizing import for_logs, sized, with_tip
+from afterwit.additions.sizing import for_a_flow, for_logs, sized, with_tip
 from afterwit.algorithms.bc import BC, BC_SAMPLES, BCSettings
 from afterwit.algorithms.gail import GAILSettings
 from afterwit.algorithms.learner import Learner
@@ -64,7 +65,7 @@ def resolve(learner: Learner, settings: Settings, found: Probe, notices: list[st
         settings = (
             _for_logs(settings, found) if is_logged else _for_replay(settings, found, notices)
         )
-    settings = learner.resolve(settings, found.spaces)
+    settings = learner.resolve(batch_norm.resolve(settings, found.spaces), found.spaces)
     if learner.on_policy and (network := settings[NetworkSettings]).value_network is None:
         is_costly = network.is_recurrent or network.convolutions
         settings = settings.replace(value_network="shared" if is_costly else "separate")
@@ -210,7 +211,9 @@ def _for_logs(settings: Settings, found: Probe) -> Settings:
         actions = value("data").columns[ACTIONS][:_ROWS_TO_JUDGE].astype(float)
         is_smooth = np.diff(actions, axis=0).var(0).sum() < _SMOOTH * actions.var(0).sum()
         settings = settings.replace(chunk=_LOGGED_CHUNK if is_smooth else 1)
-    if "n_step" in settings.defaulted and (chunk := settings.values()["chunk"]) > 1:
+    if (chunk := settings.values()["chunk"]) > 1:
+        settings = for_a_flow(settings, value("data").lengths.sum())
+    if "n_step" in settings.defaulted and chunk > 1:
         settings = settings.replace(n_step=chunk)  # Q is then told every action of its return.
     elif "n_step" in settings.defaulted:
         n_step = np.interp(
