@@ -85,3 +85,9 @@ def test_a_small_budget_of_actions_buys_more_updates_for_each(steps, repeat, upd
 def test_a_flow_gets_more_updates_on_ample_logs(steps, given, updates):
     settings = resolve("iql", find("iql"), EnvSource(point), None, {}, given)
     assert for_a_flow(for_logs(settings, steps, True), steps).values()["updates"] == updates
+
+
+@pytest.mark.parametrize(("steps", "weight"), [(0, 0.5), (1000, 1.5)])
+def test_the_actor_trusts_its_critic_more_where_new_steps_will_correct_it(steps, weight):
+    settings = resolve("iql", find("iql"), EnvSource(point), None, {}, {"steps": steps})
+    assert for_logs(settings, 2500, True).values()["q_weight"] == weight

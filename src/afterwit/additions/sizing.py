@@ -46,6 +46,14 @@ _FOR_AMPLE_LOGS = {
     "schedule": "linear",
     "weight_decay": 0.01,
 }
+# New steps correct the critic's errors, so the actor may trust it more, and both may hurry.
+_FOR_FINE_TUNING = {
+    "q_weight": 1.5,
+    "learning_rate": 3e-3,
+    "schedule": "linear",
+    "weight_decay": 0.2,
+    "target_rate": 0.1,
+}
 _UPDATES = 100_000  # A run aims for this many, so a small budget learns more from each step.
 _LEAST_UPDATES = 32_000  # Handling an object takes these, which a tiny budget gets two at a step.
 _HANDLING_HORIZON = 25  # Its bonuses lead the way, and a longer look blurs the values.
@@ -119,9 +127,10 @@ def sized(
 
 def for_logs(settings: Settings, steps: int, has_tolerance: bool) -> Settings:
     """With data to spare, depth tells apart places that are near and yet far to go between."""
-    if steps < _AMPLE_LOGS:
-        return settings
-    choices = _FOR_AMPLE_LOGS | ({} if has_tolerance else {"relative_goals": False})
+    if steps >= _AMPLE_LOGS:
+        choices = _FOR_AMPLE_LOGS | ({} if has_tolerance else {"relative_goals": False})
+    else:
+        choices = _FOR_FINE_TUNING if settings.is_on("steps") else {}
     return settings.replace(**{n: v for n, v in choices.items() if n in settings.defaulted})
 
 
