@@ -148,20 +148,22 @@ def test_critics_that_could_not_learn_are_refused(settings, cause):
 
 
 @pytest.mark.filterwarnings("ignore:This run had a callback")
-@pytest.mark.parametrize("algorithm", ["sac", "td3"])
-def test_the_recipe_resumes_exactly_and_hands_on_its_critics(tmp_path, algorithm):
+@pytest.mark.parametrize(("algorithm", "atoms"), [("sac", 64), ("td3", 64), ("tqc", None)])
+def test_the_recipe_resumes_exactly_and_hands_on_its_critics(tmp_path, algorithm, atoms):
     def env():
         return gym.make("InvertedPendulum-v5")
 
     options = {"hidden": 8, "layers": 1, "learning_starts": 100, "eval_episodes": 0, "quiet": True}
     options |= {"steps": 400, "eval_interval": 200, "prioritised_replay": True}
+    options |= {"batch_size": 32, "updates_per_step": 0.2}
     whole = afterwit.train(algorithm, env, out=tmp_path / "whole", **options)
     afterwit.train(algorithm, env, out=tmp_path / "cut", callback=lambda _: True, **options)
     resumed = afterwit.resume(tmp_path / "cut", env=env, quiet=True)
-    assert resumed.policy.info["batch_norm"] and resumed.policy._extras["largest_return"] > 1
+    assert resumed.policy.info["batch_norm"]
+    assert not atoms or resumed.policy._extras["largest_return"] > 1
     np.testing.assert_equal(resumed.policy._actor.weights, whole.policy._actor.weights)
     np.testing.assert_equal(resumed.policy._extras, whole.policy._extras)
 
     again = afterwit.train(algorithm, env, init=whole.dir, out=tmp_path / "again", **options)
-    assert again.policy.info["atoms"] == 64
+    assert again.policy.info.get("atoms") == atoms
     assert "only its policy" not in (again.dir / "log.txt").read_text()

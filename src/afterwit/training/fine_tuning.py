@@ -107,7 +107,7 @@ def network_settings(policy: Policy) -> dict[str, Any]:
     values["chunk"] = network.chunks.length if network.chunks else 1
     values |= limits.among(policy.info)
     if policy.info.get("batch_norm"):  # So that its critics can be taken over.
-        values |= {name: policy.info[name] for name in ("batch_norm", "atoms")}
+        values |= {name: policy.info.get(name, 0) for name in ("batch_norm", "atoms")}
     values["scale_images"] = bool(values["scale_images"])
     features: Any = preprocessor.additions
     values |= vars(features.own) | {"goal_direction": bool(features.precision)}
