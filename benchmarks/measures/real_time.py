@@ -52,6 +52,7 @@ def train(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         "seconds": round(time.monotonic() - robot.started, 1),
         "longest_wait_ms": round(1000 * max(robot.waits), 1),
         "usual_wait_ms": round(1000 * float(np.quantile(robot.waits, 0.99)), 1),
+        "missed_periods": int((np.array(robot.waits) > 1 / settings["control_rate"]).sum()),
         "oldest_weights_ms": round(1000 * np.diff(handed_over).max()),
         "robot_steps": len(robot.waits),
         "updates_per_step": round(logs["train/updates_per_step"].iloc[-1], 1),
