@@ -134,7 +134,7 @@ def probe(
     is_wanted |= bool(data and "tip_offset" in settings.defaulted and not found.is_robot)
     if own and is_wanted and found.goals and found.goals.tolerance is not None:
         more = survey.play(env, found.is_robot) if group.leads else None
-        surveyed = more and survey.survey(more, found.goals, settings[FeatureSettings])
+        surveyed = survey.survey(more, found.goals, settings[FeatureSettings]) if more else None
         found.survey = group.gather(surveyed)[0]
         found.episodes += more.episodes if more else []
     return found
