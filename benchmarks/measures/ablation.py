@@ -1,8 +1,8 @@
 """What each addition of `her` is worth.
 
-Seeds differ by more than most additions do, so every run serves several of them. Seeds 0 to 4 have
-the whole recipe. Each of the next 21 has up to five additions off, so that each addition is off in
-five runs and each pair in one, and least squares parts the effects. Later seeds have none off.
+Seeds differ by more than most additions do, so every run serves all of them. Seed 0 has the whole
+recipe, and seeds 1 to 11 are the other rows of Plackett and Burman's design. Each addition is then
+off in six runs of the twelve, and each pair of them in three.
 """
 
 import dataclasses
@@ -18,52 +18,41 @@ from benchmarks import results
 from benchmarks.measures import training
 from benchmarks.tasks import Task
 
-_LINE, _POINTS = (3, 6, 7, 12, 14), 21  # Its shifts are the lines of a projective plane.
-_WHOLE_RUNS = 5
+_OFF, _PLACES = (0, 1, 3, 4, 5, 9), 11  # The design's rows are the shifts of this one.
 
 
 def score(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    """The mean success of the last two tests.
+    """The mean success of the last three tests, which are evenly spaced in the second half.
 
     Options:
         off: The value that switches each addition off.
-        absent: The additions that this task does not have.
         shuffle: A seed that places the additions, so that each task has other runs.
     """
-    names = [name for name in task.options["off"] if name not in task.options["absent"]]
-    points = np.random.default_rng(task.options["shuffle"]).permutation(_POINTS)
-    shift, without = seed - _WHOLE_RUNS, []
-    if shift in range(_POINTS):
-        placed = zip(names, points[: len(names)], strict=True)
-        without = [name for name, at in placed if (at + shift) % _POINTS in _LINE]
-    settings = task.settings | {name: task.options["off"][name] for name in without}
+    off = task.options["off"]
+    places = np.random.default_rng(task.options["shuffle"]).permutation(_PLACES)
+    placed = zip(off, places[: len(off)], strict=True)
+    without = [name for name, at in placed if seed and (at + seed) % _PLACES in _OFF]
+    settings = task.settings | {name: off[name] for name in without}
+    settings["eval_interval"] = task.arguments["steps"] // 4
     training.train(dataclasses.replace(task, settings=settings), seed, folder)
     tests = afterwit.load_results(folder)[0].progress["test/success_rate"]
-    return {"success": round(tests.tail(2).mean(), 3), "without": ",".join(without) or None}
+    return {"success": round(tests.tail(3).mean(), 3), "without": ",".join(without) or None}
 
 
 def effects(rows: Sequence[results.Row], tasks: Sequence[Task]) -> str:
     """A table of each addition's points of success, on the tasks that have all their runs."""
-    fits, count = defaultdict(dict), _WHOLE_RUNS + _POINTS
+    points = defaultdict(dict)
     for task in (task for task in tasks if task.measure == "ablation.score"):
-        runs = [
-            r["figures"] for r in results.latest(rows, task.name, overrides="") if r["seed"] < count
-        ]
-        if len(runs) != count:
-            continue
-        without = [run["without"].split(",") if "without" in run else [] for run in runs]
-        names = sorted(set().union(*without))
-        terms = np.array([[1, *(-(name in off) for name in names)] for off in without], float)
-        worth, squares, *_ = np.linalg.lstsq(terms, [100 * run["success"] for run in runs])
-        variances = squares / (count - len(worth)) * np.diag(np.linalg.inv(terms.T @ terms))
-        for name, *fit in zip(names, worth[1:], variances[1:], strict=True):
-            fits[name][task.name] = fit
+        latest = results.latest(rows, task.name, overrides="")
+        runs = [row["figures"] for row in latest if row["seed"] <= _PLACES]
+        for name in task.options["off"] if len(runs) == _PLACES + 1 else ():
+            signs = [-1 if name in run.get("without", "").split(",") else 1 for run in runs]
+            gain = 200 * np.mean(np.multiply(signs, [run["success"] for run in runs]))
+            points[name][task.name.partition("/")[2]] = gain
     lines = []
-    for name, fit in fits.items():
-        mean, variance = np.mean(list(fit.values()), axis=0)
-        cells = {task.partition("/")[2]: f"{one[0]:+z.0f}" for task, one in fit.items()}
-        error = (variance / len(fit)) ** 0.5  # Of the mean.
-        lines.append(
-            (mean, {"addition": f"`{name}`", "mean": f"{mean:+z.0f} ± {error:.0f}"} | cells)
-        )
-    return results.markdown([line for _, line in sorted(lines, key=lambda one: -one[0])])
+    for name, gains in sorted(points.items(), key=lambda one: -sum(one[1].values())):
+        values = list(gains.values())
+        error = np.std(values) / max(len(values) - 1, 1) ** 0.5  # Of the mean over the tasks.
+        line = {"addition": f"`{name}`", "mean": f"{np.mean(values):+z.0f} ± {error:.0f}"}
+        lines.append(line | {task: f"{gain:+z.0f}" for task, gain in gains.items()})
+    return results.markdown(lines)
