@@ -52,6 +52,15 @@ def no_grace(monkeypatch):
     monkeypatch.setattr(host, "_GRACE_OF_AN_INSTANCE", 0)
 
 
+@pytest.fixture
+def hears_hang_ups():
+    """Under nohup, the tests would inherit a deaf ear."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hears_hang_ups")
 @pytest.mark.parametrize(
     ("method", "at", "meddle", "raised"),
     [

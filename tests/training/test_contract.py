@@ -116,7 +116,8 @@ def test_sampling_ahead_changes_no_result_and_the_switch_interval_comes_back(tmp
 
 
 def test_the_short_list_has_every_recipe():
-    assert {id(ALGORITHMS[name]) for name in ONE_OF_EACH} == set(map(id, ALGORITHMS.values()))
+    recipes = {name: (id(one.learner), one.records) for name, one in ALGORITHMS.items()}
+    assert {recipes[name] for name in ONE_OF_EACH} == set(recipes.values())
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

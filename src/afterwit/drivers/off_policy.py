@@ -48,7 +48,9 @@ class OffPolicySettings:
     learning_starts: int = setting(
         2000, "Env steps of random actions before learning starts.", least=0, needs=[COLLECTING]
     )
-    batch_size: int = setting(256, "Replayed transitions in an update.", least=1, most=100_000)
+    batch_size: int = setting(
+        256, "Replayed transitions in an update.", least=1, most=100_000, main=True
+    )
     updates_per_step: float = setting(
         0.4,
         "Gradient updates for each env step.",

@@ -103,7 +103,7 @@ class Layers:
         kernel = matrix.reshape(channels, size, size, filters).transpose(1, 2, 0, 3)
         if mixing is not None:  # The kernel is far smaller than the images.
             kernel = mixing @ kernel
-        if not (is_traced(x) or is_traced(kernel)):
+        if not (self.is_tapped or is_traced(x) or is_traced(kernel)):
             return (
                 np.tensordot(windows(x, size, stride, padding), kernel, ((4, 5, 3), (0, 1, 2)))
                 + bias
