@@ -50,6 +50,7 @@ def test_a_drop_at_the_start_of_most_episodes_is_settling_and_a_rare_push_is_not
     drop, push, rest = np.array([[1, 1, 0, 0, 0, 0], [0, 0, 0, 1, 0, 0], [0] * 6])
     assert settling_steps([drop, drop, drop + push, rest]) == 2
     assert settling_steps([push, rest, rest]) == 0
+    assert settling_steps([np.r_[np.ones(9), 0, 1, 0]] * 3) == 9  # It slides on, and stops.
 
 
 def replayed(path, goal, **options):

@@ -210,6 +210,17 @@ def test_the_tip_is_told_from_joints_and_velocities(shows, found):
     assert find_tip(trial.play(env, 0, 16, 20).episodes) == found
 
 
+def test_a_second_place_that_drifts_does_not_hide_the_tip():
+    rng, episodes = np.random.default_rng(0), []
+    for _ in range(8):
+        tip = rng.normal(0, 0.01, (21, 3)).cumsum(axis=0)
+        drift = np.linspace([0, 0, 0], [0.2, 0, 0], 21)
+        seen = Observation(tip, np.c_[np.full((21, 3), 0.1), drift], tip, tip)
+        now, then = (Observation(*(v[part] for v in seen)) for part in (np.s_[:-1], np.s_[1:]))
+        episodes.append(types.SimpleNamespace(observation=now, next_observation=then))
+    assert find_tip(episodes) == ((0, 1, 2), (3, 4, 5))
+
+
 @pytest.mark.parametrize(("carry", "lasting"), [(0, 0), (0.3, 0.1)])
 def test_the_approach_bonus_grows_towards_the_object_and_fades_if_in_vain(carry, lasting):
     buffer = built(puck, carry_bonus=carry)[2].buffer

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 
 import numpy as np
@@ -101,12 +102,14 @@ def _is_steered(paths: list[Array]) -> bool:
 
 
 def settling_steps(speeds: list[Array]) -> int:
-    """Up to the last early step that is a move in three quarters of the episodes."""
-    shares = [
-        np.mean([s[step : step + 1].sum() > LEAST_MOVE for s in speeds])
-        for step in range(_SETTLING)
-    ]
-    return max((step + 1 for step, share in enumerate(shares) if share >= 0.75), default=0)
+    """Up to the last early step that is a move in three quarters of the episodes, and as long
+    as such steps then follow each other."""
+
+    def is_common(step: int) -> bool:
+        return bool(np.mean([s[step : step + 1].sum() > LEAST_MOVE for s in speeds]) >= 0.75)
+
+    early = max((step + 1 for step in range(_SETTLING) if is_common(step)), default=0)
+    return next(itertools.filterfalse(is_common, itertools.count(early)))
 
 
 def find_repeats(steps: Steps) -> tuple[int, ...]:
@@ -151,7 +154,8 @@ def find_tip(
         rows[:, slice(*repeated[:2])] = 0
     values, later = np.concatenate(now), np.concatenate(then)
     ranges = np.median([np.ptp(rows[len(rows) // 2 :], axis=0) for rows in then], axis=0)
-    is_still = ranges <= 10 * ranges[width:].max() + 1e-4 * np.abs(values[:, width:]).mean()
+    target = np.arange(width, min(size, width + 3))  # Other places of a goal may drift.
+    is_still = ranges <= 10 * ranges[target].max() + 1e-4 * np.abs(values[:, target]).mean()
     # A velocity follows the change of some other number.
     follows = np.maximum(*(_correlations(v, later - values) for v in (later, later + values)))
     np.fill_diagonal(follows, 0)
@@ -168,7 +172,6 @@ def find_tip(
         runs = (np.arange(first, first + length) for first in range(width - length + 1))
         return list(filter(is_point, runs))
 
-    target = np.arange(width, min(size, width + 3))
     # An offset shifts with the object from one start to the next.
     starts = np.array([rows[0] for rows in now])
     shifts = starts - starts.mean(axis=0)
