@@ -6,7 +6,7 @@ from afterwit.additions.closeness import closeness
 from afterwit.additions.features import FeatureSettings
 from afterwit.core.rules import SPARSE, on
 from afterwit.core.settings import setting
-from afterwit.maths.arrays import falling, may_hold
+from afterwit.maths.arrays import falling, lengths, may_hold
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 from afterwit.replay.storage import MOVES
@@ -57,10 +57,9 @@ class Approach:
     def carry_bonus(self, steps: Drawn, goals: Tensor) -> Tensor:
         if not may_hold(weight := falling(steps.xp.asarray(steps.progress), 0.3, 0.5)):
             return 0
-        norm = steps.xp.linalg.norm
         slip = self._tip(steps, steps.after, goals) - self._tip(steps, steps.before, goals)
         move = steps.after("achieved_goal") - steps.before("achieved_goal")
-        follows = steps.take(MOVES) & (norm(slip, axis=1) < _SLIP * norm(move, axis=1))
+        follows = steps.take(MOVES) & (lengths(slip) < _SLIP * lengths(move))
         return self.own.carry_bonus * weight * follows
 
     def _tip(self, steps: Drawn, part: Tensor, goals: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from afterwit.core.rules import SPARSE
 from afterwit.core.settings import setting
+from afterwit.maths.arrays import lengths
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 
@@ -32,4 +33,4 @@ class ClosenessSettings:
 def closeness(offset: Tensor) -> Tensor:
     """From 1 within a tolerance down to 0, with the log of the distance."""
     xp = offset.__array_namespace__()
-    return 1 - xp.log(xp.linalg.norm(offset, axis=1).clip(1, _FARTHEST)) / np.log(_FARTHEST)
+    return 1 - xp.log(lengths(offset).clip(1, _FARTHEST)) / np.log(_FARTHEST)

@@ -113,9 +113,14 @@ class FeatureSettings:
 
     def from_the_object(self, state: Tensor, achieved: Tensor) -> Tensor:
         """Where the tip is, in the env's units."""
-        seen = state.__array_namespace__().concatenate([state, achieved], axis=-1)
-        tip, target = (seen[..., list(part)] for part in (self.approach_from, self.approach_to))
-        return tip - target if self.approach_to else tip
+        xp, width = state.__array_namespace__(), state.shape[-1]
+
+        def point(indices: tuple[int, ...]) -> Tensor:
+            numbers = [state[..., i] if i < width else achieved[..., i - width] for i in indices]
+            return xp.stack(numbers, axis=-1)
+
+        tip = point(self.approach_from)
+        return tip - point(self.approach_to) if self.approach_to else tip
 
 
 @dataclasses.dataclass(frozen=True)

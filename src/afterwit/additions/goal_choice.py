@@ -4,7 +4,7 @@ import dataclasses
 
 from afterwit.core.rules import HINDSIGHT, SPARSE, Need
 from afterwit.core.settings import setting
-from afterwit.maths.arrays import Random, replace_rows
+from afterwit.maths.arrays import Random, lengths, replace_rows
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 
@@ -52,7 +52,7 @@ class GoalMixSettings:
             # Along the line between two real goals, so only in directions in which goals vary.
             end, start = real(count), real(count)
             line = task.geometry.offset(start, end) * xp.isfinite(task.tolerance)
-            length = xp.linalg.norm(line / task.tolerance, axis=1, keepdims=True).clip(min=1e-6)
+            length = lengths(line / task.tolerance).clip(min=1e-6)[:, None]
             jitter = line / length * self.goal_jitter * rng.random(count)[:, None]
             goals = task.geometry.shifted(goals, jitter).astype("f4")
         return replace_rows(goals, swap, lambda swapped: real(len(swapped)))

@@ -17,7 +17,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.settings import Settings
 from afterwit.core.steps import Batch, Observation
 from afterwit.goals.objects import Objects
-from afterwit.maths.arrays import Random
+from afterwit.maths.arrays import Random, lengths
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 
@@ -69,7 +69,7 @@ class OneAtATime(Hindsight):
         miss = xp.nan_to_num(goals - achieved) / objects.tolerance
         reward, terminated = super().outcome(steps, achieved + miss, relabelled)
         others = self._travel(steps, 1) * xp.isnan(objects.apart(goals)[..., 0])
-        disturbance = (xp.linalg.norm(others, axis=1) / objects.tolerance).clip(max=1)
+        disturbance = (lengths(others) / objects.tolerance).clip(max=1)
         cost = DISTURBANCE_COST * self.value_scale(steps.statistics).unit * disturbance
         return reward - cost.astype("f4"), terminated
 
@@ -78,4 +78,4 @@ class OneAtATime(Hindsight):
         end = steps.later(count - 1).after("achieved_goal")
         change = self.objects.apart(self.task.offset(steps.before("achieved_goal"), end))
         has_settled = steps.take("steps_before") >= self.settling_steps
-        return steps.xp.linalg.norm(change, axis=-1) * has_settled[:, None]
+        return lengths(change) * has_settled[:, None]

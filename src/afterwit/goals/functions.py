@@ -45,7 +45,9 @@ class Rows(NamedTuple):
         return Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def at(self, index: Any) -> "Rows":
-        return Rows(*(part[index] for part in self))
+        if isinstance(index, slice):
+            return Rows(*(part[index] for part in self))
+        return Rows(*(part.take(np.asarray(index), axis=0) for part in self))  # It is quicker.
 
     def with_goals(self, desired: Array) -> "Rows":
         xp: Any = self.achieved.__array_namespace__()

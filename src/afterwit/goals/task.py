@@ -17,7 +17,7 @@ from afterwit.core.steps import Array, Steps
 from afterwit.goals.functions import Function, GoalFunction, Rows, agree
 from afterwit.goals.geometry import Geometry
 from afterwit.goals.new_steps import NewSteps
-from afterwit.maths.arrays import may_hold, surely_holds
+from afterwit.maths.arrays import lengths, may_hold, surely_holds
 from afterwit.maths.moments import Tensor
 
 WELL_OUTSIDE = 4  # Tolerances.
@@ -192,8 +192,7 @@ class Goals:
         return self.geometry.offset(start, end) / self.tolerance
 
     def distance(self, start: Tensor, end: Tensor) -> Tensor:
-        offset = self.offset(start, end)
-        return offset.__array_namespace__().linalg.norm(offset, axis=-1)
+        return lengths(self.offset(start, end))
 
     def baseline(self, rows: Rows) -> Tensor:
         """What the steps pay apart from their goal: for a miss if sparse, and else for a hit."""

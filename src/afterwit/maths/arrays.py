@@ -40,6 +40,12 @@ def replace_rows(values: Tensor, mask: Tensor, new: Callable[[Tensor], Tensor]) 
     return values
 
 
+def lengths(vectors: Tensor) -> Tensor:
+    """Along the last axis. NumPy's own norm takes ten times as long over short rows."""
+    xp = vectors.__array_namespace__()
+    return xp.sqrt((vectors * vectors) @ np.ones(vectors.shape[-1], "f4"))
+
+
 def add_at(values: Tensor, indices: Tensor, amounts: Tensor) -> Tensor:
     if is_traced(values):
         return values.at[indices].add(amounts)

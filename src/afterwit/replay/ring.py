@@ -54,9 +54,9 @@ class Ring:
         """Lets a subclass note the rows that have just been appended or restored."""
 
     def take(self, name: str, rows: Tensor) -> Tensor:
-        # Not mode="wrap", which subtracts in a loop and so slows down with every lap of the ring.
+        # In NumPy, % takes twice as long, and mode="wrap" slows down with every lap of the ring.
         column = rows.__array_namespace__().asarray(self._columns[name])
-        return column.take(rows % self.capacity, axis=0)
+        return column.take(rows - rows // self.capacity * self.capacity, axis=0)
 
     def export(self, rows: Array) -> dict[str, Array]:
         """The rows as arrays that a file can hold."""
