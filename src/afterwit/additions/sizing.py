@@ -22,7 +22,7 @@ _NOTHING_TO_FIND = {
     "prediction_weight": 0.0,
     "random_actions": 0.0,
     "action_penalty": 0.01,
-    "logistic_critic": False,
+    "goal_jitter": 1.0,
 }
 # The route does the planning, so the critic need only look as far as the next bend.
 _FOR_A_MAZE = _NOTHING_TO_FIND | {
@@ -214,6 +214,7 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             "goal_objects": count,
             "object_states": found.objects.states,
             "goal_jitter": 0.7,
+            "logistic_critic": True,
             "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
             "stall_steps": round(0.8 * limit / count),
         }
