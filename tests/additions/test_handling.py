@@ -75,7 +75,8 @@ def test_sizing_gives_an_object_a_short_horizon_and_the_tips_additions_if_it_fin
     [(10_000, 1, 2), (20_000, 1, 1.6), (40_000, 2, 1.6), (100_000, 2, 1), (500_000, 1, 0.4)],
 )
 def test_a_small_budget_of_actions_buys_more_updates_for_each(steps, repeat, updates):
-    assert chosen(steps=steps, action_repeat=repeat)["updates_per_step"] == updates
+    values = chosen(steps=steps, action_repeat=repeat)
+    assert (values["updates_per_step"], values["num_envs"]) == (updates, 2 if updates > 1 else 4)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,12 @@ def test_a_body_and_an_object_get_different_settings_and_say_why():
     assert "lay still" in said[0]
 
 
+def test_one_object_gets_neither_jitter_nor_the_logistic_critic():
+    kinds = [built(env)[0] for env in (puck, point, crane)]
+    assert [values["goal_jitter"] for values in kinds] == [0, 1, 0.7]
+    assert [values["logistic_critic"] for values in kinds] == [False, False, True]
+
+
 def test_several_objects_are_taken_in_turn_unless_a_setting_stands_in_the_way():
     names = ("goal_objects", "object_states", "stall_steps")
     assert [built(crane)[0][name] for name in names] == [2, (2, 6), 20]

@@ -16,7 +16,7 @@ _SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is
 _SLOW_POSE = 40
 _SHORTEST_HORIZON = 5
 _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
-_NOTHING_TO_FIND = {
+_FOR_ANY_BODY = {
     **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
     "swap_met_goals": 0.0,
     "prediction_weight": 0.0,
@@ -25,7 +25,7 @@ _NOTHING_TO_FIND = {
     "goal_jitter": 1.0,
 }
 # The route does the planning, so the critic need only look as far as the next bend.
-_FOR_A_MAZE = _NOTHING_TO_FIND | {
+_FOR_A_MAZE = _FOR_ANY_BODY | {
     "steps": 200_000,
     "progress_bonus": 0.8,
     "plan_routes": True,
@@ -107,7 +107,8 @@ def sized(
     interval = max(40 * limit * repeat, choices["steps"] // 50)
     choices = {
         "updates_per_step": round(updates, 1),
-        "num_envs": max(4, least_envs),
+        # With fewer envs an episode is learned from sooner, which counts when steps are so dear.
+        "num_envs": max(2 if updates > 1 else 4, least_envs),
         "learning_starts": 1000,
         "n_step": 1,
         "eval_interval": min(interval, choices["steps"] // 10),
@@ -175,7 +176,7 @@ def _for_a_body(
         # Noise that shakes the achieved goal by more than its tolerance hides what success is.
         "action_noise": round(float(np.clip(0.25 / found.speed, 0.05, 0.2)), 2),
         "noise_bursts": 0.035,
-        **_NOTHING_TO_FIND,
+        **_FOR_ANY_BODY,
     }
     if is_place:
         return finding, choices
