@@ -25,7 +25,7 @@ class CriticSettings:
     """Additions: critic"""
 
     logistic_critic: bool = setting(
-        False,
+        True,
         "Learn Q's place between its bounds by cross-entropy. Needs a sparse reward.",
         needs=[SPARSE],
         fixed=True,

@@ -32,7 +32,7 @@ class GoalMixSettings:
         needs=[*HINDSIGHT, _SOME_ACHIEVED, SPARSE],
     )
     goal_jitter: float = setting(
-        0.0,
+        1.0,
         "How far a hindsight goal may be shifted, in tolerances, to teach where a goal ends.",
         least=0,
         needs=[*HINDSIGHT, _SOME_ACHIEVED, SPARSE],

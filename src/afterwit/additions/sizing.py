@@ -16,16 +16,16 @@ _SLOW = 60  # Steps to a goal at the pace of random play, beyond which a task is
 _SLOW_POSE = 40
 _SHORTEST_HORIZON = 5
 _FOR_PRECISION = {"weight_decay": 0.1, "learning_rate_end": 0.05}
-_FOR_ANY_BODY = {
+_NOTHING_TO_FIND = {
     **dict.fromkeys(("movement_share", "movement_bonus", "novelty_bonus"), 0.0),
     "swap_met_goals": 0.0,
     "prediction_weight": 0.0,
     "random_actions": 0.0,
     "action_penalty": 0.01,
-    "goal_jitter": 1.0,
+    "logistic_critic": False,
 }
 # The route does the planning, so the critic need only look as far as the next bend.
-_FOR_A_MAZE = _FOR_ANY_BODY | {
+_FOR_A_MAZE = _NOTHING_TO_FIND | {
     "steps": 200_000,
     "progress_bonus": 0.8,
     "plan_routes": True,
@@ -176,7 +176,7 @@ def _for_a_body(
         # Noise that shakes the achieved goal by more than its tolerance hides what success is.
         "action_noise": round(float(np.clip(0.25 / found.speed, 0.05, 0.2)), 2),
         "noise_bursts": 0.035,
-        **_FOR_ANY_BODY,
+        **_NOTHING_TO_FIND,
     }
     if is_place:
         return finding, choices
@@ -215,13 +215,14 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
             "goal_objects": count,
             "object_states": found.objects.states,
             "goal_jitter": 0.7,
-            "logistic_critic": True,
             "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
             "stall_steps": round(0.8 * limit / count),
         }
     else:
         gamma = 1 - 1 / min(horizon, _HANDLING_HORIZON)
-        choices |= {"gamma": gamma, "n_step": 3, "progress_bonus": 0.5}
+        choices |= {"gamma": gamma, "n_step": 3, "progress_bonus": 0.5, "goal_jitter": 0.0}
+        # A plain critic starts at Q = 0, which is far too low only if a met goal pays more.
+        choices["logistic_critic"] = found.pays_for_goals
         choices |= {"tip_offset": True, "carry_bonus": 0.3} if found.tip else {}
     if found.tip:
         finding += (

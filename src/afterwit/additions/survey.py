@@ -40,6 +40,7 @@ class Survey:
     repeated: tuple[int, ...] = ()  # As `repeated_state`.
     settling: int = 0  # The steps at the start of most episodes in which an object drops.
     objects: Objects = dataclasses.field(default_factory=Objects)
+    pays_for_goals: bool = False  # Whether a met goal's reward is above 0.
 
 
 def play(env: AnyEnv, is_instance: bool) -> trial.Trial:
@@ -81,6 +82,7 @@ def survey(played: trial.Trial, goals: Goals, given: FeatureSettings) -> Survey:
     objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
     settling = settling_steps([_norm(moves(episode)) for episode in episodes])
     found = Survey(len(paces), distance, 0.0, periods=periods, tip=tip, target=target)
+    found = dataclasses.replace(found, pays_for_goals=bool(goals.hit > 0))
     if tip:
         features = FeatureSettings(approach_from=tip, approach_to=target)
         after = [episode.next_observation for episode in episodes]
