@@ -17,6 +17,7 @@ from afterwit.envs.make import AnyEnv
 from afterwit.goals.objects import Objects, find_objects
 from afterwit.goals.probing import shifted
 from afterwit.goals.task import Goals
+from afterwit.maths.arrays import lengths
 
 FAR = 7  # Tolerances.
 _SEED = 0  # Not the run's, so that all seeds of an experiment get the same settings.
@@ -67,7 +68,7 @@ def survey(played: trial.Trial, goals: Goals, given: FeatureSettings) -> Survey:
     ways, paces = apart(starts.achieved_goal, starts.desired_goal), moves(played.steps)
     if getattr(played.env, "limit", None):  # As if its actions had spanned their range.
         paces = paces / (3**0.5 * played.steps.action.std(axis=0).mean())
-    distance, speed = float(_norm(ways).mean()), float(_norm(paces).mean())
+    distance, speed = float(lengths(ways).mean()), float(lengths(paces).mean())
     repeated = find_repeats(played.steps)
     if _is_steered([path(episode) for episode in episodes if len(episode.reward) > 2]):
         # Number by number, or a jittery velocity in the goal would hide a slow position.
@@ -80,15 +81,26 @@ def survey(played: trial.Trial, goals: Goals, given: FeatureSettings) -> Survey:
         tip, target = find_tip(episodes, repeated)
     seen = played.steps.next_observation
     objects = find_objects(seen.state, seen.achieved_goal, goals.tolerance)
-    settling = settling_steps([_norm(moves(episode)) for episode in episodes])
-    found = Survey(len(paces), distance, 0.0, periods=periods, tip=tip, target=target)
-    found = dataclasses.replace(found, pays_for_goals=bool(goals.hit > 0))
+    settling = settling_steps([lengths(moves(episode)) for episode in episodes])
+    turning: tuple[int, ...] = ()
     if tip:
         features = FeatureSettings(approach_from=tip, approach_to=target)
         after = [episode.next_observation for episode in episodes]
         tips = [features.from_the_object(one.state, one.achieved_goal) for one in after]
-        found = dataclasses.replace(found, wrist=wrist.find([e.action for e in episodes], tips))
-    return dataclasses.replace(found, settling=settling, repeated=repeated, objects=objects)
+        turning = wrist.find([episode.action for episode in episodes], tips)
+    return Survey(
+        len(paces),
+        distance,
+        speed=0.0,
+        periods=periods,
+        tip=tip,
+        target=target,
+        wrist=turning,
+        repeated=repeated,
+        settling=settling,
+        objects=objects,
+        pays_for_goals=bool(goals.hit > 0),
+    )
 
 
 def _is_steered(paths: list[Array]) -> bool:
@@ -98,7 +110,8 @@ def _is_steered(paths: list[Array]) -> bool:
     shortest = min(map(len, paths))
     common = np.median([path[:shortest] for path in paths], axis=0) if len(paths) > 2 else 0
     own = (
-        _norm(path[:shortest] - common) if len(path) == shortest else _norm(path) for path in paths
+        lengths(path[:shortest] - common) if len(path) == shortest else lengths(path)
+        for path in paths
     )
     return bool(np.quantile([strays.max() for strays in own], 0.25) > LEAST_MOVE)
 
@@ -117,15 +130,15 @@ def settling_steps(speeds: list[Array]) -> int:
 def find_repeats(steps: Steps) -> tuple[int, ...]:
     """A run of numbers in the state that lags another by a step, or by a part of a held action."""
     now, then = steps.observation.state.T, steps.next_observation.state.T
-    spread = _norm(then - then.mean(axis=1, keepdims=True))
+    spread = lengths(then - then.mean(axis=1, keepdims=True))
     spread *= spread > spread.max(initial=0) / 1000
     found: tuple[int, ...] = ()
     width, most = len(now), 1
     for shift in range(1 - width, width) if width <= _WIDEST_STATE else ():
         copies = np.arange(max(shift, 0), width + min(shift, 0))
         start, end, copy = now[copies - shift], then[copies - shift], then[copies]
-        move, lag = _norm(end - start), _norm(end - copy)
-        detour = _norm(copy - start) + lag
+        move, lag = lengths(end - start), lengths(end - copy)
+        detour = lengths(copy - start) + lag
         # Noise, such as that of velocities, may lie between two others by chance.
         is_late = (lag > move / 20) & (detour < 1.25 * move) & (lag < spread[copies] / 2)
         is_like = (lag < spread[copies]) | (spread[copies] == 0) | (copy == start).all(axis=1)
@@ -199,10 +212,6 @@ def find_tip(
         return (), ()
     tip, target = min(pairs, key=unlikeliness)
     return tuple(tip.tolist()), tuple(target.tolist())
-
-
-def _norm(rows: Array) -> Array:
-    return np.asarray(np.linalg.norm(rows, axis=-1))
 
 
 def _correlations(first: Array, second: Array) -> Array:
