@@ -29,6 +29,10 @@ def metaworld(rows: Sequence[Row], runs: Path, path: Path) -> None:
             (lines[f"its last policy, on {task.episodes} fresh episodes"],) = axes.plot(
                 last["steps"], last["success"], "C0o", ms=4, zorder=3
             )
+        for run in _runs(rows, task.name, "steps=500000"):
+            (lines["that of a longer run"],) = axes.plot(
+                run["figures"]["steps"], run["figures"]["success"], "C0D", ms=4, zorder=3
+            )
         (lines["TD-MPC2, dense reward, v2 tasks (Hansen et al.)"],) = axes.plot(
             *_published(task), "C1s--", ms=3.5, lw=1
         )
@@ -41,7 +45,7 @@ def metaworld(rows: Sequence[Row], runs: Path, path: Path) -> None:
     _require(len(lines) > 1, "metaworld")
     figure.supxlabel("Env steps, on a log scale. The recipe was tuned on the grey tasks.", size=10)
     figure.supylabel("Success", size=10)
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=100)
 
 
@@ -214,9 +218,9 @@ PICTURES = {
 }
 
 
-def _runs(rows: Sequence[Row], task: str) -> list[Row]:
-    """The last run of each seed with the table's own settings, on however many cores."""
-    own = (row for row in rows if row["task"] == task and not row["overrides"])
+def _runs(rows: Sequence[Row], task: str, overrides: str = "") -> list[Row]:
+    """The last run of each seed, on however many cores."""
+    own = (row for row in rows if (row["task"], row["overrides"]) == (task, overrides))
     return list({row["seed"]: row for row in own}.values())
 
 
