@@ -30,7 +30,7 @@ def metaworld(rows: Sequence[Row], runs: Path, path: Path) -> None:
                 last["steps"], last["success"], "C0o", ms=4, zorder=3
             )
         for run in _runs(rows, task.name, "steps=500000"):
-            (lines["that of a longer run"],) = axes.plot(
+            (lines["afterwit after 500k steps"],) = axes.plot(
                 run["figures"]["steps"], run["figures"]["success"], "C0D", ms=4, zorder=3
             )
         (lines["TD-MPC2, dense reward, v2 tasks (Hansen et al.)"],) = axes.plot(
