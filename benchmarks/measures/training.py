@@ -144,18 +144,14 @@ def steps_per_second(task: Task, logs: list[afterwit.Result]) -> int:
 
 
 def stacked(task: Task, logs: list[afterwit.Result]) -> float:
-    """The share of PandaStack's episodes that end with the second cube at rest on the first."""
-    policy, cube, count = afterwit.load(logs[0].dirname), 0.04, 0
+    """The share of episodes that meet the goal at their end, with a stack that stands alone."""
+    policy, count = afterwit.load(logs[0].dirname), 0
     with gym.make(task.env) as env:
         for seed in range(task.episodes):
             seen, has_ended = env.reset(seed=seed)[0], False
             while not has_ended:
-                before = seen["achieved_goal"]
-                seen, _, terminated, truncated, _ = env.step(policy.act(seen))
-                has_ended = terminated or truncated
-            lower, upper = seen["achieved_goal"].reshape(2, 3)
-            is_on_top = (np.abs(upper - lower - [0, 0, cube]) < np.r_[0.5, 0.5, 0.1] * cube).all()
-            count += is_on_top and np.allclose(before, seen["achieved_goal"], atol=cube / 20)
+                seen, _, _, has_ended, info = env.step(policy.act(seen))
+            count += bool(info["is_success"]) and env.get_wrapper_attr("stands_alone")()
     return count / task.episodes
 
 

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import afterwit
+from afterwit.additions.curriculum import later_turn
 from afterwit.additions.survey import settling_steps
 from afterwit.goals.objects import Objects, find_objects
 from extras import require
@@ -70,12 +73,37 @@ def test_a_hindsight_goal_is_for_the_object_that_moves():
     assert rewards.tolist() == [-1, 0]
 
 
-@pytest.mark.parametrize(("settling_steps", "expected"), [(0, [-3, -5, -1]), (1, [-1, -5, -1])])
+@pytest.mark.parametrize(("settling_steps", "expected"), [(0, [-1.5, -2, -1]), (1, [-1, -2, -1])])
 def test_a_real_goal_keeps_its_turn_and_moving_another_object_costs(settling_steps, expected):
     path = [[0, 0, x, 0] for x in (0, 0.1, 1, 1)]
     goals, rewards = replayed(path, [5, 5, 9, 9], hindsight="none", settling_steps=settling_steps)
     np.testing.assert_allclose(goals, [[5, 5, x, 0] for x in (0, 0.1, 1)])
     np.testing.assert_allclose(rewards, expected, rtol=0.05)  # The tolerance is probed.
+
+
+def test_progress_is_that_of_the_object_whose_turn_it_is():
+    path = [[x, 0, 5, 5] for x in (0, 1, 2, 4, 3)]  # Towards its goal at 3.4, past it, and back.
+    options = {"hindsight": "none", "progress_bonus": 0.5, "movement_share": 1e-9}
+    rewards = replayed(path, [3.4, 0, 9, 9], **options)[1]
+    # The top speed is 1.1, which is the 70% quantile of 1, 1, 1 and 2.
+    np.testing.assert_allclose(rewards + 1, 0.5 * np.array([1, 1, 0.8, 0.2]) / 1.1, rtol=1e-4)
+
+
+def test_a_place_is_as_familiar_whichever_object_went_there_and_wherever_the_other_lay():
+    replay = replay_for(crane(), goal_objects=2, novelty_bonus=0.8)
+    path = [[0, 0, 2, 2], [1, 1, 2, 2], [0, 0, 2, 2], [0, 0, 1, 1], [0, 0, 2, 2], [0, 0, 3, 3]]
+    replay.add(episode(Crane(), 0, path, [0, 0, 2, 2]))
+    middle, first, again, second, outside = replay.at(np.arange(5)).take("cell")
+    assert middle == again
+    assert len({middle, first, second, outside}) == 4
+    assert outside == 0
+
+
+def test_practice_starts_at_any_turn_and_leaves_the_objects_before_it_where_they_are():
+    practice = SimpleNamespace(achieved_goal=np.zeros(6), desired_goal=np.ones(6))
+    rng = np.random.default_rng(0)
+    goals = {tuple(later_turn(3, practice, rng)) for _ in range(50)}
+    assert goals == {(1, 1, 1, 1, 1, 1), (0, 0, 1, 1, 1, 1), (0, 0, 0, 0, 1, 1)}
 
 
 def test_sizing_finds_the_objects_and_a_saved_or_exported_policy_takes_them_in_turn(tmp_path):

@@ -12,7 +12,9 @@ from afterwit.replay.sampler import Drawn
 from afterwit.replay.storage import MOVES
 
 _GIVING_UP = (120, 200)  # Episodes over which the bonus ends, as its tip may be a bad guess.
-_LASTING = 0.1  # Of the approach bonus, for an object that is carried and may be dropped.
+# The approach bonus that lasts. One object may be dropped. Of several, a move of the first does not
+# show that the others were found.
+_LASTING, _LASTING_FOR_SEVERAL = 0.1, 0.5
 _SLIP = 0.3  # Of a carried object against the tip, as a share of its own move.
 
 
@@ -30,8 +32,8 @@ class ApproachSettings:
     carry_bonus: float = setting(
         0.0,
         "The learner's bonus for a step in which the object follows the robot's tip. It ends by "
-        "half of the budget. With it, 0.1 of the approach bonus lasts, and novelty counts from "
-        "where the object starts.",
+        "half of the budget. With it, a part of the approach bonus lasts, and novelty counts "
+        "from where the object starts.",
         least=0,
         below=1,
         needs=[on("approach_from"), SPARSE],
@@ -47,7 +49,8 @@ class Approach:
         moves = steps.statistics["movement"]
         weight = self.own.approach_bonus * moves.rarity() * falling(moves.episodes, *_GIVING_UP)
         if self.own.carry_bonus:
-            weight = steps.xp.maximum(weight, min(_LASTING, self.own.approach_bonus))
+            lasting = _LASTING if self.features.goal_objects == 1 else _LASTING_FOR_SEVERAL
+            weight = steps.xp.maximum(weight, min(lasting, self.own.approach_bonus))
         if not may_hold(weight):
             return 0
         tolerance: Tensor = steps.task.tolerance

@@ -105,3 +105,12 @@ def frontier(practice: Practice, rng: np.random.Generator) -> Array:
     # An object that was flung away is rare too, but leads nowhere.
     way = practice.distance(candidates, practice.desired_goal)
     return np.asarray(candidates[np.argmin(density * way)])
+
+
+def later_turn(count: int, practice: Practice, rng: np.random.Generator) -> Array:
+    """The frontier of several objects. Some first ones may stay where they are, so that a skill
+    which only a later one needs, such as lifting, is practised from the start."""
+    goal = practice.desired_goal.copy()
+    skipped = slice(rng.integers(count) * len(goal) // count)
+    goal[skipped] = practice.achieved_goal[skipped]
+    return goal

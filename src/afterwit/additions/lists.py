@@ -77,7 +77,7 @@ def sampler(
 
     mix, near = record(goal_choice.GoalMixSettings), record(closeness.ClosenessSettings)
     tip = approach.Approach(record(approach.ApproachSettings), settings[FeatureSettings])
-    moves = movement.Movement(record(movement.MovementSettings), bool(value("carry_bonus")))
+    moves = movement.Movement(record(movement.MovementSettings), bool(value("carry_bonus")), parts)
     way = routes.Routes if value("plan_routes") else progress.Progress
     ahead = way(value("progress_bonus", 0), is_signed=has_an_object)
     is_own, is_logged = code.is_function(own.hindsight), value("random_goal_share") is not None

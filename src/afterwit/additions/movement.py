@@ -14,10 +14,11 @@ import numpy as np
 from afterwit.core.rules import SPARSE, Need
 from afterwit.core.settings import setting
 from afterwit.core.state import saved_as
-from afterwit.core.steps import Array
+from afterwit.core.steps import Array, Steps
 from afterwit.goals.new_steps import NewSteps
+from afterwit.goals.objects import Objects
 from afterwit.goals.task import Goals
-from afterwit.maths.arrays import Random, add_at, falling, replace_rows
+from afterwit.maths.arrays import Random, add_at, falling, lengths, replace_rows
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 from afterwit.replay.storage import MOVES
@@ -107,6 +108,7 @@ class Movement:
 
     own: MovementSettings
     is_carried: bool = False  # Then novelty counts all the way from the starts to the goals.
+    objects: Objects = dataclasses.field(default_factory=Objects)
     columns: ClassVar[Mapping[str, Any]] = {MOVES: bool, "cell": "u2"}
 
     def first(self, envs: int, task: Goals) -> Moves:
@@ -132,13 +134,21 @@ class Movement:
         is_real = is_step[:, None]
         low = xp.minimum(old.goal_range[0], xp.where(is_real, goals, np.inf).min((0, 1)))
         high = xp.maximum(old.goal_range[1], xp.where(is_real, goals, -np.inf).max((0, 1)))
-        achieved, reach = then.achieved_goal, 1 if self.is_carried else 0.5
-        margin = reach * task.tolerance  # type: ignore[operator]
-        inside = ((achieved > low - margin) & (achieved < high + margin)).all(-1)
-        cells = xp.where(moved & inside, _cells_of(achieved / task.tolerance), 0)
+        goal_range = xp.stack([low, high])
+        cells = xp.where(moved, self._cells(new.steps, goal_range, task.tolerance), 0)
         visits, carried = add_at(old.visits, cells, cells > 0), (speed[-envs:], has_moved[-envs:])
-        moves = Moves(numbers[-1], recent, visits, xp.stack([low, high]), *carried)
+        moves = Moves(numbers[-1], recent, visits, goal_range, *carried)
         return moves, {MOVES: moved, "cell": cells}
+
+    def _cells(self, steps: Steps, goal_range: Tensor, tolerance: Tensor) -> Tensor:
+        """Of the object that moved most, since nearly every arrangement of several is new."""
+        apart, achieved = self.objects.apart, steps.next_observation.achieved_goal
+        turn = lengths(apart(achieved - steps.observation.achieved_goal)).argmax(axis=-1)
+        place, tolerance = apart(self.objects.in_turn(achieved, turn))[:, 0], apart(tolerance)[0]
+        low, high = apart(goal_range[0]).min(axis=0), apart(goal_range[1]).max(axis=0)
+        margin = (1 if self.is_carried else 0.5) * tolerance
+        inside = ((place > low - margin) & (place < high + margin)).all(-1)
+        return inside * _cells_of(place / tolerance)
 
     def measure(self, old: Moves, storage: Any, task: Goals) -> Moves:
         return old

@@ -21,8 +21,7 @@ from afterwit.maths.arrays import Random, lengths
 from afterwit.maths.moments import Tensor
 from afterwit.replay.sampler import Drawn
 
-DISTURBANCE_COST = 4  # In missed steps, for moving another object by its tolerance or more.
-_AT_ODDS = ("critic_only", "goal_images", "goal_periods", "goal_quaternions", "progress_bonus")
+_AT_ODDS = ("critic_only", "goal_images", "goal_periods", "goal_quaternions", "plan_routes")
 
 
 def obstacle(values: Mapping[str, Any]) -> str | None:
@@ -65,13 +64,17 @@ class OneAtATime(Hindsight):
 
     def outcome(self, steps: Drawn, goals: Tensor, relabelled: Tensor) -> tuple[Tensor, Tensor]:
         xp, objects, achieved = steps.xp, self.objects, steps.after("achieved_goal")
-        # The env's reward is shown a larger miss, as one object has only part of the tolerance.
-        miss = xp.nan_to_num(goals - achieved) / objects.tolerance
-        reward, terminated = super().outcome(steps, achieved + miss, relabelled)
-        others = self._travel(steps, 1) * xp.isnan(objects.apart(goals)[..., 0])
+        stays = xp.isnan(goals)
+        reward, terminated = super().outcome(steps, xp.where(stays, achieved, goals), relabelled)
+        # Moving another object by its tolerance, or more, costs as much as a missed step.
+        others = self._travel(steps, 1) * objects.apart(stays)[..., 0]
         disturbance = (lengths(others) / objects.tolerance).clip(max=1)
-        cost = DISTURBANCE_COST * self.value_scale(steps.statistics).unit * disturbance
+        cost = self.value_scale(steps.statistics).unit * disturbance
         return reward - cost.astype("f4"), terminated
+
+    def for_the_reward(self, achieved: Tensor, goals: Tensor) -> Tensor:
+        """It is shown a larger miss, as one object has only part of the tolerance."""
+        return achieved + (goals - achieved) / self.objects.tolerance
 
     def _travel(self, steps: Drawn, count: Tensor) -> Tensor:
         """How far each object goes in so many steps, in the goal's tolerances."""

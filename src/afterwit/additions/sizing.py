@@ -208,28 +208,35 @@ def _for_an_object(found: Survey, horizon: float, limit: int) -> tuple[str, dict
     choices: dict[str, Any] = {"steps": 100_000 if found.distance < FAR else 200_000}
     if found.settling:  # A bounce may follow the drop.
         choices["settling_steps"] = found.settling + 1
+    choices |= {
+        "gamma": 1 - 1 / min(horizon, _HANDLING_HORIZON),
+        "n_step": 3,
+        "progress_bonus": 0.5,
+        "goal_jitter": 0.0,
+        # A plain critic starts at Q = 0, which is far too low only if a met goal pays more.
+        "logistic_critic": found.pays_for_goals,
+    }
     if (count := found.objects.count) > 1:
         finding += f" A goal places {count} objects."
         choices |= {
             "steps": count * choices["steps"],
             "goal_objects": count,
             "object_states": found.objects.states,
-            "goal_jitter": 0.7,
-            "gamma": 1 - 1 / max(horizon / count, _SHORTEST_HORIZON),
             "stall_steps": round(0.8 * limit / count),
+            "curriculum": "frontier",
+            "explore_steps": 0,
+            "hidden": 128,
+            "learning_rate": 2e-3,
         }
-    else:
-        gamma = 1 - 1 / min(horizon, _HANDLING_HORIZON)
-        choices |= {"gamma": gamma, "n_step": 3, "progress_bonus": 0.5, "goal_jitter": 0.0}
-        # A plain critic starts at Q = 0, which is far too low only if a met goal pays more.
-        choices["logistic_critic"] = found.pays_for_goals
-        choices |= {"tip_offset": True, "carry_bonus": 0.3} if found.tip else {}
+        # It would teach the robot to scatter them, and the lasting approach bonus finds them.
+        choices |= {"movement_bonus": 0.0} if found.tip else {}
     if found.tip:
         finding += (
             f" Numbers {found.tip[0]} to {found.tip[-1]} of the observation look like the robot's "
             f"{'tip' if found.target else 'offset from it'}."
         )
-        choices |= {"approach_bonus": 0.7, "approach_from": found.tip, "approach_to": found.target}
+        choices |= {"approach_from": found.tip, "approach_to": found.target, "tip_offset": True}
+        choices |= {"approach_bonus": 0.7, "carry_bonus": 0.3}
     if found.wrist:
         finding += f" Numbers {in_words(found.wrist)} of an action turn a wrist."
         choices["wrist_actions"] = found.wrist

@@ -99,7 +99,8 @@ class Hindsight(Sampler):
         known = steps.statistics
         goals = steps.xp.where(relabelled[:, None], goals, steps.before("desired_goal"))
         infos = steps.take("info") if self.task.reads_info else np.empty(len(steps), object)
-        asked = Rows(steps.after("achieved_goal"), goals, infos)
+        achieved = steps.after("achieved_goal")
+        asked = Rows(achieved, self.for_the_reward(achieved, goals), infos)
         known["outcomes"], (reward, terminated, met) = self.outcomes.relabel(
             known["outcomes"], asked, steps.take, relabelled
         )
@@ -107,3 +108,6 @@ class Hindsight(Sampler):
             share = steps.xp.clip(sum(bonus(steps, goals) for bonus in self.bonuses), 0, 1)
             reward = reward + (share * self.value_scale(known).unit).astype("f4") * ~met
         return reward, terminated
+
+    def for_the_reward(self, achieved: Tensor, goals: Tensor) -> Tensor:
+        return goals

@@ -4,11 +4,15 @@ Only the exploring policy is shown those goals. Steps are stored and logged with
 goals, so the env needs no way to set one.
 """
 
+import functools
+
 import numpy as np
 
-from afterwit.additions.curriculum import CurriculumSettings, Practice, frontier
+from afterwit.additions.curriculum import CurriculumSettings, Practice, frontier, later_turn
+from afterwit.additions.features import FeatureSettings
 from afterwit.core import code
 from afterwit.core.errors import InputError, describe
+from afterwit.core.settings import Settings
 from afterwit.core.spaces import Spaces
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Array, Observation
@@ -23,10 +27,10 @@ _REPEAT = 0.8  # The chance that a random action is held, so that it leads somew
     _goals="goals", _is_practising="practising", _random_steps="random_steps", _actions="actions"
 )
 class Curriculum:
-    def __init__(
-        self, own: CurriculumSettings, buffer: ReplayBuffer, spaces: Spaces, envs: int
-    ) -> None:
-        self._own, self._buffer, self._spaces = own, buffer, spaces
+    def __init__(self, settings: Settings, buffer: ReplayBuffer, spaces: Spaces, envs: int) -> None:
+        self._own, self._buffer, self._spaces = settings[CurriculumSettings], buffer, spaces
+        objects = settings[FeatureSettings].goal_objects
+        self._frontier = frontier if objects == 1 else functools.partial(later_turn, objects)
         self._goals = np.zeros((envs, spaces.goal_width), "f4")
         self._actions = np.zeros((envs, spaces.action_width))
         self._is_practising = np.zeros(envs, bool)
@@ -60,7 +64,7 @@ class Curriculum:
 
     def _choose(self, env: int, practice: Practice, rng: np.random.Generator) -> None:
         chosen = self._own.curriculum
-        function = frontier if chosen == "frontier" else code.function(chosen)
+        function = self._frontier if chosen == "frontier" else code.function(chosen)
         own = practice.desired_goal.astype(np.float32)
         try:
             goal = np.array(function(practice, rng), np.float32).ravel()
@@ -80,10 +84,9 @@ class Curriculum:
 class Stalls:
     """As when a walker lies on its back."""
 
-    def __init__(
-        self, own: CurriculumSettings, buffer: ReplayBuffer, spaces: Spaces, envs: int
-    ) -> None:
-        self._own, self._task, self._anchors = own, buffer.task, np.zeros((envs, spaces.goal_width))
+    def __init__(self, settings: Settings, buffer: ReplayBuffer, spaces: Spaces, envs: int) -> None:
+        self._own, self._task = settings[CurriculumSettings], buffer.task
+        self._anchors = np.zeros((envs, spaces.goal_width))
         self._waited = np.zeros(envs, int)  # Steps since each achieved goal left its last anchor.
 
     def watching(self, explore: Explorer) -> Explorer:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from afterwit.additions.curriculum import CurriculumSettings
 from afterwit.algorithms.learner import Context, Learner, OptimiserSettings
 from afterwit.core import interrupts, seeds
 from afterwit.core.rules import COLLECTING, Need, off
@@ -125,7 +124,7 @@ class OffPolicyDriver(HostDriver):
         assert own.cycle_length is not None, "an automatic length is resolved with the env"
         self.num_envs, self.cycle_length, self.overlap = own.num_envs, own.cycle_length, own.overlap
         envs = group.share(own.num_envs)
-        parts: Any = learner.settings.get(CurriculumSettings), buffer, learner.network.spaces, envs
+        parts = learner.settings, buffer, learner.network.spaces, envs
         self.curriculum = Curriculum(*parts) if learner.settings.is_on("curriculum") else None
         self.stalls = Stalls(*parts) if learner.settings.is_on("stall_steps") else None
         # Under stalls any step may be the last of its episode, whose info is logged.
