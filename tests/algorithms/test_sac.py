@@ -108,6 +108,9 @@ def chosen(env, algorithm="sac", **settings):
     [
         ("Hopper-v5", {"steps": 20_000}, {"atoms": 64, "hidden": 96, "updates_per_step": 2}),
         ("Walker2d-v5", {}, {"batch_norm": True, "hidden": 128, "magnify_inputs": False}),
+        ("Hopper-v5", {}, {"n_step": 3}),
+        ("HalfCheetah-v5", {}, {"n_step": 1}),
+        ("HalfCheetah-v5", {"n_step": 2}, {"n_step": 2}),
         ("Hopper-v5", {"hidden": 9, "learning_starts": 0}, {"hidden": 9, "learning_starts": 0}),
         ("Hopper-v5", {"atoms": 0, "updates_per_step": 3}, {"atoms": 0, "updates_per_step": 3}),
         ("Hopper-v5", {"batch_norm": False}, {"atoms": 0, "hidden": 64, "magnify_inputs": True}),

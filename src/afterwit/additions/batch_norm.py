@@ -20,7 +20,6 @@ _WITH_BATCH_NORM = {
     "atoms": 64,
     "layer_norm": True,  # It then serves the actor alone.
     "batch_size": 128,
-    "n_step": 3,
     "temperature": 0.1,
     # Wilder first actions throw a body on its back, and it then learns to crawl there.
     "warm_up_noise": 0.3,
@@ -56,21 +55,31 @@ class XQCSettings:
             raise InputError(f"atoms must be 0 or at least {_LEAST_ATOMS}, not {self.atoms}.")
 
 
-def resolve(settings: Settings, spaces: Spaces) -> Settings:
+def asks_about_falls(settings: Settings, spaces: Spaces) -> bool:
+    own = settings.get(XQCSettings)
+    is_open = own is not None and own.batch_norm is not False and "n_step" in settings.defaulted
+    return is_open and _is_control(settings, spaces)
+
+
+def resolve(settings: Settings, spaces: Spaces, may_fall: bool) -> Settings:
     if (own := settings.get(XQCSettings)) is None:
         return settings
     network = settings[NetworkSettings]
     has_new_policy, obstacle = network.action_output == "auto", _obstacle(settings)
     if own.batch_norm is None:
-        is_control = spaces.state_width >= _LEAST_STATE and spaces.goal_shape is None
-        is_plain = network.network == "mlp" and not (spaces.images or settings.is_on("demos"))
-        is_on = is_control and is_plain and has_new_policy and not obstacle
+        is_on = _is_control(settings, spaces) and has_new_policy and not obstacle
         settings = settings.replace(batch_norm=is_on)
     elif own.batch_norm and obstacle:
         raise InputError(f"batch_norm {obstacle}.")
     if not (settings.is_on("batch_norm") and settings.defaulted):  # A resumed run has none.
         return settings
-    return _sized(settings, spaces, has_new_policy)
+    return _sized(settings, spaces, has_new_policy, may_fall)
+
+
+def _is_control(settings: Settings, spaces: Spaces) -> bool:
+    is_plain = settings[NetworkSettings].network in (None, "mlp") and not settings.is_on("demos")
+    has_only_a_state = spaces.goal_shape is None and not spaces.images
+    return is_plain and has_only_a_state and spaces.state_width >= _LEAST_STATE
 
 
 def _obstacle(settings: Settings) -> str | None:
@@ -85,12 +94,14 @@ def _obstacle(settings: Settings) -> str | None:
     return next((f"does not go with {name}" for name in others), None)
 
 
-def _sized(settings: Settings, spaces: Spaces, has_new_policy: bool) -> Settings:
+def _sized(settings: Settings, spaces: Spaces, has_new_policy: bool, may_fall: bool) -> Settings:
     """The recipe for batch-normalised critics, from the task's widths and the budget."""
     value = settings.values().__getitem__
     actions = value("steps") // (value("action_repeat") or 1)
     is_small = spaces.state_width + spaces.action_width < 16
     choices = _WITH_BATCH_NORM | {"hidden": 96 if is_small else 128 if actions < 500_000 else 192}
+    # Longer returns foresee a fall sooner. Otherwise they only hold on to the first, poor gait.
+    choices["n_step"] = 3 if may_fall else 1
     if not value("until_success"):  # Or the tests would take more steps than the training.
         interval = int(np.clip(value("steps") // 10, 4000, 50_000))
         choices |= {"eval_interval": interval, "eval_episodes": 5}

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from afterwit.additions import hidden_goals, survey
+from afterwit.additions import batch_norm, hidden_goals, survey
 from afterwit.additions.features import FeatureSettings
 from afterwit.additions.logged_goals import ExactGoals
 from afterwit.additions.survey import Survey
@@ -19,7 +19,7 @@ from afterwit.core.spaces.goals import flat_goal_space
 from afterwit.core.steps import Steps
 from afterwit.data import faults
 from afterwit.data.dataset import INFOS, Dataset
-from afterwit.envs import jax_names, masks
+from afterwit.envs import jax_names, masks, trial
 from afterwit.envs.games.retro import is_retro
 from afterwit.envs.goals import for_known_env, goals_of, play_for
 from afterwit.envs.make import AnyEnv, method, time_limit
@@ -32,6 +32,7 @@ from afterwit.ranks.group import Group
 
 _TRIAL_LENGTH = 3
 _TRIAL_EPISODES, _FEW_EPISODES = 8, 2  # A robot is slow to reset.
+_UNTIL_A_FALL = 4, 150  # Episodes, and the most steps of each.
 
 
 @dataclasses.dataclass
@@ -45,6 +46,7 @@ class Probe:
     goals: Goals | None = None  # Unless nothing is relabelled or shaped.
     about_goals: list[str] = dataclasses.field(default_factory=list)  # Of their sparse form.
     survey: Survey | None = None
+    may_fall: bool = True  # Unless random play was seen to end no episode early.
     episodes: list[Steps] = dataclasses.field(default_factory=list)  # All that it has played.
 
     @property
@@ -129,6 +131,9 @@ def probe(
         before = len(notices)
         found.goals = sparse.learned_form(found.goals, played.steps, own.first_threshold)
         found.about_goals = notices[before:]
+    if batch_norm.asks_about_falls(settings, spaces) and not found.is_robot:
+        falls = group.leads and trial.play(env, 0, *_UNTIL_A_FALL).steps.terminated.any()
+        found.may_fall = group.gather(bool(falls))[0]
     # A resumed run, or one from a params.json, has all its settings. Logs need only the tip.
     is_wanted = bool("measured" in settings.defaulted and value("sizing"))
     is_wanted |= bool(data and "tip_offset" in settings.defaulted and not found.is_robot)

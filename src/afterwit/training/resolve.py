@@ -65,7 +65,8 @@ def resolve(learner: Learner, settings: Settings, found: Probe, notices: list[st
         settings = (
             _for_logs(settings, found) if is_logged else _for_replay(settings, found, notices)
         )
-    settings = learner.resolve(batch_norm.resolve(settings, found.spaces), found.spaces)
+    settings = batch_norm.resolve(settings, found.spaces, found.may_fall)
+    settings = learner.resolve(settings, found.spaces)
     if learner.on_policy and (network := settings[NetworkSettings]).value_network is None:
         is_costly = network.is_recurrent or network.convolutions
         settings = settings.replace(value_network="shared" if is_costly else "separate")
