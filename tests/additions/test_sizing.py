@@ -73,10 +73,10 @@ def test_a_body_and_an_object_get_different_settings_and_say_why():
     assert "lay still" in said[0]
 
 
-def test_one_object_gets_no_jitter_and_the_logistic_critic_only_if_its_goal_pays():
+def test_objects_get_no_jitter_and_the_logistic_critic_only_if_their_goal_pays():
     kinds = [built(env)[0] for env in (puck, point, crane)]
-    assert [values["goal_jitter"] for values in kinds] == [0, 1, 0.7]
-    assert [values["logistic_critic"] for values in kinds] == [False, False, True]
+    assert [values["goal_jitter"] for values in kinds] == [0, 1, 0]
+    assert [values["logistic_critic"] for values in kinds] == [False, False, False]
     pays = afterwit.GoalTask(lambda now, goal, _: np.linalg.norm(now - goal, axis=-1) < 0.1)
     assert built(puck, task=pays)[0]["logistic_critic"]
 
