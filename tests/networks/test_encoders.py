@@ -156,6 +156,36 @@ def test_each_way_to_convolve_gives_the_plain_sums(filters, size, stride):
     np.testing.assert_allclose(found, plain, atol=1e-3)
 
 
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+@pytest.mark.parametrize(("filters", "stride", "channels"), [(8, 4, 4), (32, 4, 3), (2, 2, 3)])
+def test_compiled_convolutions_of_bytes_are_xlas_own(filters, stride, channels, padding):
+    x, size = rng().integers(256, size=(3, 21, 18, channels), dtype=np.uint8), 2 * stride
+    kernel = rng().normal(0, 1e-3, (channels, size, size, filters)).astype("f4")
+
+    def ours(kernel, x):
+        layers = Layers({"conv": [kernel.reshape(-1, filters), 0]}, {})
+        return layers.conv("conv", x, (filters, size, stride), padding, Orthogonal())
+
+    def plain(kernel, x):
+        layout = {"dimension_numbers": ("NHWC", "IHWO", "NHWC")}
+        return jax.lax.conv_general_dilated(x.astype("f4"), kernel, [stride] * 2, padding, **layout)
+
+    def with_gradient(conv):
+        outputs, pull_back = jax.vjp(lambda kernel: conv(kernel, jax.numpy.asarray(x)), kernel)
+        return outputs, pull_back(outputs / 1e4)[0]
+
+    for found, wanted in zip(*map(with_gradient, (jax.jit(ours), plain)), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_values_in_pieces_are_those_of_the_whole_rollout():
+    shape = {"num_envs": 3, "rollout_length": 23}
+    ppo, state, rollout = prepared("ppo", showing(20, 20), network="cnn_small", **shape)
+    whole = jax.jit(ppo.outputs)(state.weights, rollout).values
+    assert np.ptp(whole, axis=0).min() > 1e-3
+    np.testing.assert_allclose(jax.jit(ppo.values)(state.weights, rollout), whole, atol=1e-6)
+
+
 def test_a_large_batch_gives_each_row_what_it_gets_alone():
     actor = driver_for("a2c", showing(20, 20), network="cnn_small").test_actor()
     inputs = Inputs(np.zeros((101, 0), "f4"), rng().integers(256, size=(101, 400), dtype=np.uint8))

@@ -94,6 +94,16 @@ class OnPolicyLearner(Learner):
             weights, rollout.inputs, rollout.episode_start, rollout.rnn_state[0]
         )
 
+    def values(self, weights: Weights, rollout: Rollout) -> Tensor:
+        """For no gradient. A whole rollout's feature maps would not stay in a CPU's cache."""
+        if self.network.rnn_state_width or not self.network.preprocessor.may_convolve:
+            return self.outputs(weights, rollout).values
+        times = jax.tree.map(lambda values: values[:, None], rollout)
+        at_once = max(1, 32 // rollout.reward.shape[1])
+        return jax.lax.map(
+            lambda now: self.outputs(weights, now).values[0], times, batch_size=at_once
+        )
+
     def step(self, state: State, gradients: Weights, learning_rate: Tensor) -> State:
         return State(*self.optimiser.step(state.weights, gradients, state.optimiser, learning_rate))
 

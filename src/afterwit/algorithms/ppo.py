@@ -100,7 +100,7 @@ class PPO(OnPolicyLearner):
 
     @compiled
     def with_advantages(self, weights: Weights, rollout: Rollout) -> tuple[Minibatch, Metrics]:
-        value, advantage, target = self.estimate(self.outputs(weights, rollout).values, rollout)
+        value, advantage, target = self.estimate(self.values(weights, rollout), rollout)
         if self.settings[PPOSettings].advantage_scope == "rollout":
             advantage = self.standardised(advantage, rollout)
         data = rollout, Estimates(value, advantage, target)

@@ -210,22 +210,20 @@ def _seen(view: View, layers: Layers, name: str, inputs: Inputs) -> list[Tensor]
     seen: list[Tensor] = []
     for index, part in enumerate(view.pictures):
         first = 2 + image_axis(part.shape)
-        image = view.part(part, inputs)
+        image, unit = view.unscaled(part, inputs)
         image = image.__array_namespace__().moveaxis(image, (first, first + 1), (1, 2))
         alike = [i for i, other in enumerate(view.pictures[:index]) if other.shape == part.shape]
         twin = alike[-1] if alike and part.path == ("desired_goal",) else index
         image = image.reshape(*image.shape[:3], -1)
-        mixing = _stressing_motion(view.preprocessor.settings, image.shape[-1])
+        mixing = _stressing_motion(view.preprocessor.settings, image.shape[-1]) / unit
         features = cnn(view.preprocessor.network, layers, f"{name}_image{twin}", image, mixing)
         seen.append(features if twin == index else features - seen[twin])
     return seen
 
 
-def _stressing_motion(settings: InputSettings, channels: int) -> Array | None:
+def _stressing_motion(settings: InputSettings, channels: int) -> Array:
     """The matrix that multiplies each frame's difference from their mean by `motion_gain`."""
     frames, gain = settings.frame_stack, settings.motion_gain
-    if gain == 1:
-        return None
     mean = np.full((frames, frames), 1 / frames)
     return np.kron(mean + gain * (np.eye(frames) - mean), np.eye(channels // frames)).astype("f4")
 

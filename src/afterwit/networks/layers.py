@@ -91,7 +91,7 @@ class Layers:
     ) -> Tensor:
         """`x` is [row, height, width, channel], and `shape` is filters, kernel size and stride.
 
-        With a matrix `mixing`, it convolves `x @ mixing`.
+        With a matrix `mixing`, it convolves `x @ mixing`. `x` may be bytes.
         """
         (filters, size, stride), channels = shape, x.shape[-1]
         if padding == "VALID" and min(x.shape[1:3]) < size:
@@ -104,18 +104,17 @@ class Layers:
         if mixing is not None:  # The kernel is far smaller than the images.
             kernel = mixing @ kernel
         if not (self.is_tapped or is_traced(x) or is_traced(kernel)):
-            return (
-                np.tensordot(windows(x, size, stride, padding), kernel, ((4, 5, 3), (0, 1, 2)))
-                + bias
-            )
+            covered = windows(x.astype(kernel.dtype, copy=False), size, stride, padding)
+            return np.tensordot(covered, kernel, ((4, 5, 3), (0, 1, 2))) + bias
         layout: dict[str, Any] = {"window_strides": (stride, stride), "padding": padding}
         layout["dimension_numbers"] = _AXES
-        if stride > 1 and padding == "VALID" and size % stride == 0:
+        if stride > 1 and size % stride == 0:
             # The same sums with a stride of 1, whose gradient a CPU finds much sooner.
             blocks = _in_blocks(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0)
-            outputs = _unstrided_conv(_in_blocks(x, stride), blocks)
+            pixels = _in_blocks(_padded(x, size, stride, padding), stride)
+            outputs = _unstrided_conv(pixels.astype(kernel.dtype), blocks)
         else:
-            outputs = jax.lax.conv_general_dilated(x, kernel, **layout)
+            outputs = jax.lax.conv_general_dilated(x.astype(kernel.dtype), kernel, **layout)
 
         def patches() -> Tensor:
             mixed = x if mixing is None else x @ mixing
@@ -230,11 +229,16 @@ def hard_swish(x: Tensor) -> Tensor:
 
 def windows(images: Array, size: int, stride: int, padding: str, fill: float = 0) -> Array:
     """What a kernel covers at each place, as [row, height, width, channel, size, size]."""
-    if padding == "SAME":
-        lacking = [max(0, size - 1 - (side - 1) % stride) for side in images.shape[1:3]]
-        sides = [(0, 0), *((one // 2, one - one // 2) for one in lacking), (0, 0)]
-        images = np.pad(images, sides, constant_values=fill)
+    images = _padded(images, size, stride, padding, fill)
     return sliding_window_view(images, (size, size), (1, 2))[:, ::stride, ::stride]
+
+
+def _padded(images: Tensor, size: int, stride: int, padding: str, fill: float = 0) -> Tensor:
+    if padding == "VALID":
+        return images
+    lacking = [max(0, size - 1 - (side - 1) % stride) for side in images.shape[1:3]]
+    sides = [(0, 0), *((one // 2, one - one // 2) for one in lacking), (0, 0)]
+    return images.__array_namespace__().pad(images, sides, constant_values=fill)
 
 
 def _unstrided_conv(x: Tensor, kernel: Tensor) -> Tensor:
@@ -242,12 +246,15 @@ def _unstrided_conv(x: Tensor, kernel: Tensor) -> Tensor:
     (rows, height, width, channels), (size, _, _, filters) = x.shape, kernel.shape
     if size * size * filters > channels:
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=_AXES)
-    terms = x.reshape(-1, channels) @ kernel.transpose(2, 0, 1, 3).reshape(channels, -1)
-    terms = terms.reshape(rows, height, width, -1)
+    # With the filters first, XLA's quicker library also takes the gradient's product.
+    matrix = kernel.transpose(0, 1, 3, 2).reshape(-1, channels)
+    terms = jnp.inner(x.reshape(-1, channels), matrix).reshape(rows, height, width, -1)
     height, width = height - size + 1, width - size + 1
     return sum(
-        terms[:, top : top + height, left : left + width, index * filters : (index + 1) * filters]
-        for index, (top, left) in enumerate(np.ndindex(size, size))
+        term[:, top : top + height, left : left + width]
+        for term, (top, left) in zip(
+            jnp.split(terms, size**2, -1), np.ndindex(size, size), strict=True
+        )
     )
 
 
@@ -255,4 +262,7 @@ def _in_blocks(x: Tensor, side: int) -> Tensor:
     """Makes each square block of [row, height, width, channel] one pixel. Any rest is cut off."""
     rows, height, width = x.shape[0], x.shape[1] // side, x.shape[2] // side
     x = x[:, : height * side, : width * side].reshape(rows, height, side, width, side * x.shape[3])
-    return x.transpose(0, 1, 3, 2, 4).reshape(rows, height, width, side * x.shape[4])
+    # XLA moves four bytes as soon as one. Export, which traces one row, cannot join them.
+    words = x.view("u4") if x.dtype == "u1" and rows > 1 and x.shape[4] % 4 == 0 else x
+    blocks = words.transpose(0, 1, 3, 2, 4).reshape(rows, height, width, side * words.shape[4])
+    return blocks.view(x.dtype)

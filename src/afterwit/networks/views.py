@@ -36,11 +36,17 @@ class View:
 
     def part(self, part: Part, inputs: Inputs) -> Tensor:
         """As [row, frame, *shape]. Images run from 0 to 1, and classes are one-hot."""
+        values, unit = self.unscaled(part, inputs)
+        return values.astype("f4") / unit if part in self._in_pixels else values
+
+    def unscaled(self, part: Part, inputs: Inputs) -> tuple[Tensor, int]:
+        """The same with images as bytes, and the value that stands for 1."""
         if part in self._in_pixels:
-            values = inputs.pixels[..., self._in_pixels[part]].astype("f4") / self._units[part]
+            values = inputs.pixels[..., self._in_pixels[part]]
         else:
             values = inputs.vector[..., self._in_vector[part]]
-        return values.reshape(*values.shape[:2], *((part.width,) if part.classes else part.shape))
+        shape = (part.width,) if part.classes else part.shape
+        return values.reshape(*values.shape[:2], *shape), self._units.get(part, 1)
 
     def numbers(self, inputs: Inputs) -> Tensor:
         """All that it reads but its pictures, as [row, number]."""
