@@ -3,6 +3,7 @@
 A door is a whole process, timed in CPU seconds with its children. `{n}` is the size of the input.
 """
 
+import compileall
 import os
 import resource
 import shutil
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.tasks import Task
+from benchmarks.tasks import ROOT, Task
 
 _ROWS = 200  # Of each log.
 _READ = "import glob, pandas; logs = [*map(pandas.read_csv, glob.glob('logs/*/progress.csv'))]\n"
@@ -131,6 +132,7 @@ def through(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         warm: Run the first door once beforehand, so that what it compiles is cached.
     """
     doors, size = FEATURES[task.name.split("/")[1].split("-")[0]], task.options.get("n", 1)
+    compileall.compile_dir(ROOT / "src", quiet=1)  # As installing does, and has for the floors.
     _write_inputs(folder, size if "logs" in doors["command"] else 0, seed)
     if task.options.get("warm"):
         _seconds("command", doors["command"].format(n=size), folder)

@@ -108,7 +108,7 @@ def test_seeds_storages_are_stacked_once_and_outlive_a_seed(monkeypatch):
     def cycle(state, storage, plan, shard):
         return state, storage + state, storage.sum()
 
-    seeds, plans = program.Program(cycle, 3), [program.Plan(*np.zeros(8, "f4"))]
+    seeds, plans = program.Program(cycle, 1).for_seeds(3), [program.Plan(*np.zeros(8, "f4"))]
     runs = seeds.run_seeds([(np.float32(n), np.zeros(5, "f4")) for n in (1, 2, 3)], plans)
     monkeypatch.setattr(np, "stack", None)
     before = seeds._storages

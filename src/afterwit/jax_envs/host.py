@@ -137,7 +137,7 @@ def _goal_function(env: JaxEnv, name: str) -> Callable[..., Array]:
 
         def padded(values: Any) -> Array:
             rows = np.reshape(values, (count, *np.shape(values)[len(leading) :]))
-            return np.resize(rows, (size, *rows.shape[1:]))
+            return rows.take(np.arange(size), axis=0, mode="wrap")
 
         flat = (padded(np.asarray(g, "f4").reshape(*leading, -1)) for g in (achieved, desired))
         values = compiled(*flat, jax.tree.map(padded, dict(info)))

@@ -177,7 +177,7 @@ class NetworkSettings:
     def widths(self) -> tuple[int, ...]:
         return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,) * self.layers
 
-    @property
+    @functools.cached_property
     def is_own(self) -> bool:
         return code.is_function(self.network)
 
@@ -190,18 +190,18 @@ class NetworkSettings:
 
         return isinstance(own := code.function(self.network), type) and issubclass(own, Encoder)
 
-    @property
+    @functools.cached_property
     def ends_in_mlp(self) -> bool:
         """Whether `layers` dense layers lie between the encoder and the head."""
         return (
             self.network in (None, "mlp", "keypoints") or bool(self.window) or self.is_own_encoder
         )
 
-    @property
+    @functools.cached_property
     def is_recurrent(self) -> bool:
         return not self.is_own and str(self.network).endswith("lstm")
 
-    @property
+    @functools.cached_property
     def convolutions(self) -> str | None:
         """The part of the network's name that reads images."""
         name = str(self.network or "").removesuffix("lnlstm").removesuffix("lstm").rstrip("_")
@@ -211,12 +211,12 @@ class NetworkSettings:
     def lstm_units(self) -> int:
         return self.lstm_width or (256 if self.convolutions == "impala_cnn" else 128)
 
-    @property
+    @functools.cached_property
     def window(self) -> int:
         """The observations that a windowed LSTM reads; 0 if there is none."""
         return (self.lstm_window or 0) * self.is_recurrent
 
-    @property
+    @functools.cached_property
     def rnn_state_width(self) -> int:
         """Of what one encoder carries from step to step."""
         return 2 * self.lstm_units if self.is_recurrent and not self.window else 0

@@ -16,6 +16,7 @@ from afterwit.maths.smoothing import moving_average
 
 AXES = ("steps", "time", "epochs", "updates")
 MEASURES = ("success", "return")
+_CUT = "test/cut_episodes"
 _MOST_POINTS = 512
 _FINAL_SHARE = 0.1
 _EPISODES_FOR_A_TARGET = 100
@@ -84,7 +85,7 @@ def curve(result: Result, x: str, y: str) -> Curve | None:
         (episodes_x, _column(episodes, [columns.EPISODES.get(y, y)])),
         (reports_x, _column(reports, columns.TRAINING.get(y, [f"train/{y}"]))),
     ]
-    if y == "success" and reports.tail(1).get("test/cut_episodes", pd.Series()).any():
+    if y == "success" and _CUT in reports and reports[_CUT].tail(1).any():
         return None  # Earlier tests, or training, would stand in for a rate that is not known.
     if "eval_env" in result.params and y in (*MEASURES, *(result.params.get("info_keys") or ())):
         del sources[1:]  # Training was on another task.
@@ -113,10 +114,11 @@ def aligned(curves: Sequence[Curve]) -> tuple[Array, Array]:
 
 
 def _column(frame: pd.DataFrame, names: Iterable[str]) -> Array | None:
-    by_lower_case = {name.lower(): name for name in frame.columns}
+    own = frame.columns.tolist()
+    by_lower_case = {name.lower(): name for name in own}
     for wanted in names:
-        if (name := wanted if wanted in frame else by_lower_case.get(wanted.lower())) is not None:
-            values: Array = pd.to_numeric(frame[name], errors="coerce").to_numpy(float)
+        if (name := wanted if wanted in own else by_lower_case.get(wanted.lower())) is not None:
+            values: Array = pd.to_numeric(frame[name].to_numpy(), errors="coerce").astype(float)
             if np.isfinite(values).any():
                 return values
     return None

@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from afterwit.core import cores
-from afterwit.drivers.compiled.program import Cycle, Plan, Program, devices
+from afterwit.drivers.compiled.program import Plan, Program, devices
 from afterwit.networks import compiling
 
 _current = contextvars.ContextVar["SeedBatch | None"]("seed_batch", default=None)
@@ -26,7 +26,7 @@ class NotCompiled(Exception):
 
 @dataclasses.dataclass
 class _Request:
-    cycle: Cycle
+    program: Program
     constants: Any
     arguments: tuple[Any, Any]
     plans: Sequence[Plan]
@@ -51,8 +51,8 @@ class SeedBatch:
                 self._running -= 1
                 self._run_if_all_wait()
 
-    def run(self, cycle: Cycle, constants: Any, state: Any, storage: Any, plans: Any) -> Any:
-        self._waiting.append(request := _Request(cycle, constants, (state, storage), plans))
+    def run(self, program: Program, constants: Any, state: Any, storage: Any, plans: Any) -> Any:
+        self._waiting.append(request := _Request(program, constants, (state, storage), plans))
         self._run_if_all_wait()
         self._turn.wait_for(request.result.done)
         return request.result.result()
@@ -76,7 +76,7 @@ class SeedBatch:
         first, runs = alike[0], [one.arguments for one in alike]
         program = next((one for key, one in self._programs if key == first.constants), None)
         if program is None:
-            program = Program(first.cycle, len(alike) if is_vectorised() else None)
+            program = first.program.for_seeds(len(alike)) if is_vectorised() else first.program
             self._programs.append((first.constants, program))
         if program.seeds:
             return program.run_seeds(runs, first.plans)

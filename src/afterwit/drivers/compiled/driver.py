@@ -14,13 +14,11 @@ from afterwit.core.steps import Episode
 from afterwit.drivers.collection import require_some_whole_episodes
 from afterwit.drivers.compiled import batching
 from afterwit.drivers.compiled.collection import Endings, Envs
-from afterwit.drivers.compiled.program import Plan, Program, Shard
+from afterwit.drivers.compiled.program import MOST_CYCLES, Plan, Program, Shard
 from afterwit.drivers.driver import Cycle, Done, Driver, in_32_bits, initial_state, require_finite
 from afterwit.jax_envs.functional import JaxEnv
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks.actor import Actor
-
-_MOST_CYCLES = 16  # Between two looks at the clock and at requests to stop.
 
 
 @saved_as(
@@ -67,7 +65,7 @@ class CompiledDriver(Driver):
         first = initial_state(learner, self.seed), learner.network.preprocessor.initial_moments()
         seed = seeds.env_seed(self.seed, seeds.Use.LEARNING)
         self.state: State = in_32_bits(State(*first, Envs.blank(env, envs), (), (), seed))
-        self._program = Program(self.pure_cycle)
+        self._program = Program(self.pure_cycle, envs * cycle_length)
 
     @abc.abstractmethod
     def planned(self, plan: Plan, steps: int) -> Plan:
@@ -94,18 +92,18 @@ class CompiledDriver(Driver):
         plans, budget = list[Plan](), run.settings.steps
         steps = start = run.counters.steps
         end = run.next_stop(steps, budget)
-        while steps < end and not (plans and self.cycles % _MOST_CYCLES == 0):
+        while steps < end and not (plans and self.cycles % MOST_CYCLES == 0):
             length, share = run.length(self, steps), run.counters.progress(budget, steps)
             rate = self.learner.settings[OptimiserSettings].rate(share, steps)
             plan = Plan(self.cycles, length, share, rate, self.updates, 0, False, 0.0)
-            plans.append(in_32_bits(plan := self.planned(plan, steps)))
+            plans.append(plan := self.planned(plan, steps))
             self.cycles, self.updates = self.cycles + 1, self.updates + plan.due
             steps += length * self.num_envs
 
         if self.storage is None:
             self.storage = self.first_storage()
         if batch := batching.current():
-            results = batch.run(self.pure_cycle, self.constants(), self.state, self.storage, plans)
+            results = batch.run(self._program, self.constants(), self.state, self.storage, plans)
         else:
             results = self._program.run(self.state, self.storage, plans)
         self.state, self.storage, reports = results

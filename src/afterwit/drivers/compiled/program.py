@@ -1,5 +1,6 @@
 """Compiling a cycle for the machine's devices, and running it for one seed or for several."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -12,10 +13,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from afterwit.core.errors import InputError, describe
 from afterwit.core.memory import require_memory
+from afterwit.drivers.driver import in_32_bits
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
 from afterwit.networks.runtime import devices as devices
 
+MOST_CYCLES = 16  # Between two looks at the clock and at requests to stop.
+_STEPS_IN_A_CALL = 2**15  # Enough to hide its overhead. Its reports always take room for so many.
 Shard = Callable[[Any, int], Any]  # Shares an axis of a tree out over the devices.
 
 
@@ -43,25 +47,34 @@ def memory_of(device: Any) -> int | None:
 
 
 class Program:
-    def __init__(self, cycle: Cycle, seeds: int | None = None) -> None:
-        """The devices share out the envs and batches, or else the `seeds` that run as one batch."""
-        self._cycle, self.seeds, self._mesh = cycle, seeds, Mesh(np.array(devices()), ("devices",))
+    def __init__(self, cycle: Cycle, steps: int) -> None:
+        """`steps` are a cycle's. The devices share out the envs and batches, or else the `seeds`."""
+        self._size = min(max(_STEPS_IN_A_CALL // steps, 1), MOST_CYCLES)  # The cycles of a call.
+        self._cycle, self._mesh = cycle, Mesh(np.array(devices()), ("devices",))
+        self.seeds: int | None = None
         self._compiled: Any = None
         self._storages: Any = None  # Those of all the seeds, stacked.
+
+    def for_seeds(self, seeds: int) -> "Program":
+        """One that runs so many as a batch."""
+        program = copy.copy(self)
+        program.seeds = seeds
+        return program
 
     def prepare(self, state: Any, storage: Any, plan: Plan) -> None:
         """Ahead of time, so that no new shape or type recompiles unnoticed."""
         if self._compiled:
             return
         whole = place = self._sharding(None)
-        cycle = functools.partial(self._cycle, shard=self._shard)
+        cycles: Any = functools.partial(self._cycles, shard=self._shard)
         if self.seeds:
-            cycle = functools.partial(self._cycle, shard=lambda tree, _: tree)
-            cycle = jax.vmap(cycle, (0, 0, None))
+            cycles = functools.partial(self._cycles, shard=lambda tree, _: tree)
+            cycles = jax.vmap(cycles, (0, 0, None))
             place = self._sharding(self.seeds)
         layout: dict[str, Any] = {"in_shardings": (place, place, whole), "out_shardings": place}
         try:
-            lowered = jax.jit(cycle, donate_argnums=1, **layout).lower(state, storage, plan)
+            arguments = state, storage, self._call([plan])
+            lowered = jax.jit(cycles, donate_argnums=1, **layout).lower(*arguments)
         except jax.errors.JAXTypeError as error:
             raise InputError(
                 f"JAX could not trace the learner's act() or update() ({describe(error)}); "
@@ -78,10 +91,17 @@ class Program:
         """Queues all the cycles, and then waits once, for their reports."""
         self.prepare(state, storage, plans[0])
         (state, storage), reports = jax.device_put((state, storage), self._place), []
-        for plan in plans:
-            state, storage, report = self._compiled(state, storage, plan)
+        for first in range(0, len(plans), self._size):
+            call = self._call(plans[first : first + self._size])
+            state, storage, report = self._compiled(state, storage, call)
             reports.append(report)
-        return state, storage, jax.device_get(reports)
+        seeds = (slice(None),) * bool(self.seeds)
+        each = [
+            jax.tree.map(operator.itemgetter((*seeds, index)), report)
+            for report in jax.device_get(reports)
+            for index in range(self._size)
+        ]
+        return state, storage, each[: len(plans)]
 
     def run_seeds(self, runs: Sequence[Any], plans: Sequence[Plan]) -> list[Any]:
         """For each (state, storage), what `run` would give, but with a row's number as storage.
@@ -100,6 +120,24 @@ class Program:
         state, self._storages, reports = self.run(state, self._storages, plans)
         after = _unstacked(state)
         return [(after[n], n, jax.tree.map(operator.itemgetter(n), reports)) for n in states]
+
+    def _call(self, plans: Sequence[Plan]) -> Any:
+        """The plans as arrays of a call's size, and how many of them count."""
+        columns = (np.resize(column, self._size) for column in zip(*plans, strict=True))
+        return in_32_bits((Plan._make(columns), len(plans)))
+
+    def _cycles(self, state: Any, storage: Any, call: Any, shard: Shard) -> Any:
+        @jax.jit  # So that it is traced once.
+        def cycle(index: Tensor, state: Any, storage: Any) -> Any:
+            return self._cycle(state, storage, Plan._make(v[index] for v in call[0]), shard)
+
+        def body(index: Tensor, carry: Any) -> Any:
+            *after, report = cycle(index, *carry[:2])
+            return *after, jax.tree.map(lambda old, new: old.at[index].set(new), carry[2], report)
+
+        like = jax.eval_shape(cycle, first := np.int32(0), state, storage)[2]
+        blank = jax.tree.map(lambda one: jnp.zeros((self._size, *one.shape), one.dtype), like)
+        return jax.lax.fori_loop(first, call[1], body, (state, storage, blank))
 
     def _require_room(self, compiled: Any) -> None:
         if not (use := compiled.memory_analysis()):
