@@ -15,7 +15,7 @@ from afterwit.maths import returns
 from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
-from afterwit.networks.layers import Weights
+from afterwit.networks.layers import ROWS_IN_A_PIECE, Weights
 from afterwit.networks.network import Outputs
 
 T = TypeVar("T")
@@ -96,10 +96,11 @@ class OnPolicyLearner(Learner):
 
     def values(self, weights: Weights, rollout: Rollout) -> Tensor:
         """For no gradient. A whole rollout's feature maps would not stay in a CPU's cache."""
-        if self.network.rnn_state_width or not self.network.preprocessor.may_convolve:
+        network = self.network  # A user's convolutions may be of a form that is slow in a loop.
+        if network.rnn_state_width or not (network.preprocessor.pictures and compiling.on_cpu()):
             return self.outputs(weights, rollout).values
         times = jax.tree.map(lambda values: values[:, None], rollout)
-        at_once = max(1, 32 // rollout.reward.shape[1])
+        at_once = max(1, ROWS_IN_A_PIECE // rollout.reward.shape[1])
         return jax.lax.map(
             lambda now: self.outputs(weights, now).values[0], times, batch_size=at_once
         )

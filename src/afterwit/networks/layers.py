@@ -21,7 +21,7 @@ from afterwit.networks import compiling, custom
 Weights = dict[str, list[Tensor]]
 Modules = dict[str, custom.Apply]  # The code of the user's own modules, by their layers' names.
 _AXES = ("NHWC", "HWIO", "NHWC")
-_ROWS_IN_A_PIECE, _MOST_PIECES = 32, 8
+ROWS_IN_A_PIECE, _MOST_PIECES = 32, 8
 
 
 class Orthogonal(NamedTuple):
@@ -124,7 +124,7 @@ class Layers:
 
     def in_pieces(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function` of each row. On a CPU, pieces of a batch stay cached and run side by side."""
-        pieces = min(len(x) // _ROWS_IN_A_PIECE, _MOST_PIECES)
+        pieces = min(len(x) // ROWS_IN_A_PIECE, _MOST_PIECES)
         if pieces < 2 or self.is_tapped or not compiling.on_cpu():
             return function(x)
         return jnp.concatenate([function(piece) for piece in jnp.array_split(x, pieces)])

@@ -48,7 +48,7 @@ def memory_of(device: Any) -> int | None:
 
 class Program:
     def __init__(self, cycle: Cycle, steps: int) -> None:
-        """`steps` are a cycle's. The devices share out the envs and batches, or else the `seeds`."""
+        """A cycle has `steps`. The devices share out the envs and batches, or else any seeds."""
         self._size = min(max(_STEPS_IN_A_CALL // steps, 1), MOST_CYCLES)  # The cycles of a call.
         self._cycle, self._mesh = cycle, Mesh(np.array(devices()), ("devices",))
         self.seeds: int | None = None
