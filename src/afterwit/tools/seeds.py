@@ -216,7 +216,7 @@ def _as_one_program(works: list[Work], device: str, tell: Tell) -> None:
                 stop.set()  # The others save and stop.
 
     with runtime.on_device(device), runtime.one_blas_thread():
-        runtime.start_jax(cores.for_learning())
+        runtime.start_jax(cores.available())
         with interrupts.stop_requests() as stop, ThreadPoolExecutor(len(works)) as pool:
             for done in [pool.submit(contextvars.copy_context().run, member, w) for w in works]:
                 done.result()

@@ -1,7 +1,8 @@
 """Several seeds' runs as one program.
 
 Each seed is an ordinary run on a thread of its own. The threads take turns, and each gives up its
-turn only where it would run its cycles. Once all have got there, their cycles run together.
+turn only where it would run its cycles. On a CPU it then runs them on a core of its own. Elsewhere,
+once all have got there, their cycles run together.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import contextvars
 import dataclasses
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 from afterwit.core import cores
@@ -37,6 +38,7 @@ class SeedBatch:
     def __init__(self, size: int) -> None:
         self._running, self._turn = size, threading.Condition(threading.Lock())
         self._waiting: list[_Request] = []
+        self._cores = threading.Semaphore(cores.available())
         # Probing an env can give seeds different constants, and then they need several programs.
         self._programs: list[tuple[Any, Program]] = []
 
@@ -52,6 +54,14 @@ class SeedBatch:
                 self._run_if_all_wait()
 
     def run(self, program: Program, constants: Any, state: Any, storage: Any, plans: Any) -> Any:
+        if not is_vectorised():
+            program = self._shared(constants, program)
+            self._turn.release()
+            try:
+                with self._cores:
+                    return program.run(state, storage, plans)
+            finally:
+                self._turn.acquire()
         self._waiting.append(request := _Request(program, constants, (state, storage), plans))
         self._run_if_all_wait()
         self._turn.wait_for(request.result.done)
@@ -61,28 +71,23 @@ class SeedBatch:
         if len(self._waiting) < self._running:
             return
         while self._waiting:
-            first = self._waiting[0].constants
-            alike = [one for one in self._waiting if one.constants == first]
-            self._waiting = [one for one in self._waiting if one.constants != first]
+            first = self._waiting[0]
+            alike = [one for one in self._waiting if one.constants == first.constants]
+            self._waiting = [one for one in self._waiting if one.constants != first.constants]
+            program = self._shared(first.constants, first.program.for_seeds(len(alike)))
             try:
-                for request, result in zip(alike, self._run(alike), strict=True):
+                results = program.run_seeds([one.arguments for one in alike], first.plans)
+                for request, result in zip(alike, results, strict=True):
                     request.result.set_result(result)
             except Exception as error:
                 for request in alike:
                     request.result.set_exception(error)
         self._turn.notify_all()
 
-    def _run(self, alike: list[_Request]) -> list[Any]:
-        first, runs = alike[0], [one.arguments for one in alike]
-        program = next((one for key, one in self._programs if key == first.constants), None)
-        if program is None:
-            program = first.program.for_seeds(len(alike)) if is_vectorised() else first.program
-            self._programs.append((first.constants, program))
-        if program.seeds:
-            return program.run_seeds(runs, first.plans)
-        program.prepare(*runs[0], first.plans[0])
-        with ThreadPoolExecutor(cores.available()) as pool:
-            return list(pool.map(lambda run: program.run(run[0], run[1], first.plans), runs))
+    def _shared(self, constants: Any, own: Program) -> Program:
+        if all(key != constants for key, _ in self._programs):
+            self._programs.append((constants, own))
+        return next(program for key, program in self._programs if key == constants)
 
 
 def is_vectorised() -> bool:

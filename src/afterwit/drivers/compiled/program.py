@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -53,6 +54,7 @@ class Program:
         self._cycle, self._mesh = cycle, Mesh(np.array(devices()), ("devices",))
         self.seeds: int | None = None
         self._compiled: Any = None
+        self._preparing = threading.Lock()  # Several seeds' threads may share the program.
         self._storages: Any = None  # Those of all the seeds, stacked.
 
     def for_seeds(self, seeds: int) -> "Program":
@@ -89,7 +91,8 @@ class Program:
 
     def run(self, state: Any, storage: Any, plans: Sequence[Plan]) -> tuple[Any, Any, list[Any]]:
         """Queues all the cycles, and then waits once, for their reports."""
-        self.prepare(state, storage, plans[0])
+        with self._preparing:
+            self.prepare(state, storage, plans[0])
         (state, storage), reports = jax.device_put((state, storage), self._place), []
         for first in range(0, len(plans), self._size):
             call = self._call(plans[first : first + self._size])
