@@ -89,6 +89,17 @@ def test_progress_is_that_of_the_object_whose_turn_it_is():
     np.testing.assert_allclose(rewards + 1, 0.5 * np.array([1, 1, 0.8, 0.2]) / 1.1, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("first_goal", "gap"), [(9, 0.8), (0.8, 3.2)])
+def test_a_lasting_bonus_draws_the_tip_to_the_object_whose_turn_it_is(first_goal, gap):
+    options = {"hindsight": "none", "approach_bonus": 0.7, "carry_bonus": 0.1}
+    options |= {"approach_from": (0,), "approach_to": (10,), "movement_share": 1e-9}
+    replay = replay_for(crane(), goal_objects=2, n_step=1, prediction_weight=0, **options)
+    for _ in range(200):  # Until all but its lasting part has faded. The tip is at 0.
+        replay.add(episode(Crane(), 0, [[0.8, 0, 3.2, 0]] * 2, [first_goal, 0, 9, 9]))
+    expected = 0.5 * (1 - np.log(gap / 0.2) / np.log(32))
+    np.testing.assert_allclose(sample(replay, 5).reward + 1, expected, atol=0.01)
+
+
 def test_a_place_is_as_familiar_whichever_object_went_there_and_wherever_the_other_lay():
     replay = replay_for(crane(), goal_objects=2, novelty_bonus=0.8)
     path = [[0, 0, 2, 2], [1, 1, 2, 2], [0, 0, 2, 2], [0, 0, 1, 1], [0, 0, 2, 2], [0, 0, 3, 3]]

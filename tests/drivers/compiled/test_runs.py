@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import afterwit
+from afterwit.drivers.compiled.program import Plan, Program
 from extras import require
 from runs import episodes, progress, weights
 from toy_jax_envs import Walker
@@ -85,6 +86,25 @@ def test_it_learns_a_tolerance_and_takes_demos_and_the_progress_bonus(tmp_path):
     afterwit.train("her", Dense(), out=tmp_path / "b", callback=lambda _: True, **options)
     afterwit.resume(tmp_path / "b", env=Dense(), quiet=True)
     assert weights(tmp_path / "b") == weights(whole.dir)
+
+
+def test_seeds_that_share_a_program_on_one_device_are_the_runs_that_they_would_be_alone(tmp_path):
+    options = {"hindsight": "future", "steps": 3200, "eval_interval": 800, "eval_episodes": 0}
+    arguments = "dqn", "jax/BitFlipping-v0"
+    runs = afterwit.train_seeds(*arguments, seeds=[3, 4, 5], out=tmp_path, **options, **BITS)
+    alone = afterwit.train(*arguments, seed=4, out=tmp_path / "alone", **options, **BITS)
+    assert weights(runs[0].dir) != weights(runs[1].dir) == weights(alone.dir)
+    assert episodes(runs[1].dir) == episodes(alone.dir)
+
+
+@pytest.mark.parametrize("steps", [1, 2**13, 2**20])
+def test_cycles_give_the_same_however_many_share_a_call(steps):
+    def cycle(state, storage, plan, shard):
+        return 2 * state + plan.cycle, storage + 1, state
+
+    plans = [Plan(number, *[0] * 7) for number in range(6)]
+    state, storage, reports = Program(cycle, steps).run(np.int32(1), np.int32(0), plans)
+    assert (state, storage, reports) == (121, 6, [1, 2, 5, 12, 27, 58])
 
 
 ON_TWO_DEVICES = f"""
