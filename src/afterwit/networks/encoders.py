@@ -1,5 +1,6 @@
 """Convolutional and recurrent encoders. All but `keypoints` are those of OpenAI Baselines."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from afterwit.core.tracing import traced
 from afterwit.maths.arrays import is_traced
 from afterwit.maths.lazy import jax, jnp
 from afterwit.maths.moments import Tensor
-from afterwit.networks.inputs import InputSettings
 from afterwit.networks.layers import Layers, Orthogonal, Xavier, relu, windows
 from afterwit.networks.settings import NetworkSettings
 from afterwit.networks.views import View
@@ -215,15 +215,16 @@ def _seen(view: View, layers: Layers, name: str, inputs: Inputs) -> list[Tensor]
         alike = [i for i, other in enumerate(view.pictures[:index]) if other.shape == part.shape]
         twin = alike[-1] if alike and part.path == ("desired_goal",) else index
         image = image.reshape(*image.shape[:3], -1)
-        mixing = _stressing_motion(view.preprocessor.settings, image.shape[-1]) / unit
+        own = view.preprocessor.settings
+        mixing = _stressing_motion(own.frame_stack, own.motion_gain, image.shape[-1]) / unit
         features = cnn(view.preprocessor.network, layers, f"{name}_image{twin}", image, mixing)
         seen.append(features if twin == index else features - seen[twin])
     return seen
 
 
-def _stressing_motion(settings: InputSettings, channels: int) -> Array:
+@functools.cache  # Acting in NumPy asks at every step.
+def _stressing_motion(frames: int, gain: float, channels: int) -> Array:
     """The matrix that multiplies each frame's difference from their mean by `motion_gain`."""
-    frames, gain = settings.frame_stack, settings.motion_gain
     mean = np.full((frames, frames), 1 / frames)
     return np.kron(mean + gain * (np.eye(frames) - mean), np.eye(channels // frames)).astype("f4")
 

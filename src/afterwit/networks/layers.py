@@ -246,7 +246,7 @@ def _unstrided_conv(x: Tensor, kernel: Tensor) -> Tensor:
     (rows, height, width, channels), (size, _, _, filters) = x.shape, kernel.shape
     if size * size * filters > channels:
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=_AXES)
-    # With the filters first, XLA's quicker library also takes the gradient's product.
+    # With the filters first, a CPU finds the kernel's gradient sooner.
     matrix = kernel.transpose(0, 1, 3, 2).reshape(-1, channels)
     terms = jnp.inner(x.reshape(-1, channels), matrix).reshape(rows, height, width, -1)
     height, width = height - size + 1, width - size + 1
