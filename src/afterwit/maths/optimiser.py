@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any, TypeVar
 
-from afterwit.maths.lazy import jnp, optax
+from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 
 T = TypeVar("T")
+_FITS_A_CACHE = 2**18  # Numbers. Before XLA sums squares, it writes them all to memory.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Optimiser:
 def clip_by_global_norm(gradients: T, most: float | None) -> T:
     if most is None:
         return gradients
-    clipped: T = optax.tree.scale(most / jnp.maximum(optax.tree.norm(gradients), most), gradients)
+    leaves = jax.tree.leaves(gradients)
+    squares = sum(jnp.vdot(g, g) if g.size > _FITS_A_CACHE else (g * g).sum() for g in leaves)
+    clipped: T = optax.tree.scale(most / jnp.maximum(jnp.sqrt(squares), most), gradients)
     return clipped
 
 
