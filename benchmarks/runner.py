@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import results
-from benchmarks.tasks import ROOT, Task
+from benchmarks.tasks import CHECKPOINT, ROOT, Task
 
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
 # A commit of results or docs changes no figure, so a stopped benchmark carries on after one.
@@ -97,8 +97,13 @@ def _digest(content: bytes) -> str:
 
 
 def _in_new_process(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    shutil.rmtree(folder, ignore_errors=True)  # Of an earlier commit, or of a run that was stopped.
-    folder.mkdir(parents=True)
+    stamp = folder.with_name(f"{folder.name}.commit")  # It is there until the run has its figures.
+    is_stopped = stamp.is_file() and stamp.read_text() == commit()
+    can_resume = task.measure == "training.train" and (folder / CHECKPOINT).is_file()
+    if task.timed or not (is_stopped and can_resume):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        stamp.write_text(commit())
     python = PEER_PYTHON if task.measure.startswith("peers.") else sys.executable
     if not Path(python).exists():
         raise subprocess.CalledProcessError(1, python, f"It needs {python}; run make peers.")
@@ -114,6 +119,7 @@ def _in_new_process(task: Task, seed: int, folder: Path) -> dict[str, Any]:
             stderr=subprocess.STDOUT,
             text=True,
         )
+        stamp.unlink()
         return json.loads(answer.read_text())
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+CHECKPOINT = "checkpoint/state.safetensors"  # In the folder of a run.
 RUNS = ROOT / "runs" / "benchmarks"
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import afterwit
 from afterwit.config.algorithms import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +52,26 @@ def test_a_run_adds_its_row_once_and_a_failed_run_none(benchmarks, tmp_path, cap
     assert benchmarks.main([*words, "gamma=2"]) == 1
     assert "gamma must" in capsys.readouterr().err
     assert benchmarks.results.read(file) == [row]
+
+
+@pytest.mark.parametrize(("stamp", "hidden"), [("abc1234", 8), ("earlier", 16)])
+def test_a_stopped_run_is_resumed_unless_the_code_has_changed(
+    benchmarks, tmp_path, monkeypatch, stamp, hidden
+):
+    monkeypatch.setattr(benchmarks.runner, "commit", lambda: "abc1234")
+    monkeypatch.setattr(benchmarks.runner, "_run_name", lambda *_: "run")
+    file, folder = tmp_path / "rows.csv", tmp_path / "rows/run"
+    small = {"steps": 400, "num_envs": 2, "eval_interval": 100, "hidden": 8}
+    stopped = afterwit.train("a2c", "CartPole-v1", out=folder, callback=lambda _: True, **small)
+    assert stopped.steps < 400
+    folder.with_suffix(".commit").write_text(stamp)
+
+    words = ["run", "cartpole/a2c", "--seeds", "0", "--results", str(file), "--runs", str(tmp_path)]
+    words += ["--set", "steps=400", "num_envs=2", "hidden=16", "episodes=2"]
+    assert benchmarks.main(words) == 0
+    (row,) = benchmarks.results.read(file)
+    assert row["figures"]["steps"] == 400 and afterwit.load(folder).info["hidden"] == hidden
+    assert ("seconds" in row["figures"]) == (hidden == 16)
 
 
 def test_the_summary_has_each_seeds_latest_row_and_counts_each_task_once(benchmarks, tmp_path):

@@ -14,13 +14,15 @@ import numpy as np
 
 import afterwit
 from benchmarks.measures import data, stock
-from benchmarks.tasks import Task
+from benchmarks.tasks import CHECKPOINT, Task
 
 _CURVE_POINTS = 25
 
 
 def train(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     """Times the whole of `afterwit train`, and scores the policy that it saves.
+
+    A stopped run in `folder` is resumed, and then has no times.
 
     Options:
         neutral: Train under an id that says nothing, so that no default can follow from it.
@@ -32,11 +34,13 @@ def train(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     if task.options.get("neutral"):
         os.environ["BENCHMARK_ENV"], env = env, "benchmarks.envs.neutral:Task-v0"
     before = stock.step_seconds() if task.timed else 0
-    start = time.perf_counter()
-    child = subprocess.Popen(command("train", task.algorithm, env, "--quiet", **settings))
+    start, resumes = time.perf_counter(), (folder / CHECKPOINT).is_file()
+    new = command("train", task.algorithm, env, "--quiet", **settings)
+    child = subprocess.Popen(command("resume", folder, "--quiet") if resumes else new)
     _, status, usage = os.wait4(child.pid, 0)
     seconds, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-    figures = {"seconds": round(seconds, 1), "cpu_seconds": round(sum(usage[:2]), 1)}
+    times = {"seconds": round(seconds, 1), "cpu_seconds": round(sum(usage[:2]), 1)}
+    figures = {} if resumes else times
     if task.timed:  # The machine's speed drifts, so it is measured on both sides of the run.
         figures["stock_steps"] = round(2 * seconds / (before + stock.step_seconds()))
         figures["peak_mb"] = usage.ru_maxrss * 1024 // 10**6

@@ -77,7 +77,7 @@ def sources(
     """Where each wanted part is among `names`, if it is. `keys` order parts that are joined."""
     found = {name: Source([other]) for name, other in paired(wanted, names).items()}
     lacking = [name for name in wanted if name not in found and not is_goal(name)]
-    spare = [n for n in names if Source([n]) not in found.values() and not is_goal(n)]
+    unpaired = [n for n in names if Source([n]) not in found.values() and not is_goal(n)]
 
     def members(of: list[str], shape: Callable[[str], Shape], whole: Shape) -> list[str]:
         if named := [name for key in keys for name in _named(key, of)]:
@@ -86,9 +86,9 @@ def sources(
         return alike if len(alike) == 1 else []
 
     for whole in (name for name in _WHOLES if name in lacking):
-        if own := members(spare, shape_of, wanted[whole]):
+        if own := members(unpaired, shape_of, wanted[whole]):
             return found | {whole: Source(own)}
-    for whole in (name for name in _WHOLES if name in spare and lacking and "" not in lacking):
+    for whole in (name for name in _WHOLES if name in unpaired and lacking and "" not in lacking):
         own = members(lacking, wanted.__getitem__, shape := shape_of(whole))
         ends = [0, *itertools.accumulate(math.prod(wanted[name]) for name in own)]
         if len(own) == 1:
