@@ -124,6 +124,8 @@ CASES = {
     "lnlstm": (stochastic, NUMBERS, PUSH, {"network": "lnlstm", "values": "separate", "frames": 2}),
     "cnn": (stochastic, image(36, 40), HALF_OPEN, {"network": "cnn", "frames": 2}),
     "impala_cnn": (stochastic, image(3, 9, 10), HALF_OPEN, {"network": "impala_cnn"}),
+    "conv_only": (stochastic, image(9, 11, 3), HALF_OPEN, {"network": "conv_only"}),
+    "padded": (stochastic, image(9, 11), HALF_OPEN, {"network": "cnn_small", "padded_convs": True}),
     "a board": (
         stochastic,
         Dict(a=Box(0, 1, (20, 20)), b=NUMBERS),

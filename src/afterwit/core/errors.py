@@ -1,6 +1,7 @@
 """The faults that a user can fix."""
 
 import difflib
+import importlib.util
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -31,6 +32,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     if 0 < len(by_lower_case) <= 10:
         return InputError(f"Unknown {kind} {name!r}; choose from {', '.join(by_lower_case)}.")
     return InputError(f"Unknown {kind} {name!r}.")
+
+
+def require_packages(user: str, *packages: str) -> None:
+    if missing := " ".join(one for one in packages if not importlib.util.find_spec(one)):
+        raise InputError(f"{user} needs an extra package; run: pip install {missing}")
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from afterwit.core.errors import InputError, unknown
+from afterwit.core.errors import InputError, require_packages, unknown
 from afterwit.core.memory import require_memory
 from afterwit.core.steps import Array
 from afterwit.data import stored
@@ -28,7 +28,7 @@ def named(source: str) -> tuple[Path, str | None] | None:
 
 
 def logs(path: Path, mask: str | None, most: int | None) -> Iterator[tuple[str, Any]]:
-    stored.require_packages("it", "h5py")
+    require_packages("it", "h5py")
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:  # Many shared drives have no locks.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from afterwit.core import files
-from afterwit.core.errors import InputError
+from afterwit.core.errors import InputError, require_packages
 from afterwit.core.steps import Array
 from afterwit.data import recording, stored
 from afterwit.data.dataset import ACTIONS, INFOS, REWARDS
@@ -40,7 +40,7 @@ def logs(folder: Path, most: int | None, with_infos: bool) -> Iterator[tuple[str
             raise InputError(f"fps is {fps:g}")
         info |= {"fps": fps, "chunks_size": int(info.get("chunks_size", 1000))}
         kinds = {feature["dtype"] for feature in info["features"].values()}
-    stored.require_packages("it", "pyarrow", *["av"] * ("video" in kinds))
+    require_packages("it", "pyarrow", *["av"] * ("video" in kinds))
     episodes = _episodes(folder, version)[:most]
     rows_in_all = sum(episode["length"] for episode in episodes)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -61,11 +60,6 @@ def scaled_down(frames: Iterable[Array], shape: Shape) -> Array:
     """One at a time, so that the large ones are never all in memory."""
     small = (f if f.shape == shape else averaged_down(f[None], shape)[0].round() for f in frames)
     return np.fromiter(small, (np.uint8, shape))
-
-
-def require_packages(user: str, *packages: str) -> None:
-    if missing := " ".join(one for one in packages if not importlib.util.find_spec(one)):
-        raise InputError(f"{user} needs an extra package; run: pip install {missing}")
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from afterwit.core.errors import InputError
 from afterwit.core.state import saved_as
 from afterwit.core.steps import Batch
 from afterwit.maths.lazy import jax, jnp
+from afterwit.maths.loops import scan_up_to
 from afterwit.maths.moments import Moments, Tensor
 from afterwit.networks import compiling
 from afterwit.networks.layers import Weights
@@ -78,7 +79,6 @@ class CompiledUpdates:
             moments = learner.allreduce.updated(moments, preprocessor.split_frames(seen))
         state, scales = learner.observe(state, batches), preprocessor.scales(moments)
 
-        @jax.jit  # So that it is traced once, though it is called twice.
         def update(index: Tensor, state: Any) -> tuple[Any, Metrics]:
             batch: Batch = jax.tree.map(lambda values: values[index], batches)
             now, then = (
@@ -96,16 +96,7 @@ class CompiledUpdates:
             means = {n: jnp.asarray(v, "f4").mean() for n, v in metrics.items() if n != "td_errors"}
             return state, metrics | means
 
-        def body(index: Tensor, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-            state, metrics = update(index, carry[0])
-            return state, jax.tree.map(lambda old, new: old.at[index].set(new), carry[1], metrics)
-
-        first, (size, _) = np.int32(0), batches.reward.shape
-        _, like = jax.eval_shape(update, first, state)
-        carry = state, {name: jnp.zeros((size, *one.shape), "f4") for name, one in like.items()}
-        state, reports = (
-            body(first, carry) if size == 1 else jax.lax.fori_loop(first, count, body, carry)
-        )
+        state, reports = scan_up_to(update, state, count, len(batches.reward))
         return state, moments, reports
 
     def _learner_at(self, state: Any, updates: Tensor) -> Learner:

@@ -1,7 +1,6 @@
 """Rows for TensorBoard, Weights & Biases and MLflow. The last two take their own variables."""
 
 import contextlib
-import importlib.util
 import re
 import time
 import uuid
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from afterwit.core.errors import InputError
+from afterwit.core.errors import require_packages
 from afterwit.core.files import write_whole
 
 # A tracker is a context manager. It yields a function that takes values and their step.
@@ -20,8 +19,8 @@ _PACKAGES = {"tensorboard": "tensorboardX", "wandb": "wandb", "mlflow": "mlflow"
 
 def require_formats(formats: Iterable[str]) -> None:
     for name in formats:
-        if (package := _PACKAGES.get(name)) and not importlib.util.find_spec(package):
-            raise InputError(f"{name} logs need an extra package; run: pip install {package}")
+        if name in _PACKAGES:
+            require_packages(f"The log format {name}", _PACKAGES[name])
 
 
 @contextlib.contextmanager

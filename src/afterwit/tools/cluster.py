@@ -7,7 +7,6 @@ array's jobs, and holds their output, their errors, and their pickled calls unti
 import contextlib
 import dataclasses
 import hashlib
-import importlib.util
 import json
 import math
 import os
@@ -26,7 +25,7 @@ from typing import Any
 import filelock
 
 from afterwit.core import files, interrupts, sharing
-from afterwit.core.errors import Error, InputError, describe, unknown
+from afterwit.core.errors import Error, InputError, describe, require_packages, unknown
 from afterwit.tools import jobs
 from afterwit.tools.arguments import as_json, checked
 from afterwit.tools.job_view import JobView
@@ -92,8 +91,7 @@ class Cluster:
         own = _checked({} if options is None else options)
         if cores is not None:
             own.setdefault("array_parallelism", checked("cores", cores, int, least=1))
-        if not importlib.util.find_spec("submitit"):
-            raise InputError("A cluster needs an extra package; run: pip install submitit")
+        require_packages("A cluster", "submitit")
         for program in ("sbatch", "scontrol", "squeue", "srun"):
             if not shutil.which(program):
                 raise InputError(f"cluster is slurm, but this machine has no {program}.")

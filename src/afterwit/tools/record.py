@@ -14,11 +14,11 @@ import numpy as np
 
 from afterwit.config.run_settings import RunSettings
 from afterwit.core import infos
-from afterwit.core.errors import Error, InputError, unknown
+from afterwit.core.errors import Error, InputError, require_packages, unknown
 from afterwit.core.settings import build, whole_number
 from afterwit.core.spaces import Spaces
 from afterwit.core.steps import Episode
-from afterwit.data import lerobot_writer, recording, stored
+from afterwit.data import lerobot_writer, recording
 from afterwit.data.recording import Recording
 from afterwit.envs import masks
 from afterwit.envs.make import Env, EnvLike, single, time_limit
@@ -79,7 +79,7 @@ def record(
         raise unknown("format", format, _FORMATS)
     is_taken = (path := Path(out)).exists()
     if format == "lerobot":
-        stored.require_packages("The format lerobot", "pyarrow", "av")
+        require_packages("The format lerobot", "pyarrow", "av")
         is_taken &= not path.is_dir() or any(path.iterdir())
     if is_taken or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         fault = "already exists" if is_taken else "is in no folder that can be written to"

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from afterwit.core.errors import InputError, describe
 from afterwit.core.memory import require_memory
 from afterwit.drivers.driver import in_32_bits
+from afterwit.maths.loops import scan_up_to
 from afterwit.maths.moments import Tensor
 from afterwit.networks import compiling
 from afterwit.networks.runtime import devices as devices
@@ -130,17 +131,13 @@ class Program:
         return in_32_bits((Plan._make(columns), len(plans)))
 
     def _cycles(self, state: Any, storage: Any, call: Any, shard: Shard) -> Any:
-        @jax.jit  # So that it is traced once.
-        def cycle(index: Tensor, state: Any, storage: Any) -> Any:
-            return self._cycle(state, storage, Plan._make(v[index] for v in call[0]), shard)
+        def cycle(index: Tensor, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            plan = Plan._make(column[index] for column in call[0])
+            state, storage, report = self._cycle(*carry, plan, shard)
+            return (state, storage), report
 
-        def body(index: Tensor, carry: Any) -> Any:
-            *after, report = cycle(index, *carry[:2])
-            return *after, jax.tree.map(lambda old, new: old.at[index].set(new), carry[2], report)
-
-        like = jax.eval_shape(cycle, first := np.int32(0), state, storage)[2]
-        blank = jax.tree.map(lambda one: jnp.zeros((self._size, *one.shape), one.dtype), like)
-        return jax.lax.fori_loop(first, call[1], body, (state, storage, blank))
+        after, reports = scan_up_to(cycle, (state, storage), call[1], self._size)
+        return *after, reports
 
     def _require_room(self, compiled: Any) -> None:
         if not (use := compiled.memory_analysis()):

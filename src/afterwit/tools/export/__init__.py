@@ -1,6 +1,5 @@
 """A policy as an ONNX model, traced from the code with which it acts."""
 
-import importlib.util
 import json
 import math
 import os
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from afterwit.core import files
-from afterwit.core.errors import InputError
+from afterwit.core.errors import InputError, require_packages
 from afterwit.envs.vectors.observation_moments import KEY, Normalisation
 from afterwit.formats.model import arrays_of, require_finite
 from afterwit.run import models
@@ -29,8 +28,7 @@ def export(policy: PolicyLike, out: str | os.PathLike[str], *, network: Any = No
         network: Your own network, if the model was trained with one.
     """
     path = output_file("out", out, [".onnx"])
-    if not importlib.util.find_spec("onnx"):
-        raise InputError("Export needs an extra package; run: pip install onnx")
+    require_packages("Export", "onnx")
     from afterwit.tools.export.acting import Acting
     from afterwit.tools.export.translation import to_onnx
 

@@ -1,7 +1,6 @@
 """Searching settings with Optuna, and scoring the best on fresh seeds."""
 
 import dataclasses
-import importlib.util
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import pandas as pd
 
 from afterwit.config.sources import read_config
 from afterwit.core import sharing
-from afterwit.core.errors import Error, InputError, describe
+from afterwit.core.errors import Error, InputError, describe, require_packages
 from afterwit.core.files import read_text, write_whole
 from afterwit.formats import folder, headers
 from afterwit.formats.trust import check
@@ -77,8 +76,7 @@ def sweep(
         cluster_options: What each job asks for, such as `{"partition": "cpu", "time": 120}`.
         **settings: What all trials share: any keyword of `train` that JSON can hold.
     """
-    if not importlib.util.find_spec("optuna"):
-        raise InputError("Sweeps need an extra package; run: pip install optuna")
+    require_packages("A sweep", "optuna")
     from afterwit.tools.sweep.search import Search
     from afterwit.tools.sweep.trials import STORAGE_ERRORS, find_best, rerun
 
