@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -350,3 +351,17 @@ def test_the_example_goes_from_a_class_to_a_policy_on_the_robot(tmp_path, clock)
     run = example["train"](robot, out=tmp_path, quiet=True, steps=10**6)
     assert run.solved
     assert sum(example["run_on_the_robot"](run.dir, robot) for _ in range(20)) >= 12
+
+
+def test_a_robot_plays_few_more_tests_than_were_asked_of_it_however_slow_the_learner(
+    tmp_path, monkeypatch
+):
+    def on_step(_):
+        if arm.steps > 2000:
+            raise afterwit.Error("The robot plays on and on.")
+
+    monkeypatch.setattr(OffPolicyDriver, "learn", lambda *_: time.sleep(0.5) or {})
+    env = limited(arm := Arm(on_step))
+    afterwit.train("sac", env, out=tmp_path / "run", control_rate=20, **SHORT)
+    checks, budget, episode = 24, 200, 20
+    assert arm.steps <= checks + budget + 3 * episode

@@ -56,6 +56,7 @@ class RobotTest:
     def __init__(self, actor: Actor) -> None:
         self._actor, self._memory = actor, actor.blank_memory(1)
         self.episodes: list[Episode] = []
+        self.asked = self.played = 0  # Episodes so far. In real time, each has its own thread.
 
     def explore(self, observation: Observation, episode_start: Array) -> Array:
         memory = self._memory._replace(episode_start=episode_start)

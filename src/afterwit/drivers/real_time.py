@@ -26,6 +26,7 @@ T = TypeVar("T")
 Keep = Callable[[int, Steps, list[Episode]], None]  # Gets each step at once, with its number.
 
 _CYCLE_SECONDS = 0.2  # Between new weights for the robot, and new steps for the learner.
+_MOST_AHEAD = 2  # Episodes of a test. No budget ends those, so a quick env could swamp the run.
 
 
 class RealTime:
@@ -119,6 +120,8 @@ class RealTime:
                         if self._pauses:
                             return
                         test = collector.test = run.test
+                        if test and test.played >= test.asked + _MOST_AHEAD:
+                            return
                     if not test and self._actions_left <= 0:
                         return
                     explore = test.explore if test else self._explore
@@ -129,6 +132,8 @@ class RealTime:
                     self._made.append((step, ended, test))
                     self._keep(next(numbers), step, [] if test else ended)
                     self._actions_left -= 1
+                    if test:
+                        test.played += len(ended)
             finally:
                 collector.abandon_episodes()
                 self._made.append(None)

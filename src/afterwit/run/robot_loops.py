@@ -93,6 +93,7 @@ class RobotLoop(Loop):
             return super()._score(policy)
 
         def play(seeds: Iterator[int], count: int) -> list[Episode]:
+            test.asked += count
             while len(test.episodes) < count and not any(one.cut for one in test.episodes):
                 if self._stop.is_asked():
                     raise interrupts.Abandoned
