@@ -26,7 +26,7 @@ T = TypeVar("T")
 Keep = Callable[[int, Steps, list[Episode]], None]  # Gets each step at once, with its number.
 
 _CYCLE_SECONDS = 0.2  # Between new weights for the robot, and new steps for the learner.
-_MOST_AHEAD = 2  # Episodes of a test. No budget ends those, so a quick env could swamp the run.
+_MOST_AHEAD = 2  # Episodes of a test. No budget ends those, so a quick env might never stop.
 
 
 class RealTime:
@@ -119,9 +119,9 @@ class RealTime:
                     if collector.is_between_episodes:
                         if self._pauses:
                             return
-                        test = collector.test = run.test
-                        if test and test.played >= test.asked + _MOST_AHEAD:
-                            return
+                        if (test := run.test) and test.played >= test.asked + _MOST_AHEAD:
+                            test = None
+                        collector.test = test
                     if not test and self._actions_left <= 0:
                         return
                     explore = test.explore if test else self._explore
