@@ -101,7 +101,8 @@ class RealTime:
         while self._made:
             rows, ended, own = list[Steps](), list[Episode](), list[Episode]()
             while self._made and (made := self._made.popleft()):
-                rows, ended = [*rows, made[0]], ended + made[1]
+                rows.append(made[0])
+                ended += made[1]
                 (made[2].episodes if made[2] else own).extend(made[1])
             if rows:
                 driver.observe(steps := Steps.join(rows, np.concatenate))
