@@ -66,7 +66,7 @@ def test_munchausens_targets(options, context, bootstrapped):
     state = state._replace(weights=always(state, [9, 0, 9]), target_weights=target)
     targets = dqn.targets(state, batch_of([0, 1, 2], [1, 1, 1], [0.5, 0, 0]), context)
     bonus = 0.5 * np.array([0.03 * np.log(3 / 4), 0.03 * np.log(1 / 4), -1])
-    np.testing.assert_allclose(targets, bonus + [bootstrapped, 1, 1], rtol=1e-5)
+    np.testing.assert_allclose(targets, bonus + np.array([bootstrapped, 1, 1]), rtol=1e-5)
 
 
 @pytest.mark.parametrize("double_q", [False, True])
