@@ -10,8 +10,9 @@ def train(env, out, **settings):
 
 
 @pytest.mark.learning
-def test_it_balances_the_pole_and_keeps_its_best_model(tmp_path):
-    train("CartPole-v1", tmp_path, steps=16_000, eval_interval=4000, eval_episodes=3)
+@pytest.mark.parametrize("targets", [{}, {"munchausen": 0.9, "double_q": False}])
+def test_it_balances_the_pole_and_keeps_its_best_model(targets, tmp_path):
+    train("CartPole-v1", tmp_path, steps=16_000, eval_interval=4000, eval_episodes=3, **targets)
     assert afterwit.evaluate(tmp_path / "best.safetensors", episodes=10).mean_return > 150
 
 
