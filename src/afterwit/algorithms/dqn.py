@@ -38,6 +38,7 @@ class DQNSettings:
         "which widens the gaps between actions' values. 0 is plain Q-learning.",
         least=0,
         below=1,
+        before=0.0,
     )
     target_interval: int = setting(
         100, "Gradient updates between updates of the target network.", least=1, main=True
