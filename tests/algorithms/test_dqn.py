@@ -51,32 +51,6 @@ def test_targets(options, context, expected):
     assert dqn.targets(state, batch_of([0, 0], [1, 1], [0.5, 0]), context).tolist() == expected
 
 
-@pytest.mark.parametrize(
-    ("options", "context", "bootstrapped"),
-    [
-        ({"double_q": False}, WIDE, 1 + (6 + 0.03 * np.log(4 / 3)) / 2),
-        ({}, WIDE, 1 + (5 + 0.03 * np.log(2)) / 2),
-        ({}, WIDE._replace(scale=ValueScale(1, 1.5, 1)), 1.5),
-    ],
-)
-def test_munchausens_targets(options, context, bootstrapped):
-    """The target network's policy is 3/4, 1/4 and 0, and the online one's 1/2, 0 and 1/2."""
-    dqn, state = build(munchausen=0.5, **options)
-    target = always(state, [6, 6 - 0.03 * np.log(3), 4])
-    state = state._replace(weights=always(state, [9, 0, 9]), target_weights=target)
-    targets = dqn.targets(state, batch_of([0, 1, 2], [1, 1, 1], [0.5, 0, 0]), context)
-    bonus = 0.5 * np.array([0.03 * np.log(3 / 4), 0.03 * np.log(1 / 4), -1])
-    np.testing.assert_allclose(targets, bonus + np.array([bootstrapped, 1, 1]), rtol=1e-5)
-
-
-@pytest.mark.parametrize("double_q", [False, True])
-def test_a_forbidden_action_adds_nothing_to_munchausens_targets(double_q):
-    dqn, state = build(munchausen=0.9, double_q=double_q)
-    only_one = always(state, [-1e9, 2, -1e9])
-    state = state._replace(weights=only_one, target_weights=only_one)
-    assert dqn.targets(state, batch_of([1], [1], [0.5]), WIDE).tolist() == [2]
-
-
 def test_dueling_heads_add_a_value_to_centred_advantages():
     dqn, state = build(dueling=True)
     q = dqn.network(always(state, [1, 2, 6], 10), batch_of([0], [0], [0]).observation)

@@ -135,7 +135,6 @@ def test_an_unreadable_config_names_its_file(tmp_path, text):
     ("name", "env", "saved", "later"),
     [
         ("ppo", "PongNoFrameskip-v4", {"preprocess": "atari"}, {"motion_gain": 1}),
-        ("dqn", "PongNoFrameskip-v4", {"preprocess": "atari"}, {"munchausen": 0}),
         ("gail", "Pendulum-v1", {}, {"penalty_fade": 0}),
     ],
 )

@@ -10,9 +10,8 @@ def train(env, out, **settings):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("targets", [{}, {"munchausen": 0.9, "double_q": False}])
-def test_it_balances_the_pole_and_keeps_its_best_model(targets, tmp_path):
-    train("CartPole-v1", tmp_path, steps=16_000, eval_interval=4000, eval_episodes=3, **targets)
+def test_it_balances_the_pole_and_keeps_its_best_model(tmp_path):
+    train("CartPole-v1", tmp_path, steps=16_000, eval_interval=4000, eval_episodes=3)
     assert afterwit.evaluate(tmp_path / "best.safetensors", episodes=10).mean_return > 150
 
 

@@ -16,9 +16,6 @@ from afterwit.maths.lazy import jax, jnp, optax
 from afterwit.maths.moments import Tensor
 from afterwit.networks.layers import Weights
 
-# Munchausen's tau, and its floor l0 on tau ln pi (Vieillard et al., arXiv 2007.14430).
-_TEMPERATURE, _LEAST_LOG_POLICY = 0.03, -1.0
-
 
 @dataclasses.dataclass(frozen=True)
 class DQNSettings:
@@ -31,14 +28,6 @@ class DQNSettings:
         True,
         "Use double Q-learning: the online network picks the action that the target network "
         "values.",
-    )
-    munchausen: float = setting(
-        0.0,
-        "Munchausen DQN's alpha: the share of an action's log-probability that joins its reward, "
-        "which widens the gaps between actions' values. 0 is plain Q-learning.",
-        least=0,
-        below=1,
-        before=0.0,
     )
     target_interval: int = setting(
         100, "Gradient updates between updates of the target network.", least=1, main=True
@@ -78,24 +67,16 @@ class DQN(Learner):
         return State(weights, target, optimiser), metrics
 
     def targets(self, state: State, batch: Batch, context: Context) -> Tensor:
-        """y = r + discount * Q'(s', argmax Q(s', a))
-
-        Munchausen softens the argmax to pi = softmax(Q / tau), and adds alpha tau ln pi(a | s).
-        """
-        own, action = self.traced(DQNSettings), batch.action[:, 0]
+        """y = r + discount * Q'(s', argmax Q(s', a))"""
+        own = self.traced(DQNSettings)
         next_q = self.network(state.target_weights, batch.next_observation)
         best = self.network(state.weights, batch.next_observation) if own.double_q else next_q
-        if self.settings[DQNSettings].munchausen:
-            policy = jax.nn.softmax(best / _TEMPERATURE)
-            next_value = (policy * (next_q - scaled_log_policy(best))).sum(-1)
-            taken = scaled_log_policy(self.network(state.target_weights, batch.observation))
-            bonus = own.munchausen * q_of(taken, action).clip(min=_LEAST_LOG_POLICY)
-        else:
-            next_value, bonus = q_of(next_q, best.argmax(-1)), 0
-        targets = batch.reward + batch.discount * next_value
-        if own.clip_targets:
-            targets = targets.clip(context.scale.lowest, context.scale.highest)
-        return targets + bonus
+        targets = batch.reward + batch.discount * q_of(next_q, best.argmax(-1))
+        return (
+            targets.clip(context.scale.lowest, context.scale.highest)
+            if own.clip_targets
+            else targets
+        )
 
     def loss(
         self, q: Tensor, targets: Tensor, batch: Batch, context: Context
@@ -111,8 +92,3 @@ class DQN(Learner):
 
 def q_of(q: Tensor, action: Tensor) -> Tensor:
     return (q * jax.nn.one_hot(action.astype(int), q.shape[-1])).sum(-1)
-
-
-def scaled_log_policy(q: Tensor) -> Tensor:
-    """tau ln softmax(Q / tau)"""
-    return _TEMPERATURE * jax.nn.log_softmax(q / _TEMPERATURE)
