@@ -196,6 +196,33 @@ def test_in_real_time_the_robot_goes_on_while_the_run_is_held_up(tmp_path, clock
     assert (row["train/late_actions"], "train/updates_per_step" in row) == (0, True)
 
 
+def test_in_real_time_a_cycle_ends_though_the_robot_steps_whenever_steps_are_stored(
+    tmp_path, monkeypatch
+):
+    observe, stepped, reported = OffPolicyDriver.observe, threading.Condition(), []
+
+    def on_step(number):
+        with stepped:
+            stepped.notify()
+        time.sleep(0.002)
+
+    def observe_slowly(*given):
+        observe(*given)
+        wanted = arm.steps + 2  # By then the first of them has been handed over.
+        with stepped:
+            stepped.wait_for(lambda: arm.steps >= wanted, timeout=0.5)
+
+    def callback(report):
+        reported.append(arm.steps)
+        return True
+
+    monkeypatch.setattr(OffPolicyDriver, "observe", observe_slowly)
+    given = SHORT | {"steps": 10_000, "eval_interval": 50, "eval_episodes": 0, "callback": callback}
+    arm = Arm(on_step)
+    afterwit.train("her", limited(arm), out=tmp_path, control_rate=50, **given)
+    assert reported[0] < 10_000
+
+
 def test_a_kill_in_real_time_loses_no_step_even_while_the_run_is_held_up(tmp_path, drivers):
     last, has_stopped, is_killed = [np.inf], threading.Event(), threading.Event()
 

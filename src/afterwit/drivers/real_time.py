@@ -98,9 +98,11 @@ class RealTime:
 
     def _take(self, run: Cycle) -> tuple[list[Episode], int]:
         episodes, count, driver = list[Episode](), 0, self._driver
-        while self._made:
+        # Only the steps so far, as the robot may make the next before these are stored.
+        taken = collections.deque(self._made.popleft() for _ in range(len(self._made)))
+        while taken:
             rows, ended, own = list[Steps](), list[Episode](), list[Episode]()
-            while self._made and (made := self._made.popleft()):
+            while taken and (made := taken.popleft()):
                 rows.append(made[0])
                 ended += made[1]
                 (made[2].episodes if made[2] else own).extend(made[1])
